@@ -1,0 +1,3 @@
+from pilotcg.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,1 @@
+"""Two ways to measure and act: through cgroups, or by sampling processes."""

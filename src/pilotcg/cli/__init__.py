@@ -1,0 +1,79 @@
+"""The command line. Each command is a module, imported only when it is the one that runs."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from pilotcg import __version__
+from pilotcg.errors import Invalid, PilotcgError, explain
+from pilotcg.text import tell
+
+COMMANDS = {
+    "start": "start a manager for this pilot",
+    "run": "run one payload under a memory limit",
+    "status": "show the pool and its payloads",
+    "top": "watch the pool live",
+    "set": "change a running payload's cpu.weight",
+    "history": "show ended payloads, or one payload's timeline",
+    "advise": "replay journals to choose an overbooking factor",
+    "stop": "end the payloads and the manager",
+    "doctor": "say which mode this host gives, and why",
+    "config": "check a policy file",
+    "htcondor": "configure a startd to run its jobs under pilotcg",
+    "notebook": "install a Jupyter kernel with a memory limit",
+    "site": "serve pilots as root, for admin mode",
+}
+
+_HELP = """\
+usage: pilotcg COMMAND [OPTION]...
+
+Runs a pilot's payloads, each under its own memory limit, so that one cannot kill the rest.
+
+commands:
+{commands}
+examples:
+  eval "$(pilotcg start --overbook 1.25)"
+  pilotcg run --memory 2G -- ./reco input.root
+  pilotcg stop
+
+`pilotcg COMMAND --help` says more. `pilotcg --version` prints the version.
+"""
+
+
+def _dispatch(arguments: list[str]) -> int:
+    name = arguments[0] if arguments else ""
+    if name in COMMANDS:
+        return int(__import__(f"pilotcg.cli.{name}", fromlist=["main"]).main(arguments[1:]))
+    if name == "--version":
+        print(f"pilotcg {__version__}")
+        return 0
+    if name not in ("", "-h", "--help", "help"):
+        import difflib
+
+        nearest = difflib.get_close_matches(name, COMMANDS, n=1)
+        hint = f"Did you mean {nearest[0]}?" if nearest else "`pilotcg --help` lists them"
+        raise Invalid(f"there is no command {name!r}. {hint}")
+    commands = "".join(f"  {command:10}{summary}\n" for command, summary in COMMANDS.items())
+    print(_HELP.format(commands=commands), end="", file=sys.stdout if name else sys.stderr)
+    return 0 if name else 2
+
+
+def main() -> int:
+    try:
+        if sys.stdout:
+            sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+        status = _dispatch(sys.argv[1:])
+        if sys.stdout:
+            sys.stdout.flush()
+    except KeyboardInterrupt:
+        from pilotcg.supervisor.main import die_by
+
+        return die_by(2)
+    except (PilotcgError, OSError) as error:
+        if not isinstance(error, BrokenPipeError):
+            tell(explain(error))
+        if isinstance(error, OSError):  # or Python would report at exit that it cannot flush
+            os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        return 2 if isinstance(error, Invalid) else 1
+    return status

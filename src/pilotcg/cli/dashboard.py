@@ -1,0 +1,152 @@
+"""Draws a status, for `status` and `top`."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping
+
+from rich.console import Console, Group, RenderableType
+from rich.text import Text
+
+from pilotcg.cli.terminal import STYLES, clock, line, short_size, table
+from pilotcg.protocol import Message
+from pilotcg.report import OUTCOMES
+from pilotcg.units import format_duration, format_size
+
+_WIDE = 120
+_FIXED_COLUMNS_WIDTH = 48
+
+
+class _Pen:
+    def __init__(self, console: Console) -> None:
+        self.width = console.width
+        is_unicode = console.is_terminal and console.encoding.startswith("utf")
+        self._full, self._empty = ("█", "░") if is_unicode else ("#", ".")
+        self._levels = "▁▂▃▄▅▆▇█" if is_unicode else "_.,-~=*#"
+
+    def bar(self, share: float, width: int, style: str) -> Text:
+        full = min(width, max(round(share * width), share > 0.005))
+        return Text.assemble((self._full * full, style), (self._empty * (width - full), "bright_black"))
+
+    def trend(self, values: list[int], top: int, width: int) -> Text:
+        steps = (min(len(self._levels) - 1, value * len(self._levels) // top) for value in values[-width:])
+        return Text("".join(self._levels[step] for step in steps).rjust(width), "cyan")
+
+
+def _heat(share: float) -> str:
+    return "red" if share >= 0.9 else "yellow" if share >= 0.75 else "green"
+
+
+def _header(status: Message) -> Text:
+    totals, pool = status["totals"], status["pool"]
+    parts = [
+        status["mode"] + (" (best effort)" if status["mode"] == "polling" else " mode"),
+        f"up {format_duration(time.time() - totals['started_at'])}",
+        f"{len(status['payloads'])} running",
+        *([f"{pool['waiting']} waiting"] if pool["waiting"] else []),
+        *(f"{totals['outcomes'][name]} {name}" for name in OUTCOMES if name in totals["outcomes"]),
+    ]
+    text = line("pilotcg  " + ", ".join(parts))
+    text.stylize("bold", 0, len("pilotcg"))
+    return text
+
+
+def _pool_bars(pool: Message, pen: _Pen) -> list[Text]:
+    scale = max(pool["bookable"], pool["allocation"], pool["limit"], 1)
+    fill = pool["used"] / max(pool["limit"], 1)
+    rows = [
+        ("used", _heat(fill), f"{fill:.0%} of the limit"),
+        ("limit", "blue", "evicts here"),
+        ("allocation", "blue", "from the site"),
+        (
+            "booked",
+            "cyan",
+            f"{pool['booked'] / pool['allocation']:.2f}x of {pool['bookable'] / pool['allocation']:.2f}x",
+        ),
+    ]
+    width = max(5, min(pen.width - 41, 100))
+    return [
+        Text.assemble(
+            f"{name:11}",
+            pen.bar(pool[name] / scale, width, style),
+            f"{format_size(pool[name]):>11}  ",
+            (remark, "dim"),
+            no_wrap=True,
+        )
+        for name, style, remark in rows
+    ]
+
+
+def _payload_table(
+    status: Message, payloads: list[Message], pen: _Pen, cpu: Mapping[str, float]
+) -> RenderableType:
+    bar, trend = (24, 16) if pen.width >= _WIDE else (10, 8)
+    result = table(
+        "NAME", "STATE", "MEMORY", ">USED", ">LIMIT", "TREND", ">CACHE", ">CPU", ">WEIGHT", ">PSI", ">PRI"
+    )
+    result.columns[0].max_width = max(6, pen.width - _FIXED_COLUMNS_WIDTH - bar - trend)
+    for payload in payloads:
+        memory = payload["memory"]
+        top = memory["limit"] or status["pool"]["limit"] or 1
+        lifetime_cpu = (payload["cpu_seconds"] or 0) / max(payload["wall_seconds"], 0.01)
+        result.add_row(
+            line(("+" if payload["parent"] else "") + payload["name"]),
+            Text(payload["state"], STYLES[payload["state"]]),
+            pen.bar(memory["used"] / top, bar, _heat(memory["used"] / top)),
+            short_size(memory["used"]),
+            short_size(memory["limit"]),
+            pen.trend([*payload["trend"], memory["used"]], top, trend),
+            short_size(memory["cache"]),
+            f"{cpu.get(payload['id'], lifetime_cpu):.0%}",
+            str(payload["cpu_weight"]),
+            "-" if payload["pressure"] is None else f"{payload['pressure']:.0%}",
+            str(payload["priority"]),
+        )
+    return result
+
+
+def _urgency(payload: Message, status: Message) -> tuple[bool, bool, float]:
+    share = payload["memory"]["used"] / (payload["memory"]["limit"] or status["pool"]["limit"] or 1)
+    return payload["state"] == "running", payload["id"] != status["next_victim"], -round(share, 2)
+
+
+def _footer(status: Message, events: int) -> list[Text]:
+    payloads = status["payloads"]
+    victim = next(
+        (payload["name"] for payload in payloads if payload["id"] == status["next_victim"]), "nobody"
+    )
+    stalled = [payload for payload in payloads if payload["stall"]]
+    return [
+        line(f"next to be evicted: {victim}", "bold"),
+        *(line(problem, "red") for problem in status["problems"]),
+        *(
+            line(f"{payload['name']} is stalled: {payload['stall']['detail']}", "magenta")
+            for payload in stalled[:2]
+        ),
+        *(
+            line(f"{clock(event['time'])} " + ": ".join(filter(None, (event["name"], event["text"]))), "dim")
+            for event in status["events"][-events:]
+        ),
+    ]
+
+
+def render(
+    status: Message,
+    console: Console,
+    *,
+    height: int | None = None,
+    cpu: Mapping[str, float] | None = None,
+    banner: str | None = None,
+) -> RenderableType:
+    """With a `height`, the payloads that need attention are kept and the rest are counted."""
+    pen = _Pen(console)
+    top = [line(banner, "bold red") if banner else _header(status), *_pool_bars(status["pool"], pen), Text()]
+    footer = [Text(), *_footer(status, events=max(3, (height or 30) // 6))]
+    payloads = sorted(status["payloads"], key=lambda payload: _urgency(payload, status))
+    if height is None:
+        footer += [Text(f"note: {text}", "dim") for text in status["limitations"]]
+    elif len(payloads) > (rows := max(1, height - len(top) - len(footer) - 1)):
+        footer.insert(0, line(f"and {len(payloads) - rows + 1} more; `pilotcg status` lists all", "dim"))
+        payloads = payloads[: rows - 1]
+    body = _payload_table(status, payloads, pen, cpu or {}) if status["payloads"] else Text("no payloads")
+    return Group(*top, body, *footer)

@@ -1,0 +1,134 @@
+"""pilotcg doctor. It only looks: it creates and changes nothing."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import textwrap
+
+from pilotcg import grant, policy_file
+from pilotcg.backends.polling import BEST_EFFORT
+from pilotcg.cli import modes
+from pilotcg.cli.config import policy_lines
+from pilotcg.cli.parsing import Parser
+from pilotcg.config import DEFAULTS, Settings
+from pilotcg.errors import PilotcgError
+from pilotcg.htcondor.ads import Ad
+from pilotcg.linux import host, slot
+from pilotcg.linux.cgroup import Cgroup
+from pilotcg.linux.mounts import Mounts
+from pilotcg.protocol import Message
+from pilotcg.text import printable
+from pilotcg.units import format_size
+
+_GUARANTEES = {
+    "admin": "the kernel enforces limits that the pilot's user cannot change",
+    "delegated": "the kernel enforces limits, whose files the pilot's user owns",
+    "polling": "limits are checked by sampling, as a best effort",
+}
+
+
+def parser() -> Parser:
+    result = Parser(
+        "doctor",
+        "Say which mode `start` would get here, why not a stronger one, and what the site would have to change.\n"
+        "Run it inside a pilot job, as the pilot's user.",
+        "pilotcg doctor",
+        "pilotcg doctor --config policy.yaml --json",
+    )
+    result.add_argument("--json", action="store_true", help="print JSON")
+    result.add_argument("--config", metavar="FILE", help="the pilot's policy, to merge with the site's")
+    result.add_argument("--cgroup", metavar="PATH", help="the slot, as for start")
+    return result
+
+
+def htcondor_warning(version_string: str | None) -> str | None:
+    match = re.search(r"(\d+)\.(\d+)\.(\d+)", version_string or "")
+    version = tuple(map(int, match.groups())) if match else None
+    if version is None or version >= (24, 7, 3) or (24, 0, 7) <= version < (24, 1, 0):
+        return None
+    return (
+        f"the site runs HTCondor {'.'.join(map(str, version))}. Before 24.0.7 and 24.7.3, it holds a pilot at its "
+        "exit if the kernel killed anything inside it for memory, as it does a runaway payload. "
+        "The payloads are unharmed. Ask the site to upgrade"
+    )
+
+
+def _suggested_glob(mounts: Mounts) -> str | None:
+    """The job's own cgroup, with a * for whatever differs from job to job."""
+    try:
+        cgroup = slot.own_cgroup(mounts)
+    except PilotcgError:
+        return None
+    if cgroup.name.removesuffix(".scope") == cgroup.parent.name.removesuffix(".slice"):
+        cgroup = cgroup.parent
+    top = mounts.top_of(cgroup.path) or ""
+    *above, last = cgroup.path[len(top) :].split("/")
+    if not last:
+        return None
+    names = [re.sub(r"^(job|step|task|uid)_.+", r"\1_*", name) for name in (*above, last)]
+    if "*" not in names[-1]:
+        names[-1] = "*"
+    return top + "/".join(names)
+
+
+def examine(settings: Settings, named_cgroup: str | None) -> Message:
+    mounts = Mounts()
+    slots: dict[str, Cgroup | None] = {}
+    reasons: dict[str, str] = {}
+    try:
+        reply = modes.ask_site({"op": "probe", "settings": settings}, patience=10)
+        slots["admin"], settings = Cgroup(reply["slot"]), reply["settings"]
+    except PilotcgError as error:
+        reasons["admin"] = str(error)
+    try:
+        slots["delegated"] = slot.find_delegated(mounts, named_cgroup, os.geteuid())
+    except PilotcgError as error:
+        reasons["delegated"] = str(error)
+    slots["polling"] = None
+    mode, found = next(iter(slots.items()))
+    old_htcondor = htcondor_warning(Ad.named_by("_CONDOR_MACHINE_AD").string("CondorVersion"))
+    return {
+        "schema": 1,
+        "mode": mode,
+        "modes": {name: {"available": name in slots, "reason": reasons.get(name)} for name in modes.MODES},
+        "slot": found.path if found else None,
+        "suggested_slot_glob": _suggested_glob(mounts),
+        "allocation": grant.memory() or host.memory_ceiling(found),
+        "limitations": slot.missing_features(found) if found else [BEST_EFFORT],
+        "warnings": [old_htcondor] if old_htcondor else [],
+        "policy": {key: settings.get(key, value) for key, value in DEFAULTS.items()},
+        "policy_keys_set": sorted(settings),
+    }
+
+
+def _print(findings: Message) -> None:
+    mode = findings["mode"]
+    rows = [("mode", f"{mode}: {_GUARANTEES[mode]}")]
+    rows += [
+        (f"not {name}", findings["modes"][name]["reason"]) for name in modes.MODES[: modes.MODES.index(mode)]
+    ]
+    rows += [("slot", findings["slot"]), ("allocation", format_size(findings["allocation"]))]
+    if mode != "admin" and findings["suggested_slot_glob"]:
+        rows.append(("site.slots", json.dumps([findings["suggested_slot_glob"]])))
+    rows += [("limitation", text) for text in findings["limitations"]]
+    rows += [("warning", text) for text in findings["warnings"]]
+    for label, text in rows:
+        if text:
+            lines = textwrap.wrap(printable(text), 84, break_long_words=False, break_on_hyphens=False)
+            print(f"{label:15}" + ("\n" + " " * 15).join(lines))
+    if mode == "admin" or findings["policy_keys_set"]:
+        settings = {key: findings["policy"][key] for key in findings["policy_keys_set"]}
+        title = "policy, the site's merged with the pilot's" if mode == "admin" else "policy"
+        print(title, *(line for line in policy_lines(settings) if not line.startswith("  site.")), sep="\n")
+
+
+def main(arguments: list[str]) -> int:
+    options = parser().parse_args(arguments)
+    findings = examine(policy_file.load(options.config), options.cgroup)
+    if options.json:
+        print(json.dumps(findings, indent=2))
+    else:
+        _print(findings)
+    return 0

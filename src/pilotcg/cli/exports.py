@@ -1,0 +1,95 @@
+"""A status as Prometheus metrics, or as a ClassAd."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from pilotcg.htcondor.ads import format_ad
+from pilotcg.htcondor.startd_ads import pilot_attributes
+from pilotcg.protocol import Message
+from pilotcg.report import OUTCOMES
+from pilotcg.text import printable
+from pilotcg.units import MIB
+
+Sample = tuple[dict[str, str], "float | None"]
+
+_POOL_SIZES = {
+    "allocation": "Memory that the site granted the pilot",
+    "limit": "Use at which payloads are evicted",
+    "bookable": "What requests may add up to",
+    "booked": "Sum of the running payloads' requests",
+    "used": "Memory in the pool that cannot be reclaimed",
+}
+_PAYLOAD_SIZES = {
+    "request": "Memory that the payload asked for",
+    "limit": "The payload's own limit",
+    "used": "The payload's memory that cannot be reclaimed",
+    "cache": "The payload's page cache",
+}
+
+
+def classad(status: Message) -> str:
+    payloads = status["payloads"]
+    lists: dict[str, object] = {
+        "PilotcgPayloadNames": [payload["name"] for payload in payloads],
+        "PilotcgPayloadStates": [payload["state"] for payload in payloads],
+        "PilotcgPayloadMemoryUsed": [payload["memory"]["used"] // MIB for payload in payloads],
+    }
+    return format_ad({**pilot_attributes(status), **lists})
+
+
+def _label(text: str) -> str:
+    return printable(text, keep="\n").replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
+
+
+def _family(pilot: str, name: str, purpose: str, samples: Iterable[Sample]) -> str:
+    kind = "counter" if name.endswith("_total") else "gauge"
+    lines = [f"# HELP pilotcg_{name} {purpose}.\n", f"# TYPE pilotcg_{name} {kind}\n"]
+    for labels, value in samples:
+        if value is not None:
+            pairs = ",".join(f'{key}="{_label(text)}"' for key, text in {"pilot": pilot, **labels}.items())
+            lines.append(f"pilotcg_{name}{{{pairs}}} {value}\n")
+    return "".join(lines)
+
+
+def prometheus(status: Message) -> str:
+    """Every series has a `pilot` label, because one collector reads the files of all a node's pilots."""
+    pool, totals = status["pool"], status["totals"]
+    payloads = [({"name": p["name"], "id": p["id"]}, p) for p in status["payloads"]]
+    states = [p["state"] for p in status["payloads"]]
+    families: list[tuple[str, str, list[Sample]]] = [
+        ("info", "The version and mode", [({"version": status["version"], "mode": status["mode"]}, 1)]),
+        ("start_time_seconds", "When the pilot's first manager started", [({}, totals["started_at"])]),
+        (
+            "payloads",
+            "Running payloads",
+            [({"state": s}, states.count(s)) for s in ("running", "warned", "stalled")],
+        ),
+        ("payloads_waiting", "Payloads queued for room", [({}, pool["waiting"])]),
+        (
+            "payloads_ended_total",
+            "Ended payloads",
+            [({"outcome": o}, totals["outcomes"].get(o, 0)) for o in OUTCOMES],
+        ),
+        ("warnings_total", "Warnings sent", [({}, totals["warnings"])]),
+        ("evicted_cpu_seconds_total", "CPU time lost to evictions", [({}, totals["cpu_seconds_lost"])]),
+        ("manager_restarts_total", "Managers replaced", [({}, totals["managers"] - 1)]),
+        *(
+            (f"payload_memory_{key}_bytes", purpose, [(labels, p["memory"][key]) for labels, p in payloads])
+            for key, purpose in _PAYLOAD_SIZES.items()
+        ),
+        (
+            "payload_cpu_seconds_total",
+            "The payload's CPU time",
+            [(at, p["cpu_seconds"]) for at, p in payloads],
+        ),
+        ("payload_cpu_weight", "The payload's cpu.weight", [(at, p["cpu_weight"]) for at, p in payloads]),
+        (
+            "payload_memory_pressure_ratio",
+            "Time spent waiting for memory",
+            [(at, p["pressure"]) for at, p in payloads],
+        ),
+    ]
+    for key, purpose in _POOL_SIZES.items():
+        families.append((f"pool_{key}_bytes", purpose, [({}, pool[key])]))
+    return "".join(_family(status["pilot_id"], *family) for family in families)

@@ -1,0 +1,45 @@
+"""pilotcg htcondor configure"""
+
+from __future__ import annotations
+
+from pilotcg import client, statedir
+from pilotcg.cli.parsing import Parser
+from pilotcg.config import Policy
+from pilotcg.errors import PilotcgError, explain
+from pilotcg.htcondor.configure import configure
+from pilotcg.text import tell
+from pilotcg.units import MIB
+
+
+def parser() -> Parser:
+    result = Parser(
+        "htcondor",
+        "Write a startd configuration fragment, a job wrapper and a cron job, for the running manager.",
+        "pilotcg htcondor configure condor_config.d",
+        'pilotcg htcondor configure condor_config.d --next-wrapper "$PWD/condor_job_wrapper.sh"',
+    )
+    result.add_argument("action", choices=["configure"])
+    result.add_argument("directory", metavar="CONFIG_DIR", help="the startd's LOCAL_CONFIG_DIR")
+    result.add_argument("--next-wrapper", metavar="PATH", help="the job wrapper that the startd had before")
+    result.add_state_dir()
+    return result
+
+
+def main(arguments: list[str]) -> int:
+    options = parser().parse_args(arguments)
+    state_dir = statedir.required(options.state_dir)
+    status = client.ask(state_dir, {"op": "status"})["status"]
+    policy = Policy.of(status["policy"])
+    try:
+        written = configure(
+            options.directory,
+            state_dir,
+            status["pool"]["bookable"] // MIB,
+            options.next_wrapper,
+            hold=policy.on_memory_limit == "hold",
+            run_unmanaged=policy.on_failure == "run_unmanaged",
+        )
+    except OSError as error:
+        raise PilotcgError(f"cannot write {explain(error)}. Name a directory that the pilot owns") from None
+    tell(*(f"wrote {path}" for path in written))
+    return 0

@@ -1,0 +1,80 @@
+"""pilotcg notebook install"""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import sys
+
+from pilotcg.cli.parsing import Parser, checked
+from pilotcg.errors import Invalid
+from pilotcg.linux import files
+from pilotcg.protocol import Message
+from pilotcg.text import tell
+from pilotcg.units import format_size, parse_size
+
+
+def _size(text: str) -> str:
+    parse_size(text)
+    return text
+
+
+def _kernel_name(text: str) -> str:
+    if not re.fullmatch(r"\w[\w.-]*", text, re.ASCII):
+        raise Invalid(f"Jupyter does not accept {text!r}. Use letters, digits, dots and dashes")
+    return text
+
+
+def parser() -> Parser:
+    result = Parser(
+        "notebook",
+        "Install a Jupyter kernel that runs this Python's ipykernel under a memory limit.",
+        "pilotcg notebook install --memory 4G",
+    )
+    add = result.add_argument
+    add("action", choices=["install"])
+    add("--memory", metavar="SIZE", type=checked(_size), required=True, help="the kernel's limit")
+    add("--name", metavar="NAME", type=checked(_kernel_name), default="pilotcg", help="(default: pilotcg)")
+    add("--prefix", metavar="DIR", help="install under DIR/share/jupyter, instead of for this user")
+    return result
+
+
+def kernelspec(python: str, memory: str) -> Message:
+    run = ["run", "--name", "notebook", "--memory", memory, "--warn-signal", "USR1"]
+    kernel = [
+        "ipykernel_launcher",
+        "-f",
+        "{connection_file}",
+        "--IPKernelApp.extra_extensions=pilotcg.ipython",
+    ]
+    return {
+        "argv": [
+            python,
+            "-m",
+            "pilotcg",
+            *run,
+            "--report",
+            "{connection_file}.end",
+            "--",
+            python,
+            "-m",
+            *kernel,
+        ],
+        "display_name": f"Python 3 ({format_size(parse_size(memory))})",
+        "language": "python",
+    }
+
+
+def main(arguments: list[str]) -> int:
+    options = parser().parse_args(arguments)
+    shared = os.environ.get("XDG_DATA_HOME") or os.path.expanduser("~/.local/share")
+    data = os.environ.get("JUPYTER_DATA_DIR") or f"{shared}/jupyter"
+    directory = os.path.join(
+        f"{options.prefix}/share/jupyter" if options.prefix else data, "kernels", options.name
+    )
+    os.makedirs(directory, exist_ok=True)
+    spec = json.dumps(kernelspec(sys.executable, options.memory), indent=2)
+    files.replace(f"{directory}/kernel.json", spec.encode() + b"\n")
+    tell(f"wrote {directory}/kernel.json")
+    return 0

@@ -1,0 +1,148 @@
+"""pilotcg run. Every payload pays for this module's imports, so argparse is used only for --help."""
+
+from __future__ import annotations
+
+import os
+
+from pilotcg import client, statedir
+from pilotcg.errors import Invalid
+from pilotcg.htcondor.job import Job
+from pilotcg.protocol import MAX_NAME_LENGTH, PRIORITY_RANGE
+from pilotcg.report import refusal
+from pilotcg.supervisor.child import FAILED
+from pilotcg.supervisor.main import Delivery, supervise
+from pilotcg.supervisor.request import Request
+from pilotcg.supervisor.signals import parse_signal
+from pilotcg.text import tell
+from pilotcg.units import parse_cpus, parse_duration, parse_integer, parse_size
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from pilotcg.cli.parsing import Parser
+
+
+def _text(text: str) -> str:
+    if not text:
+        raise Invalid("it is empty. Give a value, or leave the flag out")
+    return text
+
+
+def _name(text: str) -> str:
+    if len(text) > MAX_NAME_LENGTH:
+        raise Invalid(f"it is over {MAX_NAME_LENGTH} characters. Give a shorter one")
+    return _text(text)
+
+
+# flag: its metavar (empty for a switch), its parser, its help
+FLAGS: dict[str, tuple[str, Callable[[str], object], str]] = {
+    "--name": ("NAME", _name, "for status and reports (default: the job's id, or the command)"),
+    "--memory": ("SIZE", parse_size, "the request, such as 512 (MiB) or 2G (default: the slot's Memory)"),
+    "--cpus": ("N", parse_cpus, "sets its share of CPU (default: the slot's Cpus, or 1)"),
+    "--priority": (
+        "N",
+        lambda text: parse_integer(text, *PRIORITY_RANGE),
+        "higher is kept longer (default: 0)",
+    ),
+    "--report": ("FILE", _text, "write the JSON report here"),
+    "--wait": ("DURATION", parse_duration, "queue this long for room, instead of exiting with 75"),
+    "--warn-signal": ("SIG", parse_signal, "send this signal before a kill for memory"),
+    "--on-warning": ("COMMAND", _text, "run this shell command before a kill, with the payload frozen"),
+    "--salvage": ("GLOB", _text, "save these files after a kill; may be repeated"),
+    "--salvage-dir": ("DIR", _text, "copy them here (default: their tails go to standard error)"),
+    "--seal": ("", bool, "put the limits out of the payload's reach, with namespaces"),
+    "--exit-code": ("", bool, "exit with 128 + n, instead of dying by the payload's signal n"),
+    "--config": ("FILE", _text, "the policy file, when there is no manager to call"),
+    "--state-dir": ("DIR", _text, "the manager's (default: $PILOTCG_STATE_DIR, else a private manager)"),
+}
+
+
+def parser() -> Parser:
+    from pilotcg.cli.parsing import Parser
+
+    result = Parser(
+        "run",
+        "Run COMMAND under a memory limit, and end as it does. Otherwise exit with 75 (no room now),\n"
+        "125 (invalid request, or pilotcg failed), 126 (not executable) or 127 (not found).",
+        "pilotcg run --memory 2G -- ./reco input.root",
+        "pilotcg run --memory 4G --warn-signal USR1 --salvage '*.log' --report end.json -- ./fit",
+        usage="pilotcg run [OPTION]... -- COMMAND [ARG]...",
+    )
+    for flag, (metavar, _, purpose) in FLAGS.items():
+        if metavar:
+            result.add_argument(flag, metavar=metavar, help=purpose)
+        else:
+            result.add_argument(flag, action="store_true", help=purpose)
+    return result
+
+
+def _read_flags(request: Request, arguments: list[str]) -> Invalid | None:
+    """Reads on after a mistake, so that the refusal still reaches --report."""
+    mistake = None
+    while arguments and arguments[0].startswith("-") and (word := arguments.pop(0)) != "--":
+        if word in ("-h", "--help"):
+            parser().parse_args([word])
+        flag, equals, value = word.partition("=")
+        try:
+            if flag not in FLAGS:
+                raise Invalid("there is no such flag. `pilotcg run --help` lists them")
+            metavar, parse, _ = FLAGS[flag]
+            if metavar and not equals and arguments and not arguments[0].startswith("--"):
+                value = arguments.pop(0)
+            elif bool(metavar) != bool(equals):
+                raise Invalid(f"it needs a {metavar}" if metavar else "it takes no value")
+            parsed = parse(value) if metavar else True
+            setattr(
+                request,
+                flag[2:].replace("-", "_"),
+                [*request.salvage, value] if flag == "--salvage" else parsed,
+            )
+        except Invalid as error:
+            mistake = mistake or Invalid(f"{flag}: {error}")
+    request.command = arguments
+    return mistake
+
+
+def _fill_in(request: Request, job: Job) -> None:
+    """What the flags leave open comes from the environment, then from HTCondor's ads."""
+    if not request.command:
+        raise Invalid("there is no command. Write it after the flags: pilotcg run --memory 1G -- COMMAND")
+    request.memory = request.memory or job.memory
+    if request.memory is None:
+        raise Invalid("there is no memory request. Pass --memory, such as --memory 2G")
+    request.cpus = request.cpus or min(max(job.cpus or 1.0, 0.01), 100_000)
+
+    def wish(variable: str, attribute: str) -> str | None:
+        return os.environ.get(variable) or job.ad.text(attribute)
+
+    request.on_warning = request.on_warning or wish("PILOTCG_ON_WARNING", "PilotcgOnWarning") or None
+    globs = (wish("PILOTCG_SALVAGE", "PilotcgSalvage") or "").split(",")
+    request.salvage = request.salvage or [glob.strip() for glob in globs if glob.strip()]
+    if request.warn_signal is None and (text := wish("PILOTCG_WARN_SIGNAL", "PilotcgWarnSignal")):
+        try:
+            request.warn_signal = parse_signal(text)
+        except Invalid as error:
+            if job.id is None:
+                raise Invalid(f"PILOTCG_WARN_SIGNAL: {error}") from None
+            tell(f"running without a warning signal: {error}")  # a refused job would come back for ever
+
+
+def main(arguments: list[str]) -> int:
+    request = Request()
+    mistake = _read_flags(request, arguments)
+    request.state_dir = statedir.named(request.state_dir)
+    card = statedir.read_card(client.locate(request.state_dir)) if request.state_dir else {}
+    job = Job(card.get("pilots_job_ad"))
+    program = os.path.basename("".join(request.command[:1]))
+    request.name = request.name or (job.name or program or "payload")[:MAX_NAME_LENGTH]
+    try:
+        if mistake:
+            raise mistake
+        _fill_in(request, job)
+    except Invalid as error:
+        Delivery(request.report, job).deliver(
+            refusal(request.name, card.get("mode"), request.memory, str(error))
+        )
+        return FAILED
+    return supervise(request, job)

@@ -1,0 +1,66 @@
+"""What the commands that draw with rich have in common."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from pilotcg.text import printable
+from pilotcg.units import GIB, MIB
+
+_PIPED_WIDTH = 160
+STYLES = {
+    "running": "green",
+    "exited": "green",
+    "warned": "yellow",
+    "evicted": "yellow",
+    "host_oom": "yellow",
+    "stalled": "magenta",
+    "memory_limit": "red",
+}
+
+
+def console() -> Console:
+    """Plain when piped, or under NO_COLOR. Markup is off, since names come from users."""
+    is_terminal = sys.stdout.isatty()
+    return Console(
+        markup=False,
+        highlight=False,
+        emoji=False,
+        force_terminal=is_terminal,
+        color_system="auto" if is_terminal and not os.environ.get("NO_COLOR") else None,
+        width=None if is_terminal or "COLUMNS" in os.environ else _PIPED_WIDTH,
+    )
+
+
+def line(text: str, style: str = "") -> Text:
+    """Anyone's text as one line, cut to fit."""
+    return Text(printable(text), style, no_wrap=True, overflow="ellipsis")
+
+
+def table(*headers: str) -> Table:
+    """A header that starts with > is a right-aligned column."""
+    result = Table(box=None, pad_edge=False, padding=(0, 1, 0, 0), header_style="bold")
+    for header in headers:
+        result.add_column(header.lstrip(">"), justify="right" if header[:1] == ">" else "left", no_wrap=True)
+    return result
+
+
+def short_size(size: float | None) -> str:
+    if size is None:
+        return "-"
+    if size < 1000 * MIB:
+        return f"{size / MIB:.0f}M"
+    return f"{size / GIB:.1f}G" if size < 100 * GIB else f"{size / GIB:.0f}G"
+
+
+def clock(moment: float, pattern: str = "%H:%M:%S") -> str:
+    try:
+        return time.strftime(pattern, time.localtime(moment))
+    except (OverflowError, OSError, ValueError):
+        return "?"

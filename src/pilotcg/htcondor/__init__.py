@@ -1,0 +1,1 @@
+"""What HTCondor says to a job wrapper, and how to answer it. Standard library only."""

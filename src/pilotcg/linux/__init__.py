@@ -1,0 +1,1 @@
+"""The only code that touches cgroupfs, /proc and namespaces. Standard library only."""

@@ -1,0 +1,20 @@
+"""What the host and the cgroups above this process allow, in any cgroup version. Only reads."""
+
+from __future__ import annotations
+
+from pilotcg.linux import proc
+from pilotcg.linux.cgroup import Cgroup
+from pilotcg.linux.mounts import Mounts
+
+
+def cgroup_limit(slot: Cgroup | None = None) -> int | None:
+    mounts = Mounts()
+    if slot is None and (path := mounts.cgroup_of()):
+        slot = Cgroup(path)
+    tightest = slot.tightest_limit() if slot else None
+    return tightest[0] if tightest else mounts.v1_memory_limit()
+
+
+def memory_ceiling(slot: Cgroup | None = None) -> int:
+    total, _ = proc.host_memory()
+    return min(total, cgroup_limit(slot) or total)

@@ -1,0 +1,195 @@
+"""Processes, as /proc shows them."""
+
+from __future__ import annotations
+
+import errno
+import os
+
+from pilotcg.linux.files import counters, try_list, try_read, try_write
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+_TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
+_FORKED_BUT_DID_NOT_EXEC = 0x40
+
+
+class Stat:
+    """The fields of /proc/PID/stat that pilotcg uses."""
+
+    def __init__(self, text: str) -> None:
+        head, _, tail = text.rpartition(")")
+        fields = tail.split()
+        self.name = head.partition("(")[2]
+        self.state = fields[0]
+        self.parent = int(fields[1])
+        self.only_forked = bool(int(fields[6]) & _FORKED_BUT_DID_NOT_EXEC)
+        self.minor_faults = int(fields[7])
+        self.major_faults = int(fields[9])
+        self.cpu_seconds = sum(map(int, fields[11:15])) / _TICKS_PER_SECOND  # with its ended children's
+        self.threads = int(fields[17])
+        self.start = int(fields[19])
+        self.resident_pages = int(fields[21])
+
+    @property
+    def ended(self) -> bool:
+        # A process whose first thread has exited shows as a zombie while its other threads run.
+        return self.state in "ZX" and self.threads <= 1
+
+
+def stat(pid: int) -> Stat | None:
+    text = try_read(f"/proc/{pid}/stat")
+    return Stat(text) if text else None
+
+
+def status(pid: int) -> dict[str, str]:
+    rows = (line.partition(":") for line in (try_read(f"/proc/{pid}/status") or "").split("\n"))
+    return {name: value.strip() for name, _, value in rows if name}
+
+
+class Process:
+    """A pid with its start time, which together never name another process."""
+
+    def __init__(self, pid: int, start: int) -> None:
+        self.pid, self.start = pid, start
+
+    @classmethod
+    def find(cls, pid: int) -> Process | None:
+        found = stat(pid)
+        return cls(pid, found.start) if found and not found.ended else None
+
+    @property
+    def identity(self) -> tuple[int, int]:
+        return self.pid, self.start
+
+    def is_alive(self) -> bool:
+        found = stat(self.pid)
+        return found is not None and found.start == self.start and not found.ended
+
+    def is_stopped(self) -> bool:
+        found = stat(self.pid)
+        return found is not None and found.state == "T"
+
+    def signal(self, number: int) -> None:
+        signal_if(self.pid, number, self.is_alive)
+
+
+def signal_if(pid: int, number: int, is_meant: Callable[[], bool]) -> None:
+    """Signal `pid` if `is_meant()`. A pidfd, taken before asking, keeps a reused pid from being hit."""
+    import signal
+
+    pidfd = None
+    try:
+        pidfd = os.pidfd_open(pid)
+    except (OSError, AttributeError) as error:  # before Linux 5.3 there are no pidfds
+        if getattr(error, "errno", None) == errno.ESRCH:
+            return
+    try:
+        if not is_meant():
+            return
+        if pidfd is None:
+            os.kill(pid, number)
+        else:
+            signal.pidfd_send_signal(pidfd, number)
+    except (ProcessLookupError, PermissionError):
+        pass
+    finally:
+        if pidfd is not None:
+            os.close(pidfd)
+
+
+def thread_ids(pid: int) -> list[int]:
+    return [int(name) for name in try_list(f"/proc/{pid}/task")]
+
+
+def children(pid: int) -> list[int]:
+    stats = ((int(name), stat(int(name))) for name in os.listdir("/proc") if name.isdigit())
+    return [child for child, found in stats if found and found.parent == pid and not found.ended]
+
+
+def uids(pid: int) -> set[int]:
+    return set(map(int, status(pid).get("Uid", "").split()))
+
+
+def has_signal(fields: dict[str, str], number: int, *masks: str) -> bool:
+    """Whether any of the named masks of a `status()`, such as SigCgt, holds the signal."""
+    return any(int(fields.get(mask, "0"), 16) >> (number - 1) & 1 for mask in masks)
+
+
+def resident(pid: int) -> tuple[int, int]:
+    """Bytes that cannot be reclaimed, and bytes of mapped files. Shared pages count in full."""
+    for task in (pid, *thread_ids(pid)[1:2]):  # an exited first thread has no memory to show
+        fields = counters(try_read(f"/proc/{task}/status"))
+        if "RssAnon" in fields:
+            return (fields["RssAnon"] + fields["RssShmem"]) * 1024, fields["RssFile"] * 1024
+    return 0, 0
+
+
+def proportional(pid: int) -> tuple[int, int]:
+    """As `resident`, with each shared page split among its users. This walks the page tables."""
+    fields = counters(try_read(f"/proc/{pid}/smaps_rollup"))
+    if "Pss_Anon" in fields:
+        return (fields["Pss_Anon"] + fields["Pss_Shmem"]) * 1024, fields["Pss_File"] * 1024
+    used, mapped = resident(pid)
+    return min(used, fields["Pss"] * 1024) if "Pss" in fields else used, mapped
+
+
+def blocked_thread(tid: int) -> tuple[str, int] | None:
+    """For a thread in D state: where it waits, and a count that moves whenever it has run."""
+    found = stat(tid)
+    if found is None or found.state != "D":
+        return None
+    fields = counters(try_read(f"/proc/{tid}/status"))
+    switches = fields.get("voluntary_ctxt_switches", 0) + fields.get("nonvoluntary_ctxt_switches", 0)
+    wchan = (try_read(f"/proc/{tid}/wchan") or "").strip()
+    return (wchan if wchan not in ("", "0") else "unknown"), switches
+
+
+def waits_in_vfork(pid: int) -> bool:
+    wait = blocked_thread(pid)
+    return wait is not None and any(name in wait[0] for name in ("fork", "clone"))
+
+
+def raise_nice(tid: int, nice: int) -> None:
+    try:
+        if os.getpriority(os.PRIO_PROCESS, tid) < nice:
+            os.setpriority(os.PRIO_PROCESS, tid, nice)
+    except (ProcessLookupError, PermissionError):
+        pass
+
+
+def environment(pid: int | str = "self") -> list[str]:
+    """`NAME=value` strings as exec passed them. Python edits its own copy to coerce the locale."""
+    return (try_read(f"/proc/{pid}/environ") or "").split("\0")[:-1]
+
+
+def command_line(pid: int) -> list[str]:
+    return (try_read(f"/proc/{pid}/cmdline") or "").split("\0")[:-1]
+
+
+def oom_score(pid: int) -> int:
+    return int(try_read(f"/proc/{pid}/oom_score_adj") or 0)
+
+
+def set_oom_score(pid: int, score: int, is_meant: Callable[[int], bool]) -> bool:
+    """False if the kernel refused. The directory, opened before asking, pins the process."""
+    try:
+        directory = os.open(f"/proc/{pid}", os.O_RDONLY | os.O_DIRECTORY)
+    except (FileNotFoundError, ProcessLookupError):
+        return True
+    try:
+        return not is_meant(pid) or try_write("oom_score_adj", score, directory) or not Process.find(pid)
+    finally:
+        os.close(directory)
+
+
+def newest_pid() -> str:
+    """Changes whenever anything forks."""
+    return (try_read("/proc/sys/kernel/ns_last_pid") or os.urandom(8).hex()).strip()
+
+
+def host_memory() -> tuple[int, int]:
+    """Total and available bytes."""
+    fields = counters(try_read("/proc/meminfo"))
+    return fields["MemTotal"] * 1024, fields["MemAvailable"] * 1024

@@ -1,0 +1,214 @@
+"""The pilot's slot: finding it, carving a pool out of it, and putting it back.
+
+slot/
+├── pilotcg-pilot/                 only where the pilot's processes were in the slot itself
+└── pilotcg-pool-<id>-<claim>m/    the claim, in MiB, tells other pilots what this one wants
+"""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import fcntl
+import os
+import time
+from collections.abc import Iterator
+
+from pilotcg.errors import PilotcgError
+from pilotcg.linux.cgroup import Cgroup
+from pilotcg.linux.mounts import Mounts
+
+PILOT_LEAF = "pilotcg-pilot"
+POOL_PREFIX = "pilotcg-pool-"
+DELEGATED_FILES = ("cgroup.procs", "cgroup.subtree_control")
+_WANTED_CONTROLLERS = ("memory", "cpu", "pids", "io")
+_PATIENCE_SECONDS = 20.0
+
+
+def own_cgroup(mounts: Mounts, pid: int | str = "self") -> Cgroup:
+    """The process's cgroup, as the site made it: a leaf that pilotcg added is looked through."""
+    path = mounts.cgroup_of(pid)
+    if mounts.v1_memory or path is None:
+        raise PilotcgError(
+            "this host does not offer the memory controller on cgroup v2. Ask the site to boot with "
+            "systemd.unified_cgroup_hierarchy=1, and to mount /sys/fs/cgroup in the pilot's container"
+        )
+    cgroup = Cgroup(path)
+    return cgroup.parent if cgroup.name == PILOT_LEAF else cgroup
+
+
+def find_delegated(mounts: Mounts, named: str | None, uid: int) -> Cgroup:
+    own = own_cgroup(mounts)
+    if named is not None:
+        slot = _named_slot(mounts, named)
+    elif uid == 0:
+        raise PilotcgError("root owns every cgroup, so none is plainly the pilot's. Name one with --cgroup")
+    else:
+        owned = [cgroup for cgroup in own.lineage()[:2] if os.stat(cgroup.path).st_uid == uid]
+        if not owned:
+            raise PilotcgError(
+                f"neither {own.path} nor its parent belongs to uid {uid}. Ask the site to delegate the job's "
+                "cgroup, as HTCondor does from 23.1, or to run `pilotcg site serve`"
+            )
+        slot = owned[0]
+    for path in (slot.path, *map(slot.file, DELEGATED_FILES)):
+        if not os.access(path, os.W_OK):
+            raise PilotcgError(
+                f"cannot write {path}: it is read-only, or not delegated. Ask the site to mount cgroups "
+                "writable, and to give the job's user the directory, cgroup.procs and cgroup.subtree_control"
+            )
+    if uid != 0 and slot.path not in [cgroup.path for cgroup in own.lineage()]:
+        raise PilotcgError(f"the pilot runs in {own.path}, outside {slot.path}. Start it inside that cgroup")
+    require_memory(slot)
+    return slot
+
+
+def _named_slot(mounts: Mounts, named: str) -> Cgroup:
+    for path in map(os.path.realpath, (named, f"{mounts.unified[0][1]}/{named}")):
+        if mounts.top_of(path) and Cgroup(path).has("cgroup.procs"):
+            return Cgroup(path)
+    raise PilotcgError(f"{named} is not a cgroup v2 directory. Check --cgroup")
+
+
+def require_memory(slot: Cgroup) -> None:
+    if not slot.parent.has("cgroup.procs") and not slot.has("cgroup.type"):
+        raise PilotcgError(f"cannot use {slot.path}: it is the whole machine. Run the pilot in a cgroup")
+    if "memory" not in slot.words("cgroup.controllers"):
+        raise PilotcgError(
+            f"cannot use {slot.path}: the memory controller is not enabled for it. "
+            f"Ask the site to add +memory to {slot.parent.file('cgroup.subtree_control')}"
+        )
+
+
+def missing_features(cgroup: Cgroup) -> list[str]:
+    """What this kernel or site does not offer here, and what follows."""
+    controllers = cgroup.words("cgroup.controllers")
+    absent = {
+        "no cpu controller: cpu.weight is not enforced": "cpu" not in controllers,
+        "no pids controller: pids.max is not enforced": "pids" not in controllers,
+        "no memory.swap.max: swap is not limited": cgroup.read("memory.swap.max") is None,
+        "no memory.peak: peaks are sampled": cgroup.read("memory.peak") is None,
+        "no cgroup.kill: processes are killed one by one": not cgroup.has("cgroup.kill"),
+        "no readable memory.pressure: pressure is not shown": cgroup.pressure() is None,
+    }
+    return [note for note, applies in absent.items() if applies]
+
+
+def pool_name(pilot_id: str, claim: int) -> str:
+    return f"{POOL_PREFIX}{pilot_id}-{claim >> 20}m"
+
+
+def claim_of(pool: Cgroup) -> int:
+    digits = pool.name.rpartition("-")[2][:-1]
+    return int(digits) << 20 if digits.isdecimal() else 0
+
+
+def pools_in(slot: Cgroup) -> list[Cgroup]:
+    return [child for child in slot.children() if child.name.startswith(POOL_PREFIX)]
+
+
+def try_lock(path: str) -> int | None:
+    """A descriptor that holds the directory's lock, or None if another process has it."""
+    fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(fd)
+        return None
+    except OSError:
+        pass  # some network filesystems cannot lock a directory
+    return fd
+
+
+@contextlib.contextmanager
+def locked(path: str, patience: float = _PATIENCE_SECONDS, *, insist: bool = True) -> Iterator[None]:
+    """Anyone who can read the directory can hold its lock, so the wait is bounded."""
+    deadline = time.monotonic() + patience
+    while (fd := try_lock(path)) is None and time.monotonic() < deadline:
+        time.sleep(0.02)
+    if fd is None and insist:
+        raise PilotcgError(f"another process keeps {path} locked. Find it in /proc/locks, and try again")
+    try:
+        yield
+    finally:
+        if fd is not None:
+            os.close(fd)
+
+
+def is_tended(pool: Cgroup) -> bool:
+    """Whether a manager or its watchdog still holds the pool."""
+    if (lock := try_lock(pool.path)) is not None:
+        os.close(lock)
+    return lock is None
+
+
+def carve(slot: Cgroup, name: str, *, every_controller: bool) -> int:
+    """Make the pool, with the slot locked. The returned descriptor marks it as tended while it is open."""
+    sweep(slot)
+    offered = slot.words("cgroup.controllers")
+    _enable_memory(slot)
+    slot.enable([name for name in offered if every_controller or name in _WANTED_CONTROLLERS])
+    pool = slot.child(name)
+    pool.create()
+    # A controller that the pool passes on cannot be withdrawn through the slot's subtree_control.
+    pool.enable(pool.words("cgroup.controllers"))
+    lock = try_lock(pool.path)
+    if lock is None:
+        raise PilotcgError(f"{pool.path} already has a manager. Stop it first")
+    return lock
+
+
+def sweep(slot: Cgroup) -> None:
+    """With the slot locked, take back what the pools of killed managers no longer need."""
+    for pool in pools_in(slot):
+        if is_tended(pool) or (not pool.is_populated() and pool.remove()):
+            continue
+        limits = [child.number("memory.max") for child in pool.children() if child.is_populated()]
+        needed = sum(filter(None, limits)) + (4 << 20)
+        if None not in limits and needed < (pool.number("memory.max") or 0):
+            pool.try_write("memory.max", needed)
+
+
+def _enable_memory(slot: Cgroup) -> None:
+    """A cgroup with processes cannot pass on controllers, and the pilot forks while they are moved."""
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while True:
+        if slot.words("cgroup.procs"):
+            slot.child(PILOT_LEAF).create()
+            _move_all(slot, slot.child(PILOT_LEAF))
+        try:
+            slot.write("cgroup.subtree_control", "+memory")
+            return
+        except OSError as error:
+            if error.errno != errno.EBUSY or time.monotonic() > deadline:
+                raise
+
+
+def _move_all(source: Cgroup, target: Cgroup) -> None:
+    for pid in source.own_pids():
+        target.try_write("cgroup.procs", pid)
+
+
+def put_back(slot: Cgroup, controllers_before: list[str]) -> None:
+    """Undo `carve`, with the slot locked, once no pool is left."""
+    leaf = slot.child(PILOT_LEAF)
+    keep = [] if leaf.exists() else controllers_before
+    for name in slot.words("cgroup.subtree_control"):
+        if name not in keep:
+            slot.try_write("cgroup.subtree_control", f"-{name}")
+    deadline = time.monotonic() + 5
+    while leaf.exists() and not slot.words("cgroup.subtree_control") and time.monotonic() < deadline:
+        _move_all(leaf, slot)
+        if leaf.children() or leaf.remove():
+            break
+
+
+def release_payloads(pool: Cgroup, *, own_their_brakes: bool) -> None:
+    """Lift every brake and thaw every payload, leaving only the hard limits."""
+    pool.try_write("memory.high", "max")
+    payloads = pool.children()
+    for payload in payloads:
+        if own_their_brakes:
+            payload.try_write("memory.high", "max")
+        payload.try_write("cgroup.freeze", 0)
+        payloads += [child for child in payload.children() if child.name != "job"]

@@ -1,0 +1,1 @@
+"""The manager and its watchdog: one of each for every pilot."""

@@ -1,0 +1,44 @@
+"""What a manager leaves for its successor, in a memory file that the watchdog holds open.
+
+Each record has a page of its own, and a kill cannot tear a write to one page.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+
+from pilotcg.protocol import Message
+
+PAGE_BYTES = 4096
+
+
+class Ledger:
+    def __init__(self, fd: int) -> None:
+        self._fd = fd
+        self._page_of: dict[str, int] = {}
+        self._free: list[int] = []
+        self.inherited: dict[str, Message] = {}
+        for page in range(os.fstat(fd).st_size // PAGE_BYTES):
+            if text := os.pread(fd, PAGE_BYTES, page * PAGE_BYTES).strip(b" \0"):
+                key, record = json.loads(text)
+                self._page_of[key], self.inherited[key] = page, record
+            else:
+                self._free.append(page)
+
+    def save(self, key: str, record: Message, trim: str) -> None:
+        """The list under `trim` loses items from its middle until the record fits."""
+        record = {**record, trim: list(record[trim])}
+        while len(text := json.dumps([key, record], separators=(",", ":"))) > PAGE_BYTES:
+            del record[trim][len(record[trim]) // 2]
+        if key not in self._page_of:
+            self._page_of[key] = self._free.pop() if self._free else len(self._page_of)
+        self._write(self._page_of[key], text)
+
+    def erase(self, key: str) -> None:
+        if (page := self._page_of.pop(key, None)) is not None:
+            self._write(page, "")
+            self._free.append(page)
+
+    def _write(self, page: int, text: str) -> None:
+        os.pwrite(self._fd, text.encode().ljust(PAGE_BYTES), page * PAGE_BYTES)

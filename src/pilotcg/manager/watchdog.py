@@ -1,0 +1,122 @@
+"""The manager's parent. When the manager dies or falls silent, it lifts every brake and starts another.
+
+    watchdog PLAN_FD LEDGER_FD
+
+It says `ready` on standard output, once. It imports only the standard library, to stay small.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import select
+import signal
+import sys
+import time
+
+from pilotcg import boot
+from pilotcg.linux.cgroup import Cgroup
+from pilotcg.linux.slot import release_payloads
+from pilotcg.text import tell
+
+BEAT, READY = b".", b"R"
+BEAT_SECONDS = 1.0
+_SILENCE_SECONDS = 5.0
+_STARTUP_SECONDS = 60.0
+# Silence is counted in ticks, not read off the clock: time that the whole slot spent frozen is no silence.
+_TICK_SECONDS = 1.0
+_MAX_FAILURES_IN_A_ROW = 20
+
+
+class Watchdog:
+    def __init__(self, shared_fds: list[str]) -> None:
+        self._shared_fds = shared_fds
+        self._plan = json.loads(os.pread(int(shared_fds[0]), 1 << 20, 0))
+        self._manager = 0
+        self._was_ever_ready = os.fstat(int(shared_fds[1])).st_size > 0
+        self._failures = 0
+
+    def run(self) -> int:
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT):
+            signal.signal(number, self._forward)
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_SETMASK, [])
+        while self._failures < _MAX_FAILURES_IN_A_ROW:
+            self._failures += 1
+            try:
+                if self._tend_one_manager():
+                    return 0
+            except OSError as error:
+                tell(f"watchdog: cannot start a manager: {error}")
+            self._release_payloads()
+            if not self._was_ever_ready:
+                return 1
+            time.sleep(min(5.0, 0.25 * max(0, self._failures - 1)))
+        tell("watchdog: the manager keeps failing; payloads keep their hard limits")
+        return 1
+
+    def _forward(self, number: int, _frame: object) -> None:
+        if self._manager:
+            os.kill(self._manager, number)
+
+    def _release_payloads(self) -> None:
+        if self._plan["pool"]:
+            release_payloads(Cgroup(self._plan["pool"]), own_their_brakes=self._plan["owns_payload_brakes"])
+
+    def _tend_one_manager(self) -> bool:
+        """True if it ended because its work was done."""
+        beats, their_end = os.pipe()
+        try:
+            os.set_inheritable(their_end, True)
+            command = [*boot.command_for("pilotcg.manager.main"), *self._shared_fds, str(their_end)]
+            no_stdout = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
+            try:
+                self._manager = os.posix_spawn(command[0], command, os.environ, file_actions=no_stdout)
+            finally:
+                os.close(their_end)
+            fell_silent = self._listen(beats)
+            manager, self._manager = self._manager, 0
+            if fell_silent:
+                tell("watchdog: the manager fell silent")
+                os.kill(manager, signal.SIGKILL)
+            return self._reap(manager) == 0
+        finally:
+            os.close(beats)
+
+    def _listen(self, beats: int) -> bool:
+        silence, patience = 0.0, _STARTUP_SECONDS
+        while silence < patience:
+            if not select.select([beats], [], [], _TICK_SECONDS)[0]:
+                silence += _TICK_SECONDS
+                if silence == _SILENCE_SECONDS:
+                    self._release_payloads()
+            elif heard := os.read(beats, 4096):
+                silence, patience = 0.0, _SILENCE_SECONDS
+                if READY in heard:
+                    self._announce_ready()
+            else:
+                return False
+        return True
+
+    def _announce_ready(self) -> None:
+        self._was_ever_ready, self._failures = True, 0
+        try:
+            os.write(1, b"ready\n")
+        except OSError:
+            pass
+        null = os.open(os.devnull, os.O_WRONLY)
+        os.dup2(null, 1)
+        os.close(null)
+
+    def _reap(self, manager: int) -> int | None:
+        """Its wait status. A manager stuck in the kernel is left behind, and reaped with a later one."""
+        for _ in range(400):
+            pid, status = os.waitpid(-1, os.WNOHANG)
+            if pid == manager:
+                return status
+            time.sleep(0.005)
+        return None
+
+
+def main() -> int:
+    return Watchdog(sys.argv[1:3]).run()

@@ -1,0 +1,34 @@
+"""How soon to look at a payload again, and what to remember of it."""
+
+from __future__ import annotations
+
+from pilotcg.units import GIB
+
+FASTEST = 0.01
+_FASTEST_GROWTH_PER_SECOND = 2 * GIB
+PROFILE_POINTS = 32
+
+
+def kernel_interval(payloads: int, age: float, stall_after: float) -> float:
+    """The kernel enforces and wakes the manager, so these looks only feed history and stall checks."""
+    crowd = payloads / 8
+    return min(max(crowd, min(1.0, max(0.25, age / 8))), max(0.25, stall_after / 4))
+
+
+def polling_interval(payloads: int, headroom: int, idle_for: float) -> float:
+    """Soon enough that full-speed growth cannot cross `headroom` unseen, unless it is not running at all."""
+    slowest = min(max(0.25, payloads / 100), 5.0)
+    return min(slowest, max(FASTEST, headroom / _FASTEST_GROWTH_PER_SECOND, idle_for / 10))
+
+
+def extend_profile(profile: list[tuple[float, int]], age: float, used: int) -> None:
+    """Keep a bounded curve of use over time, dropping the point that changes its shape least."""
+    profile.append((round(age, 2), used))
+    if len(profile) <= PROFILE_POINTS:
+        return
+
+    def area(index: int) -> float:
+        (t0, u0), (t1, u1), (t2, u2) = profile[index - 1 : index + 2]
+        return abs((t1 - t0) * (u2 - u0) - (t2 - t0) * (u1 - u0))
+
+    del profile[min(range(1, len(profile) - 1), key=area)]

@@ -1,0 +1,39 @@
+"""The report that every payload ends with."""
+
+from __future__ import annotations
+
+from pilotcg.protocol import Message
+
+OUTCOMES = ("exited", "signaled", "memory_limit", "evicted", "host_oom", "stalled", "refused", "unknown")
+
+
+def new_report(name: str, mode: str | None, request: int | None, outcome: str, message: str) -> Message:
+    """A report in which nothing has been measured yet."""
+    return {
+        "schema": 1,
+        "id": None,
+        "name": name,
+        "mode": mode,
+        "outcome": outcome,
+        "cause": None,
+        "exit_code": None,
+        "signal": None,
+        "message": message,
+        "memory": {"request": request, "limit": None, "peak": None, "left_behind": None},
+        "suggested_request": None,
+        "largest_processes": [],
+        "cpu_seconds": None,
+        "wall_seconds": None,
+        "warnings": 0,
+        "grace_seconds": None,
+        "oom_kills": None,
+        "stalled": False,
+        "stall_kind": None,
+        "tampered": [],
+        "survivors": [],
+        "salvaged": [],
+    }
+
+
+def refusal(name: str, mode: str | None, request: int | None, reason: str) -> Message:
+    return new_report(name, mode, request, "refused", f"The payload did not start: {reason.rstrip('.')}.")

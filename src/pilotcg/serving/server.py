@@ -1,0 +1,217 @@
+"""A Unix socket server that never waits for a client, and bounds what each can cost."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import os
+import resource
+import select
+import socket
+import struct
+import time
+from collections.abc import Callable, Hashable, Mapping
+
+import attrs
+
+from pilotcg import protocol
+from pilotcg.errors import Busy, Denied, Invalid, PilotcgError, explain
+from pilotcg.linux import proc
+from pilotcg.linux.sockets import reach
+from pilotcg.protocol import Message
+from pilotcg.serving.fields import Fields
+from pilotcg.serving.loop import Callback, Loop, log
+
+SILENCE_SECONDS = 10.0
+_MAX_UNSENT_BYTES = 16 * 1024 * 1024
+
+
+@attrs.frozen
+class Peer:
+    """The caller, as the kernel names it."""
+
+    uid: int
+    gid: int
+    process: proc.Process
+
+
+@attrs.frozen
+class Quota:
+    """The limits that the callers in one `group` share."""
+
+    group: Hashable
+    connections: int
+    requests_per_second: int
+
+
+Handler = Callable[["Client", Fields], "Message | None"]  # None: the handler answers later, or never
+
+
+def listen(path: str, mode: int) -> socket.socket:
+    """Bind beside `path` and rename, which replaces a stale socket with no moment in between."""
+    listener = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM)
+    temporary = path + ".new"
+    try:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(temporary)
+        reach(listener.bind, temporary)
+        os.chmod(temporary, mode)
+        listener.listen(4096)
+        os.replace(temporary, path)
+    except OSError:
+        listener.close()
+        raise
+    return listener
+
+
+class Client:
+    def __init__(self, server: Server, connection: socket.socket, peer: Peer, quota: Quota) -> None:
+        self.peer, self.quota = peer, quota
+        self.is_open = True
+        self.on_close: Callback | None = None
+        self._server, self._socket = server, connection
+        self._received = b""
+        self._unsent = bytearray()
+        self._deadline = server.loop.after(SILENCE_SECONDS, self.close)
+        server.loop.watch(connection.fileno(), self._read)
+
+    def keep(self, on_close: Callback | None = None) -> None:
+        """Let this connection stay open without speaking."""
+        self._deadline.cancel()
+        self.on_close = on_close
+
+    def reply(self, **fields: object) -> None:
+        self.send({"ok": True, **fields})
+
+    def send(self, message: Message) -> None:
+        if self.is_open:
+            self._unsent += protocol.encode(message)
+            self._write()
+
+    def close(self) -> None:
+        if not self.is_open:
+            return
+        self.is_open = False
+        self._deadline.cancel()
+        self._server.loop.unwatch(self._socket.fileno())
+        self._socket.close()
+        self._server.forget(self)
+        if self.on_close:
+            self._server.loop.after(0, self.on_close)
+
+    def _write(self) -> None:
+        try:
+            del self._unsent[: self._socket.send(self._unsent, socket.MSG_NOSIGNAL)]
+        except BlockingIOError:
+            pass
+        except OSError:
+            self.close()
+            return
+        if len(self._unsent) > _MAX_UNSENT_BYTES:
+            self.close()
+        elif self._unsent:  # and nothing more is read until the client has taken it
+            self._server.loop.watch(self._socket.fileno(), self._write, select.EPOLLOUT)
+        else:
+            self._server.loop.watch(self._socket.fileno(), self._read)
+
+    def _read(self) -> None:
+        try:
+            data = self._socket.recv(protocol.MAX_REQUEST_BYTES)
+        except BlockingIOError:
+            return
+        except OSError:
+            data = b""
+        *lines, self._received = (self._received + data).split(b"\n")
+        if any(len(line) > protocol.MAX_REQUEST_BYTES for line in (*lines, self._received)):
+            self.send(protocol.failure(Invalid(f"the request is over {protocol.MAX_REQUEST_BYTES} bytes")))
+            self.close()
+        for line in lines:
+            if self.is_open:
+                self._server.dispatch(self, line)
+        if not data:
+            self.close()
+
+
+class Server:
+    def __init__(
+        self, loop: Loop, handlers: Mapping[str, Handler], admit: Callable[[Peer], Quota], spare_fds: int = 64
+    ) -> None:
+        """`admit` raises Denied for a caller who may not ask at all."""
+        self.loop = loop
+        self._handlers, self._admit, self._spare_fds = handlers, admit, spare_fds
+        self._listener: socket.socket | None = None
+        self._open: collections.Counter[Hashable] = collections.Counter()
+        self._second = 0
+        self._requests: collections.Counter[Hashable] = collections.Counter()
+
+    def serve(self, listener: socket.socket) -> None:
+        if self._listener:
+            self.loop.unwatch(self._listener.fileno())
+            self._listener.close()
+        self._listener = listener
+        listener.setblocking(False)
+        self.loop.watch(listener.fileno(), self._accept)
+
+    def _accept(self) -> None:
+        assert self._listener
+        try:
+            connection, _ = self._listener.accept()
+        except BlockingIOError:
+            return
+        connection.setblocking(False)
+        try:
+            peer = _identify(connection)
+            quota = self._admit(peer)
+            # Descriptors are given out lowest first, so a high one means that few are left.
+            crowded = connection.fileno() > resource.getrlimit(resource.RLIMIT_NOFILE)[0] - self._spare_fds
+            if crowded or self._open[quota.group] >= quota.connections:
+                raise Busy("too many connections are open. Try again")
+        except (PilotcgError, OSError) as error:
+            refusal = error if isinstance(error, PilotcgError) else Busy(explain(error))
+            with connection, contextlib.suppress(OSError):
+                connection.send(protocol.encode(protocol.failure(refusal)), socket.MSG_NOSIGNAL)
+            return
+        self._open[quota.group] += 1
+        Client(self, connection, peer, quota)
+
+    def forget(self, client: Client) -> None:
+        self._open[client.quota.group] -= 1
+        if not self._open[client.quota.group]:
+            del self._open[client.quota.group]
+
+    def _is_over_rate(self, quota: Quota) -> bool:
+        if (second := int(time.monotonic())) != self._second:
+            self._second = second
+            self._requests.clear()
+        self._requests[quota.group] += 1
+        return self._requests[quota.group] > quota.requests_per_second
+
+    def dispatch(self, client: Client, line: bytes) -> None:
+        try:
+            if self._is_over_rate(client.quota):
+                raise Busy(f"more than {client.quota.requests_per_second} requests in a second. Try again")
+            fields = Fields(protocol.decode(line))
+            handler = self._handlers.get(fields.text("op"))
+            if handler is None:
+                raise Invalid("unknown request. Use the same version of pilotcg on both sides")
+            if (reply := handler(client, fields)) is not None:
+                client.reply(**reply)
+        except PilotcgError as error:
+            client.send(protocol.failure(error))
+            if isinstance(error, Busy):
+                client.close()
+        except OSError as error:
+            client.send(protocol.failure(Busy(explain(error))))
+            client.close()
+        except Exception:  # one request must never cost the others their server
+            log.exception("a request from uid %d failed", client.peer.uid)
+            client.send(protocol.failure(PilotcgError("internal error; the server's log has the details")))
+
+
+def _identify(connection: socket.socket) -> Peer:
+    credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("iII"))
+    pid, uid, gid = struct.unpack("iII", credentials)
+    process = proc.Process.find(pid)
+    if process is None or uid not in proc.uids(pid):
+        raise Denied("the caller has gone, or is in a process namespace that the server cannot see")
+    return Peer(uid, gid, process)

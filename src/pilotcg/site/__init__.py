@@ -1,0 +1,1 @@
+"""The root service behind admin mode."""

@@ -1,0 +1,89 @@
+"""Who may ask the site service, and for which slot. Every fact here comes from the kernel."""
+
+from __future__ import annotations
+
+import contextlib
+import fnmatch
+import grp
+import os
+import pwd
+
+from pilotcg.config import Policy
+from pilotcg.errors import Denied, PilotcgError
+from pilotcg.linux import proc, slot
+from pilotcg.linux.cgroup import Cgroup
+from pilotcg.linux.mounts import Mounts
+from pilotcg.serving.server import Peer
+
+
+class Users:
+    """Names are looked up once, so that a slow directory service never holds up a caller."""
+
+    def __init__(self, policy: Policy) -> None:
+        self._uids: set[int] = set()
+        self._gids: set[int] = set()
+        self.unknown: list[str] = []
+        for entry in policy.site_users:
+            try:
+                self._add(entry)
+            except KeyError:
+                self.unknown.append(entry)
+
+    def _add(self, entry: str) -> None:
+        if not entry.startswith("@"):
+            self._uids.add(int(entry) if entry.isdecimal() else pwd.getpwnam(entry).pw_uid)
+        elif entry[1:].isdecimal():
+            self._gids.add(int(entry[1:]))
+        else:
+            group = grp.getgrnam(entry[1:])
+            self._gids.add(group.gr_gid)
+            for member in group.gr_mem:
+                with contextlib.suppress(KeyError):
+                    self._uids.add(pwd.getpwnam(member).pw_uid)
+
+    def require(self, peer: Peer) -> None:
+        gids = {peer.gid, *map(int, proc.status(peer.process.pid).get("Groups", "").split())}
+        if not (peer.uid in self._uids or gids & self._gids) or not peer.process.is_alive():
+            raise Denied(f"uid {peer.uid} is not in the site's policy. Ask the site to add it to site.users")
+
+
+def matches(pattern: str, path: str) -> bool:
+    """As in a shell, * stops at a slash."""
+    patterns, names = pattern.strip("/").split("/"), path.strip("/").split("/")
+    return len(patterns) == len(names) and all(map(fnmatch.fnmatchcase, names, patterns))
+
+
+def slot_of(peer: Peer, policy: Policy) -> Cgroup:
+    mounts = Mounts()
+    own = slot.own_cgroup(mounts, peer.process.pid)
+    is_namespaced = len(proc.status(peer.process.pid).get("NSpid", "").split()) > 1
+    if not peer.process.is_alive():
+        raise Denied("the caller has gone")
+    if is_namespaced:
+        raise Denied("the pilot has its own pid namespace. Run it in the host's, or use delegated mode")
+    if any(cgroup.name.startswith(slot.POOL_PREFIX) for cgroup in own.lineage()):
+        raise Denied("the caller is inside a payload, which may not book more. Start from the pilot")
+    top = mounts.top_of(own.path) or ""
+    for cgroup in own.lineage()[:-1]:
+        if any(
+            matches(p, path) for p in policy.site_slots for path in (cgroup.path, cgroup.path[len(top) :])
+        ):
+            _require_fit(cgroup, peer.uid)
+            return cgroup
+    raise Denied(
+        f"the pilot's cgroup, {own.path}, is in no listed slot. "
+        "Ask the site to add the glob that `pilotcg doctor` suggests to site.slots"
+    )
+
+
+def _require_fit(cgroup: Cgroup, uid: int) -> None:
+    if os.stat(cgroup.path).st_uid not in (0, uid):
+        raise Denied(f"{cgroup.path} belongs to another user")
+    for above in cgroup.lineage()[1:]:
+        for status in map(os.stat, (above.path, above.file("cgroup.procs"))):
+            if status.st_uid != 0 or status.st_mode & 0o022:
+                raise PilotcgError(
+                    f"a payload could leave {cgroup.path}, because {above.path} is not root's alone. "
+                    "Ask the site to list the highest cgroup that the job's user owns in site.slots"
+                )
+    slot.require_memory(cgroup)

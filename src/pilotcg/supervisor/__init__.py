@@ -1,0 +1,1 @@
+"""`pilotcg run`: one small process beside each payload. Standard library only."""

@@ -1,0 +1,109 @@
+"""The supervisor's line to the manager. It outlives any one manager, and never stops relaying signals."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import time
+
+from pilotcg import client, protocol, statedir
+from pilotcg.errors import Busy, Unreachable, explain
+from pilotcg.protocol import Message
+from pilotcg.supervisor.relay import Relay
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+_TICK_SECONDS = 1.0
+
+
+class Link:
+    def __init__(self, state_dir: str | None, relay: Relay) -> None:
+        """Without a state directory there is no manager, and this only waits."""
+        self._state_dir, self._relay = state_dir, relay
+        self._home = client.locate(state_dir) if state_dir else ""
+        self.card = statedir.read_card(self._home) if state_dir else {}
+        self.greeting: Message | None = None  # said first to each new manager
+        self.events: list[Message] = []
+        self._connection: client.Connection | None = None
+        self._make_request: Callable[[], Message] | None = None
+        self._reply: Message | None = None
+        self._cause = "it did not answer in time"
+        self._pause = self._next_attempt = 0.0
+        self._is_untended = state_dir is None
+
+    def hang_up(self) -> None:
+        if self._connection:
+            self._connection.close()
+            self._connection = None
+        self._pause = min(_TICK_SECONDS, self._pause * 2 or 0.02)
+        self._next_attempt = time.monotonic() + self._pause
+
+    def _connect(self) -> None:
+        try:
+            self._connection = client.Connection(os.path.join(self._home, statedir.SOCKET), timeout=0)
+            fcntl.fcntl(self._connection.socket.fileno(), fcntl.F_SETOWN, os.getpid())
+            fcntl.fcntl(self._connection.socket.fileno(), fcntl.F_SETFL, os.O_ASYNC | os.O_NONBLOCK)
+            for message in filter(None, (self.greeting, self._make_request and self._make_request())):
+                self._connection.send(message)
+            self._is_untended = False
+        except OSError as error:
+            self._cause = explain(error)
+            self.hang_up()
+            self.card = statedir.read_card(self._home) or self.card
+            self._is_untended = isinstance(error, PermissionError) or not statedir.is_tended(self.card)
+            if self._is_untended and self.greeting:
+                self.events.append({"event": "untended"})
+
+    def _read(self) -> None:
+        try:
+            while self._connection:
+                for message in self._connection.receive():
+                    if "event" in message:
+                        self.events.append(message)
+                    elif message.get("kind") == Busy.kind:
+                        self._cause = message["error"]
+                    else:
+                        self._reply, self._pause = message, 0.0
+        except BlockingIOError:
+            pass
+        except OSError:
+            self.hang_up()
+
+    def wait(self, until: Callable[[], object], seconds: float | None = None) -> bool:
+        """Whether `until` came true in time. Time that the whole slot spent frozen does not count."""
+        while True:
+            if self._state_dir and self._connection is None and time.monotonic() >= self._next_attempt:
+                self._connect()
+            self._read()
+            if until():
+                return True
+            if seconds is not None and seconds <= 0:
+                return False
+            start = time.monotonic()
+            naps = [] if seconds is None else [seconds, _TICK_SECONDS]
+            if self._state_dir and self._connection is None:
+                naps.append(self._next_attempt - start)
+            self._relay.await_signal(min(naps, default=None))
+            if seconds is not None:
+                seconds -= min(time.monotonic() - start, 2 * _TICK_SECONDS)
+
+    def call(
+        self,
+        make_request: Callable[[], Message],
+        seconds: float = client.PATIENCE_SECONDS,
+        unless: Callable[[], object] = lambda: False,
+    ) -> Message:
+        """The request is made again, to each new manager, until one answers."""
+        self._make_request, self._reply = make_request, None
+        if self._connection:
+            self._connection.send(make_request())
+        else:
+            self._next_attempt = 0.0
+        self.wait(lambda: self._reply or self._is_untended or unless(), seconds)
+        self._make_request = None
+        if self._reply is None:
+            self.hang_up()  # or a late answer would be taken for the next one
+            raise client.unreachable(self._state_dir, self._cause) if self._state_dir else Unreachable()
+        return protocol.checked(self._reply)

@@ -1,0 +1,106 @@
+"""Runs one payload, hands over its report, and ends as the payload did."""
+
+from __future__ import annotations
+
+import os
+import time
+
+from pilotcg import protocol
+from pilotcg.errors import PilotcgError, explain
+from pilotcg.htcondor.job import Job
+from pilotcg.linux import files
+from pilotcg.protocol import Message
+from pilotcg.report import refusal
+from pilotcg.supervisor import child, notice
+from pilotcg.supervisor.request import Request
+from pilotcg.supervisor.signals import signal
+from pilotcg.supervisor.supervise import Supervisor
+from pilotcg.text import tell
+
+_DELIVERY_SECONDS = 5.0
+
+
+class Delivery:
+    """Failing at any of this never changes the payload's status."""
+
+    def __init__(self, report_path: str | None, job: Job) -> None:
+        self._path, self._job = report_path, job
+        self.fds: set[int] = set()
+        path = {"/dev/stdout": "/dev/fd/1", "/dev/stderr": "/dev/fd/2"}.get(report_path or "", report_path)
+        directory, _, number = (path or "").rpartition("/")
+        if directory in ("/dev/fd", "/proc/self/fd") and number.isdecimal():
+            try:  # the supervisor is about to close it, and opening it again would truncate its file
+                self.fds = {os.dup(int(number))}
+            except OSError:
+                pass
+
+    def deliver(self, report: Message, *, is_jobs_fault: bool = False) -> None:
+        if not (report["stalled"] or report["survivors"]):
+            self._deliver(report, is_jobs_fault)
+        elif (worker := os.fork()) == 0:  # the filesystem that the payload hung on may be ours too
+            try:
+                self._deliver(report, is_jobs_fault)
+            finally:
+                os._exit(0)
+        else:
+            deadline = time.monotonic() + _DELIVERY_SECONDS
+            while os.waitpid(worker, os.WNOHANG)[0] == 0 and time.monotonic() < deadline:
+                time.sleep(0.01)
+
+    def _deliver(self, report: Message, is_jobs_fault: bool) -> None:
+        try:
+            self._job.conclude(report, is_jobs_fault=is_jobs_fault)
+        except OSError as error:
+            tell(f"cannot ask HTCondor to run the job again: {explain(error)}")
+        tell(*notice.lines(report))
+        if self._path:
+            try:
+                flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NONBLOCK
+                with open(self.fds.pop() if self.fds else os.open(self._path, flags, 0o666), "wb") as file:
+                    file.write(protocol.encode(report))
+            except OSError as error:
+                tell(f"cannot write the report {self._path}: {error.strerror}")
+
+
+def die_by(number: int) -> int:
+    if number != signal.SIGKILL:
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # the payload's core is the one that matters
+        signal.signal(number, signal.SIG_DFL)
+    os.kill(os.getpid(), number)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
+    return 128 + number
+
+
+def supervise(request: Request, job: Job) -> int:
+    files.fill_standard_fds()
+    ignored_children = signal.signal(signal.SIGCHLD, signal.SIG_DFL) == signal.SIG_IGN
+    delivery, private_dir = Delivery(request.report, job), None
+    try:
+        if request.state_dir is None:
+            request.state_dir = private_dir = _start_private_manager(request)
+        supervisor = Supervisor(request, job, delivery.fds, ignored_children=ignored_children)
+    except (PilotcgError, OSError) as error:
+        delivery.deliver(refusal(request.name, None, request.memory, explain(error)))
+        return child.FAILED
+    report = supervisor.run()
+    if private_dir:
+        from pilotcg.supervisor import private
+
+        private.stop(private_dir)
+    delivery.deliver(report, is_jobs_fault=supervisor.is_jobs_fault)
+    supervisor.await_hold(report)
+    if supervisor.fatal_signal is None:
+        return supervisor.exit_code or 0
+    return 128 + supervisor.fatal_signal if request.exit_code else die_by(supervisor.fatal_signal)
+
+
+def _start_private_manager(request: Request) -> str | None:
+    from pilotcg.supervisor import private
+
+    answer = private.ask_helper(request, start=True)
+    if "error" in answer and answer.get("on_failure") == "run_unmanaged" and not request.seal:
+        tell(f"running without limits, as on_failure allows: {answer['error']}")
+        return None
+    return str(protocol.checked(answer)["state_dir"])

@@ -1,0 +1,36 @@
+"""What the job's owner reads on standard error. Nothing, if the payload simply ended."""
+
+from __future__ import annotations
+
+from pilotcg.protocol import Message
+from pilotcg.units import MIB, format_duration, format_size
+
+
+def lines(report: Message) -> list[str]:
+    memory, told = report["memory"], []
+    if report["cause"] or report["oom_kills"] or report["outcome"] in ("refused", "unknown"):
+        told.append(f"{report['name']}: {report['message']}")
+    if told and memory["peak"] is not None:
+        limit = f"limit {format_size(memory['limit'])}" if memory["limit"] else "no limit of its own"
+        sampled = " (found by sampling, best effort)" if report["mode"] == "polling" else ""
+        told.append(
+            f"  memory: peak {format_size(memory['peak'])}{sampled}, {limit}, "
+            f"requested {format_size(memory['request'])}; ran for {format_duration(report['wall_seconds'])}"
+        )
+        if largest := report["largest_processes"]:
+            names = ", ".join(f"{p['name']} (pid {p['pid']}) {format_size(p['used'])}" for p in largest)
+            told.append(f"  largest processes when last seen: {names}")
+        if report["warnings"]:
+            told.append(f"  it was warned {format_duration(report['grace_seconds'])} before its end")
+    if (memory["left_behind"] or 0) >= MIB:
+        told.append(
+            f"{report['name']} left {format_size(memory['left_behind'])} in tmpfs or shared memory, "
+            "which other payloads now lack. Delete its files in /dev/shm"
+        )
+    if report["tampered"]:
+        told.append(f"{report['name']} changed {', '.join(report['tampered'])}, which pilotcg put back")
+    if report["survivors"]:
+        told.append(
+            f"stuck in the kernel, and could not be killed: {' '.join(map(str, report['survivors']))}"
+        )
+    return told

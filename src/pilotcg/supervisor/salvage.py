@@ -1,0 +1,117 @@
+"""Saves a payload's logs. This runs in an aide, since any file operation may hang."""
+
+from __future__ import annotations
+
+import glob
+import os
+import stat
+from collections.abc import Iterator
+
+from pilotcg import protocol
+from pilotcg.errors import explain
+from pilotcg.linux import files
+from pilotcg.protocol import Message
+from pilotcg.text import printable
+from pilotcg.units import KIB, MIB, format_size
+
+SECONDS = 15.0
+MOST_FILES = 100
+COPY_BYTES = 256 * MIB  # in all; of a file that does not fit, the end is kept
+TAIL_BYTES = 16 * KIB  # of each file
+ALL_TAILS_BYTES = 128 * KIB
+_MOST_PATH_BYTES = 16 * KIB  # so that the list fits in a request
+
+
+def _matches(patterns: list[str]) -> Iterator[tuple[str, str]]:
+    """Each file, with its path below the pattern's fixed part. No link below that part is followed."""
+    seen = set()
+    for pattern in patterns:
+        base = os.path.dirname(pattern)
+        while glob.has_magic(base):
+            base = os.path.dirname(base)
+        for path in sorted(glob.glob(pattern, recursive=True)):
+            relative = os.path.relpath(path, base or ".")
+            real = os.path.join(os.path.realpath(base), relative)
+            if os.path.realpath(path) == real and real not in seen and os.path.isfile(path):
+                seen.add(real)
+                yield path, relative
+
+
+def _open_regular(path: str) -> tuple[int, int]:
+    fd = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY)
+    status = os.fstat(fd)
+    if not stat.S_ISREG(status.st_mode):
+        os.close(fd)
+        raise OSError(f"{path} is not a regular file")
+    return fd, status.st_size
+
+
+def _create(directory: str, relative: str, mode: int) -> tuple[int, str]:
+    """A new file, never one that is there already, and never through a link."""
+    target = os.path.join(directory, relative)
+    for parent in _parents(relative):
+        if os.path.islink(os.path.join(directory, parent)):
+            raise OSError(f"{os.path.join(directory, parent)} is a link")
+    os.makedirs(os.path.dirname(target), exist_ok=True)
+    attempt = 0
+    while True:
+        path = f"{target}.{attempt}" if attempt else target
+        try:
+            return os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), path
+        except FileExistsError:
+            attempt += 1
+
+
+def _parents(relative: str) -> list[str]:
+    parent = os.path.dirname(relative)
+    return [parent, *_parents(parent)] if parent else []
+
+
+def _copy(source: int, start: int, size: int, directory: str, relative: str) -> str:
+    fd, path = _create(directory, relative, stat.S_IMODE(os.fstat(source).st_mode) & 0o666 | 0o600)
+    with open(fd, "wb") as target:
+        for offset in range(start, size, MIB):
+            target.write(os.pread(source, min(MIB, size - offset), offset))
+    return path
+
+
+def _save(path: str, relative: str, directory: str | None, allowance: int) -> tuple[Message, int]:
+    source, size = _open_regular(path)
+    try:
+        kept = min(size, allowance if directory else min(allowance, TAIL_BYTES))
+        part = f"the last {format_size(kept)} of {path}" if kept < size else path
+        if directory:
+            copy = _copy(source, size - kept, size, directory, relative)
+            return {"saved": copy, "note": f"only {part} was salvaged" if kept < size else None}, kept
+        tail = os.pread(source, kept, size - kept).decode(errors="replace").replace("\r\n", "\n")
+        return {"saved": path, "note": f"{part}:", "tail": printable(tail, keep="\n\t")}, kept
+    finally:
+        os.close(source)
+
+
+def salvage(patterns: list[str], directory: str | None, results: int) -> None:
+    """Write one line to `results` for each file as it is done, so that a later hang loses nothing."""
+    files.close_all_but({results})
+    with open(results, "wb", buffering=0, closefd=False) as output:
+        if directory:
+            try:
+                os.makedirs(directory, exist_ok=True)
+            except OSError as error:
+                output.write(protocol.encode({"note": f"cannot salvage into {explain(error)}"}))
+                directory = None
+        allowance, path_bytes = COPY_BYTES if directory else ALL_TAILS_BYTES, 0
+        inside_target = os.path.realpath(directory) + "/" if directory else "\0"
+        found = (
+            pair for pair in _matches(patterns) if not os.path.realpath(pair[0]).startswith(inside_target)
+        )
+        for count, (path, relative) in enumerate(found):
+            path_bytes += len(protocol.encode({"": os.path.join(directory or path, relative)}))
+            if count >= MOST_FILES or allowance <= 0 or path_bytes > _MOST_PATH_BYTES:
+                output.write(protocol.encode({"note": f"salvage reached its bounds before {path}"}))
+                return
+            try:
+                result, spent = _save(path, relative, directory, allowance)
+            except OSError as error:
+                result, spent = {"note": f"cannot salvage {path}: {explain(error)}"}, 0
+            output.write(protocol.encode(result))
+            allowance -= spent
