@@ -23,7 +23,8 @@ BEST_EFFORT = (
     "polling is best effort: limits are checked by sampling, so fast growth can overshoot them, "
     "and unmapped tmpfs files, swap and process counts are not limited"
 )
-_SCAN_SHARE_OF_TIME = 0.02
+_SCAN_SHARE_OF_TIME = 0.05
+_SCAN_WINDOW_SECONDS = 5.0
 
 
 class PollingBackend:
@@ -84,7 +85,9 @@ class PollingBackend:
             for pid in pids - self.owners.keys():
                 self._place(pid)
             self._newest_pid = newest
-        self._next_scan = start + min(1.0, max(0.01, (time.monotonic() - start) / _SCAN_SHARE_OF_TIME))
+        # Scans are free until they have used up their share of the last few seconds.
+        earned = max(self._next_scan, start - _SCAN_WINDOW_SECONDS)
+        self._next_scan = min(start + 1, earned + (time.monotonic() - start) / _SCAN_SHARE_OF_TIME)
 
     def assign(self, pid: int, tree: ProcessTree | None, start: int) -> None:
         if previous := self.owners.get(pid):

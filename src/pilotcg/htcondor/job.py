@@ -61,11 +61,12 @@ class Job:
                 "ChirpPilotcgOutcome": outcome,
                 "ChirpPilotcgReason": report["message"],
                 "ChirpPilotcgPeakMemory": in_mib(report["memory"]["peak"]),
-                "ChirpPilotcgSuggestedMemory": in_mib(report["suggested_request"]),
                 "ChirpPilotcgWarnings": report["warnings"],
                 "ChirpPilotcgStalled": outcome == "stalled",
                 "ChirpPilotcgStallKind": report["stall_kind"],
             }
+            if report["suggested_request"]:  # else an earlier run's suggestion stands
+                attributes["ChirpPilotcgSuggestedMemory"] = in_mib(report["suggested_request"])
             seconds = _CHIRP_SECONDS_AFTER_KILL if report["cause"] else _CHIRP_SECONDS_AFTER_EXIT
             self._chirp.publish(attributes, seconds)
         should_rerun = outcome in NOT_THE_JOBS_FAULT or report["cause"] == "pilot_stopped"

@@ -95,8 +95,13 @@ class Monitor:
         overshoots = payload.usage.used > limit * _OVERSHOOT_DURING_GRACE
         if not self._warner.had_grace(payload, _TIME_TO_HEAR if overshoots else warnings.SHORTEST_GRACE):
             return
-        if payload.is_frozen:
+        if parent := payload.parent:  # if that is over its limit too, the kernel would have killed it first
+            parent.measure()
+            self._hold_limit(parent)
+        if payload.is_frozen or payload.is_ending:
             return
+        if parent:
+            parent.nested_kills += 1
         payload.largest = reporting.largest_processes(payload.enclosure.pids()) or payload.largest
         if self._pilot.policy.oom_group or not payload.largest:
             self._endings.kill(payload, "own_limit")

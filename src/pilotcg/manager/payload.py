@@ -45,8 +45,10 @@ class Record:
     largest: list[Message] = attrs.field(factory=list)
     pool_ooms_seen: int = 0
     sampled_kills: int = 0  # in polling mode, where the manager stands in for the OOM killer
+    nested_kills: int = 0
     warnings: int = 0
     warned_at: float | None = None
+    warned_of: str | None = None
     phase_name: str = Phase.ARMED.value
     is_frozen: bool = False
     stall_kind: str | None = None

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import time
 
-import attrs
-
 from pilotcg.linux import proc
 from pilotcg.manager.payload import Payload
 from pilotcg.manager.pilot import Pilot
@@ -30,21 +28,26 @@ def _shortage_above(pilot: Pilot, payload: Payload) -> str | None:
     return "pool" if pilot.backend.pool_ooms() != payload.pool_ooms_seen else None
 
 
+def _fatal_warning(pilot: Pilot, payload: Payload) -> str | None:
+    """A payload that quits when told of its eviction was evicted. One that quits near its limit chose to."""
+    if payload.warned_at is None or (payload.ended or 0) > payload.warned_at + pilot.policy.grace + 1:
+        return None
+    deadly = (payload.signal, (payload.exit_code or 0) - 128)
+    died_of_the_signal = payload.warn_signal is not None and payload.warn_signal in deadly
+    return payload.warned_of if payload.warned_of != "own_limit" or died_of_the_signal else None
+
+
 def _ending(pilot: Pilot, payload: Payload) -> verdict.Ending:
     evidence = payload.enclosure.evidence()
-    if payload.sampled_kills:
-        evidence = attrs.evolve(evidence, oom_kills=payload.sampled_kills, own_ooms=1)
-    by_warning = payload.warn_signal and payload.warn_signal in (
-        payload.signal,
-        (payload.exit_code or 0) - 128,
-    )
+    if kills := payload.sampled_kills + payload.nested_kills:
+        evidence = verdict.Evidence(kills, own_ooms=payload.sampled_kills, nested_ooms=payload.nested_kills)
     return verdict.Ending(
         exit_code=payload.exit_code,
         signal=payload.signal,
         intent=payload.intent,
         evidence=evidence,
         shortage_above=_shortage_above(pilot, payload) if evidence.oom_kills else None,
-        died_of_warning=bool(by_warning) and payload.state == "warned",
+        warned_of=_fatal_warning(pilot, payload),
     )
 
 

@@ -81,7 +81,7 @@ class Warner:
             payload.enclosure.freeze(True)
         pids = payload.enclosure.pids()
         payload.warnings += 1
-        payload.warned_at = time.monotonic()
+        payload.warned_at, payload.warned_of = time.monotonic(), payload.intent or "own_limit"
         payload.notify(
             {
                 "event": "warning",

@@ -40,7 +40,7 @@ class Ending:
     intent: str | None = None  # the cause, if the manager itself ended or doomed it
     evidence: Evidence = Evidence()
     shortage_above: str | None = None  # the cause that an OOM in its parent or its pool stands for
-    died_of_warning: bool = False
+    warned_of: str | None = None  # the cause of a warning that it did not outlive
 
 
 def find_cause(ending: Ending) -> str | None:
@@ -52,10 +52,8 @@ def find_cause(ending: Ending) -> str | None:
     found_dead = ending.intent in ("supervisor_lost", "parent_ended") and evidence.oom_kills
     if ending.intent and not found_dead:
         return ending.intent
-    if ending.died_of_warning:
-        return "own_limit"
     if not (killed and evidence.oom_kills):
-        return None
+        return ending.warned_of
     if evidence.own_ooms:
         return "own_limit"
     if evidence.nested_ooms:

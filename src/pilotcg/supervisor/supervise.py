@@ -177,7 +177,8 @@ class Supervisor:
                 warnings += 1
                 self._warn(event, warnings)
             elif event.get("event") == "stall":
-                self._job.update(Stalled=event["stalled"], StallReason=event["detail"])
+                since = int(time.time()) if event["stalled"] else None
+                self._job.update(StallReason=event["detail"], StalledAt=since, Stalled=event["stalled"])
             elif event.get("event") == "give_up":
                 self._was_given_up = True
             elif event.get("event") == "untended":

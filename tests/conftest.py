@@ -1,0 +1,95 @@
+"""On a host, only polling mode runs. The kernel modes run in the guest, where a skip is a failure."""
+
+import contextlib
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from support import IN_GUEST
+from support.pilots import Pilot, Site
+
+MODES = ["delegated", "admin"] if IN_GUEST else ["polling"]
+collect_ignore = ["unit", "host"] if IN_GUEST else ["kernel", "condor", "systemd"]
+
+if not IN_GUEST:
+    from hypothesis import settings
+
+    settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+    settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if IN_GUEST and report.skipped:
+        report.outcome = "failed"
+    return report
+
+
+@pytest.fixture(scope="session", params=MODES)
+def mode(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def sites():
+    """The site service for a policy, started when first asked for."""
+    running = {}
+
+    def site_for(policy=None):
+        key = json.dumps(policy or {})
+        return running[key] if key in running else running.setdefault(key, Site(policy))
+
+    yield site_for
+    for site in running.values():
+        site.stop()
+
+
+@contextlib.contextmanager
+def _pilot_maker(sites):
+    with contextlib.ExitStack() as stack:
+
+        def make(mode, policy=None, *arguments, site_policy=None, start=True, **options):
+            if mode == "admin" and "site" not in options:
+                options["site"] = sites(site_policy)
+            pilot = stack.enter_context(Pilot(mode, **options))
+            return pilot.start(policy, *arguments) if start else pilot
+
+        yield make
+
+
+@pytest.fixture
+def new_pilot(sites):
+    with _pilot_maker(sites) as make:
+        yield make
+
+
+@pytest.fixture(scope="session")
+def _lasting_pilot(sites, mode):
+    with _pilot_maker(sites) as make:
+        yield make(mode, {"pool": {"overbook": 2}, "warning": {"grace": "10s"}}, "--cpus", "4")
+
+
+@pytest.fixture
+def pilot(_lasting_pilot):
+    """A 512 MiB pilot at 2x, which tests share because a start is slow under emulation."""
+    yield _lasting_pilot
+    _lasting_pilot.end_payloads()
+    _lasting_pilot.assert_settled()
+
+
+@pytest.fixture(scope="session")
+def disk():
+    """A real filesystem: page cache, and a D state when it is frozen."""
+    assert IN_GUEST
+    path = Path("/mnt/disk")
+    script = f"""
+        modprobe -a loop ext4 crc32c_generic && truncate -s 700M /run/disk.img
+        mkfs.ext4 -q -O ^has_journal /run/disk.img && mkdir -p {path}
+        mount -o loop /run/disk.img {path} && chmod 1777 {path}
+    """
+    subprocess.run(["sh", "-ec", script], check=True, env={**os.environ, "PATH": "/usr/sbin:/usr/bin"})
+    return path

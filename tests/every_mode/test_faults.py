@@ -1,0 +1,109 @@
+"""Whatever breaks, the pilot lives, healthy payloads run on, and each has exactly one journal entry."""
+
+import collections
+import os
+import resource
+import shutil
+import signal
+import socket
+import subprocess
+
+import pytest
+
+from support import IN_GUEST, MIB, is_alive, wait_for
+from support.chaos import Chaos
+
+
+def names_in_journal(pilot):
+    return collections.Counter(entry["report"]["name"] for entry in pilot.entries())
+
+
+@pytest.mark.parametrize("keeper", ["manager_pid", "watchdog_pid"])
+def test_a_killed_keeper_is_replaced_and_payloads_are_adopted(pilot, keeper):
+    run = pilot.resident(10, 100, then="await alloc:300 hold")
+    before = pilot.status()
+    os.kill(before[keeper], signal.SIGKILL)
+    pilot.await_new_manager(before["manager_pid"])
+    after = pilot.status()
+    assert is_alive(after["watchdog_pid"]) and after["watchdog_pid"] != 1
+    assert (after["pool"]["booked"], after["payloads"][0]["id"]) == (100 * MIB, before["payloads"][0]["id"])
+    assert run.go().outcome == "memory_limit"
+    assert names_in_journal(pilot)[run.name] == 1
+
+
+def test_a_payload_whose_supervisor_is_killed_is_ended_and_cleaned_up(pilot):
+    run = pilot.launch(["sh", "-c", "(setsid sleep 1000 & echo $!); read line"])
+    daemon = int(run.line())
+    run.process.kill()
+    pilot.assert_settled()
+    assert not is_alive(daemon)
+    assert [e["report"]["cause"] for e in pilot.entries() if e["report"]["name"] == run.name] == [
+        "supervisor_lost"
+    ]
+
+
+def test_blows_at_random_moments(new_pilot, mode):
+    pilot = new_pilot(mode, {"pool": {"overbook": 4}, "warning": {"grace": "2s"}}, mib=320)
+    chaos = Chaos(pilot, seed=1)
+    chaos.run(payloads=24, at_once=3, blow_every=3)
+    chaos.check()
+    assert len({target for target, _ in chaos.blows}) == 3
+
+
+def test_a_deleted_state_directory_is_made_again(new_pilot, mode):
+    pilot = new_pilot(mode)
+    earlier, running = pilot.run(["true"]), pilot.resident(1)
+    shutil.rmtree(pilot.state_dir)
+    wait_for(lambda: pilot.run(["true"], name="later").code == 0)
+    assert running.go().outcome == "exited"
+    history = pilot.cli("history", "--json").stdout
+    assert [history.count(f'"name": "{run.name}"') for run in (earlier, running)] == [1, 1]
+
+
+def test_a_stale_socket_and_two_starts_at_once_give_one_manager(new_pilot, mode):
+    pilot = new_pilot(mode, start=False)
+    pilot.shell("mkdir state")
+    with socket.socket(socket.AF_UNIX) as stale:
+        stale.bind(str(pilot.state_dir / "manager.sock"))
+    refused = pilot.run(["true"], state_dir=pilot.state_dir)
+    assert refused.code == 125 and "pilotcg start" in refused.stderr
+
+    command = [*pilot.command, *map(str, pilot.start_arguments())]
+    starts = [pilot.spawn(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) for _ in range(2)]
+    (first, said), (second, said_too) = (start.communicate() for start in starts)
+    assert first == second != b""
+    assert (said + said_too).count(b"already runs") == 1
+    assert pilot.run(["true"], state_dir=pilot.state_dir).code == 0
+
+
+def test_a_manager_out_of_descriptors_kills_nobody_and_recovers(pilot):
+    healthy = pilot.resident(1)
+    manager = pilot.status()["manager_pid"]
+    limits = resource.prlimit(manager, resource.RLIMIT_NOFILE)
+    resource.prlimit(manager, resource.RLIMIT_NOFILE, (3, limits[1]))
+    try:
+        newcomer = pilot.launch(["true"])
+        wait_for(lambda: "Too many open files" in pilot.log)
+    finally:
+        resource.prlimit(manager, resource.RLIMIT_NOFILE, limits)
+    assert (newcomer.outcome, healthy.go().outcome) == ("exited", "exited")
+
+
+def test_64_launches_at_once(new_pilot, mode):
+    pilot = new_pilot(mode, mib=1200)
+    runs = [pilot.launch(["cat", "/proc/self/cgroup"], 16) for _ in range(64)]
+    assert {run.outcome for run in runs} == {"exited"}
+    assert not IN_GUEST or len({run.output for run in runs if run.output.endswith("/job\n")}) == 64
+    pilot.assert_settled()
+    assert names_in_journal(pilot) == {run.name: 1 for run in runs}
+
+
+def test_with_both_keepers_gone_a_payload_still_ends_with_a_report(new_pilot, mode):
+    pilot = new_pilot(mode)
+    run, status = pilot.launch("daemon:1 await exit:4"), pilot.status()
+    daemon = int(run.line())
+    os.killpg(status["watchdog_pid"], signal.SIGKILL)
+    assert (run.go().outcome, run.code) == ("exited", 4)
+    assert not is_alive(daemon)
+    pilot.start()
+    assert pilot.run(["true"], 300).code == 0 and pilot.status()["pool"]["limit"] > 300 * MIB

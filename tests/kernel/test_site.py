@@ -1,0 +1,241 @@
+"""Admin mode: what the pilot's user can and cannot do."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from support import MIB, is_alive, wait_for
+from support.pilots import PILOTCG, Pilot, Site, steps
+from support.slots import UID, Slot
+
+
+def writable_files(pilot, cgroup):
+    return set(
+        pilot.shell(f"cd {cgroup} && find . -maxdepth 1 -writable ! -name job -printf '%f\\n'").stdout.split()
+    )
+
+
+@pytest.fixture(scope="module", params=["flat", "scope", "slurm"])
+def prepared(request, sites):
+    """An admin-mode pilot whose user loosened all the modes, and opened all the files, that it could."""
+    with Pilot("admin", layout=request.param, site=sites()) as pilot:
+        slot = pilot.slot.path
+        pilot.shell(f"cd {slot}; chmod 777 .; chmod 666 cgroup.procs cgroup.subtree_control; mkdir hideout")
+        opener = f"""if True:
+            import os, socket, sys
+            fds = []
+            for name in ("cgroup.procs", "cgroup.subtree_control", "hideout/cgroup.procs", "."):
+                try:
+                    fds.append(os.open("{slot}/" + name, os.O_RDONLY if name == "." else os.O_WRONLY))
+                except OSError:
+                    pass
+            socket.send_fds(socket.socket(fileno=0), [b"x"], fds)
+        """
+        ours, theirs = socket.socketpair()
+        with ours, theirs:
+            pilot.call([sys.executable, "-IS", "-c", opener], stdin=theirs)
+            pilot.early_fds = socket.recv_fds(ours, 1, 4)[1]
+        assert len(pilot.early_fds) == (1 if request.param == "slurm" else 4)
+        yield pilot.start()
+        for fd in pilot.early_fds:
+            os.close(fd)
+
+
+ATTEMPTS = {
+    "raise its limit": "echo max >$P/memory.max; echo max >$P/job/memory.max; chmod 666 $P/memory.max",
+    "move out": "for c in $(find $S -name cgroup.procs ! -path '*/job/*'); do echo $$ >$c; done",
+    "replace the pool": "mv $P/.. $S/old; rmdir $P/..; mkdir $S/new $P/../new && echo $$ >$S/new/cgroup.procs",
+    "drop a controller": "for c in $S $P/.. $P; do echo -memory >$c/cgroup.subtree_control; done",
+    "use a prepared mode": "echo $$ >$S/hideout/cgroup.procs; mkdir $S/later; echo $$ >$S/later/cgroup.procs",
+    "use a prepared descriptor": "for fd in $FDS; do for word in $$ -memory -pids; do echo $word >&$fd; done; "
+    "mkdir /proc/$$/fd/$fd/later; done",
+}
+
+
+@pytest.mark.parametrize("attempt", ATTEMPTS)
+def test_a_payload_that_tries_to_escape_still_dies_at_its_limit(prepared, attempt):
+    variables = {"S": prepared.slot.path, "FDS": " ".join(map(str, prepared.early_fds))}
+    script = f"P=$PILOTCG_CGROUP; {ATTEMPTS[attempt]}; cat /proc/$$/cgroup $P/pids.max; exec tail /dev/zero"
+    run = prepared.run(["bash", "-c", script], 32, popen={"env": variables, "pass_fds": prepared.early_fds})
+    assert (run.outcome, run.report["memory"]["peak"]) == ("memory_limit", 32 * MIB)
+    assert run.output.endswith(f"/payload-{run.report['id']}/job\nmax\n")
+    prepared.assert_settled()
+
+
+def test_the_user_can_write_cpu_weight_and_no_other_file(prepared):
+    run = prepared.launch(["sh", "-c", "echo up; read line"]).expect("up")
+    cgroup = run.cgroup
+    assert writable_files(prepared, cgroup) == {"cpu.weight"}
+    assert writable_files(prepared, prepared.pool) == set()
+    assert writable_files(prepared, prepared.slot.path) <= {"hideout"}
+    prepared.shell(f"echo 321 >{cgroup}/cpu.weight")
+    assert run.status["cpu_weight"] == 321
+    assert "user_writable" in prepared.cli("set", run.name, "memory.max", "max", expect=1).stderr
+    assert run.go().outcome == "exited"
+
+
+def test_the_sites_policy_decides_the_writable_set_and_bounds_the_pilots(new_pilot):
+    site_policy = {
+        "user_writable": ["pids", "cpu.w*", "memory.*", "memory.swap.max"],
+        "pool": {"overbook": 1.5},
+        "payload": {"memory_max": "200M"},
+    }
+    wishes = {
+        "user_writable": ["memory.max"],
+        "pool": {"overbook": 3},
+        "payload": {"memory_max": "100M", "strict": False},
+    }
+    pilot = new_pilot("admin", wishes, "--memory", "100G", site_policy=site_policy)
+    assert pilot.environment["PILOTCG_ADVERTISE_MEMORY"] == "768"
+    run = pilot.resident(1)
+    files = writable_files(pilot, run.cgroup)
+    assert {name for name in files if not name.startswith("memory.")} == {
+        "pids.max",
+        "cpu.weight",
+        "cpu.weight.nice",
+    }
+    assert {"memory.low", "memory.swap.max"} <= files and not {
+        "memory.max",
+        "memory.high",
+        "memory.oom.group",
+    } & files
+    assert pilot.run(["true"], 101).code == 125
+    policy = json.loads(pilot.cli("doctor", "--json", "--config", "policy.yaml").stdout)["policy"]
+    assert (policy["pool.overbook"], policy["payload.memory_max"], policy["payload.strict"]) == (
+        "1.5",
+        "100M",
+        "true",
+    )
+
+
+@pytest.mark.parametrize("layout", ["flat", "scope", "slurm"])
+def test_a_user_who_is_not_listed_is_refused(new_pilot, layout):
+    pilot = new_pilot("admin", slot=Slot(layout, 512, uid=UID + 1), start=False)
+    before = pilot.slot.snapshot()
+    assert "site.users" in pilot.cli(*pilot.start_arguments(), expect=1).stderr
+    assert pilot.slot.snapshot() == before
+
+
+def test_a_slot_that_is_not_listed_is_refused_and_auto_falls_back(new_pilot):
+    pilot = new_pilot("admin", slot=Slot("flat", 512, under="unlisted"), start=False)
+    assert "site.slots" in pilot.start(None, "--mode", "auto").started.stderr
+    assert pilot.environment["PILOTCG_MODE"] == "delegated"
+
+
+def test_another_pilots_payloads_and_other_peoples_processes_are_refused(prepared, new_pilot):
+    mine = prepared.resident(1, name="mine")
+    other = new_pilot("admin", layout="flat")
+    target = ["--state-dir", str(prepared.state_dir)]
+    assert "another pilot" in other.run([*PILOTCG, "set", "mine", "cpu.weight", "1", *target]).stderr
+    assert "not part of this pilot" in other.cli("stop", *target, expect=1).stderr
+    second = prepared.run([*PILOTCG, "start", "--mode", "admin", "--state-dir", "inner"], 100)
+    assert second.code == 1 and "may not book more" in second.stderr
+
+    forged = {
+        "op": "launch",
+        "pid": prepared.slot.pilot.pid,
+        "name": "x",
+        "memory": MIB,
+        "cpus": 1,
+        "priority": 0,
+    }
+    ask = f"import socket; s = socket.socket(1); s.connect('state/manager.sock'); s.send(b'{json.dumps(forged)}\\n'); print(s.recv(999))"
+    assert "not the caller" in prepared.call([sys.executable, "-IS", "-c", ask]).stdout
+    assert mine.status["cpu_weight"] == 100 and mine.go().outcome == "exited"
+
+
+def test_payloads_stay_confined_and_manageable_through_a_restart_of_the_service(new_pilot):
+    site = Site()
+    try:
+        pilot = new_pilot("admin", site=site)
+        run = pilot.resident(1, then="await alloc:100000")
+        site.stop()
+        site.start()
+        pilot.cli("set", run.name, "cpu.weight", "7")
+        assert (run.cgroup / "cpu.weight").read_text() == "7\n"
+        assert run.go().outcome == "memory_limit" and pilot.run(["true"]).code == 0
+        status = pilot.status()
+        pilot.slot.clean_up()  # the batch system's own
+        assert not is_alive(status["manager_pid"]) and not is_alive(status["watchdog_pid"])
+    finally:
+        site.stop()
+
+
+def test_garbage_and_silent_clients_delay_nobody(new_pilot, sites):
+    pilot = new_pilot("admin", start=False)
+    nuisance = f"""if True:
+        import random, socket, sys
+        dice, held = random.Random(3), []
+        requests = [b"", b'{{"op": "start"', b'{{"op":"start","settings":7}}\\n', b"[" * 9000 + b"\\n", b"x" * 99999]
+        for data in requests + [dice.randbytes(200) for _ in range(20)]:
+            held.append(socket.socket(socket.AF_UNIX))
+            held[-1].connect({sites().socket!r})
+            try:
+                held[-1].sendall(data)
+            except OSError:
+                pass
+        print("up", flush=True)
+        sys.stdin.read()
+    """
+    process = pilot.spawn(
+        [sys.executable, "-IS", "-c", nuisance], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    )
+    assert process.stdout.readline() == b"up\n"
+    assert pilot.start().run(["true"]).report["mode"] == "admin"
+    assert "Traceback" not in (sites().directory / "log").read_text()
+
+
+def test_a_policy_file_that_others_can_write_is_refused(sites):
+    config = sites().directory / "loose.yaml"
+    config.write_text("{}")
+    config.chmod(0o664)
+    done = subprocess.run([*PILOTCG, "site", "serve", "--config", config], capture_output=True, text=True)
+    assert done.returncode == 2 and f"chmod go-w {config}" in done.stderr
+
+
+@pytest.fixture(scope="module")
+def delegated():
+    with Pilot("delegated") as pilot:
+        yield pilot.start()
+
+
+def test_without_root_tampering_is_undone_and_reported(delegated):
+    script = """cd "$PILOTCG_CGROUP"; echo max >memory.max; echo 55 >cpu.weight
+        while grep -q max memory.max; do sleep 0.1; done; cat cpu.weight; exec tail /dev/zero"""
+    run = delegated.run(["sh", "-c", script])
+    assert (run.outcome, run.report["tampered"], run.output) == ("memory_limit", ["memory.max"], "55\n")
+
+
+def test_a_payload_that_moves_out_is_moved_back(delegated):
+    script = f"""echo $$ >{delegated.slot.pilots_cgroup}/cgroup.procs
+        until grep -q /job /proc/$$/cgroup; do sleep 0.1; done; exec tail /dev/zero"""
+    run = delegated.run(["sh", "-c", script])
+    assert (run.outcome, run.report["tampered"]) == ("memory_limit", ["cgroup.procs"])
+
+
+@pytest.mark.both_kernels
+def test_a_sealed_payload_cannot_lift_its_limit(delegated):
+    script = f"""id -u; unshare -Urm sh -c 'echo nested; umount /sys/fs/cgroup && echo unmounted'
+        for p in {delegated.pool}/payload-* /sys/fs/cgroup /sys/fs/cgroup/.. /proc/$PPID/root$PILOTCG_CGROUP; do
+            echo max >$p/memory.max && echo lifted $p
+        done; exec tail /dev/zero"""
+    run = delegated.run(["sh", "-c", script], seal=True)
+    assert (run.outcome, run.output, run.report["tampered"]) == ("memory_limit", f"{UID}\nnested\n", [])
+
+
+def test_seal_without_user_namespaces_is_a_clear_error(delegated):
+    knob = Path("/proc/sys/user/max_user_namespaces")
+    before = knob.read_text()
+    knob.write_text("0")
+    try:
+        run = delegated.run(steps("say:ran"), seal=True)
+    finally:
+        knob.write_text(before)
+    assert (run.code, run.outcome, run.output) == (125, "refused", "")
+    assert "user.max_user_namespaces" in run.stderr
+    wait_for(lambda: delegated.entries()[-1]["report"] == run.report)

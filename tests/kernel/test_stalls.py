@@ -1,0 +1,75 @@
+"""A real D state, real thrashing, and what only looks like them."""
+
+import contextlib
+import subprocess
+
+import pytest
+
+from support import is_alive, state_of, wait_for
+from support.pilots import steps
+
+
+@contextlib.contextmanager
+def frozen(disk):
+    subprocess.run(["/sbin/fsfreeze", "-f", disk], check=True)
+    try:
+        yield
+    finally:
+        subprocess.run(["/sbin/fsfreeze", "-u", disk], check=True)
+
+
+@pytest.mark.both_kernels
+@pytest.mark.parametrize("mode", ["delegated", "polling"])
+def test_a_write_to_a_frozen_filesystem_is_flagged_and_cleared_on_thaw(new_pilot, disk, mode):
+    pilot = new_pilot(mode, {"stall": {"after": "2s"}})
+    with frozen(disk):
+        run = pilot.launch(f"write:{disk}/stuck:1 await")
+        stall = wait_for(lambda: (run.status or {}).get("stall"))
+        assert run.status["state"] == "stalled" and stall["kind"] == "d_state"
+        assert "rwsem" in stall["detail"] or "sb_start" in stall["detail"]
+    wait_for(lambda: run.status["state"] == "running")
+    assert (run.go().outcome, run.report["stalled"], run.report["stall_kind"]) == ("exited", True, "d_state")
+    (disk / "stuck").unlink()
+
+
+def test_sleeping_busy_frozen_and_braked_payloads_are_not_stalls(new_pilot, disk):
+    pilot = new_pilot("delegated", {"stall": {"after": "1s"}, "warning": {"grace": "5m", "at": 0.5}})
+    sleeping = pilot.resident(1)
+    busy = pilot.launch(f"say:up rewrite_for_ever:{disk}/busy").expect("up")
+    in_hook = pilot.launch("alloc:40 hold", on_warning="sleep 1000")
+    braked = pilot.launch("trap:USR1 alloc:100000", 200, warn_signal="USR1").expect("got USR1")
+    pid = braked.status["pid"]
+    wait_for(lambda: state_of(pid) == "D" and in_hook.status["state"] == "warned")
+    age = braked.status["wall_seconds"]
+    wait_for(lambda: braked.status["wall_seconds"] > age + 5, "five times stall.after")
+    assert [run.end().report["stalled"] for run in (sleeping, busy)] == [False, False]
+    assert not [event for event in pilot.status()["events"] if "stalled" in event["text"]]
+    (disk / "busy").unlink()
+
+
+def test_thrashing_is_a_kind_of_its_own(new_pilot, disk):
+    pilot = new_pilot("delegated", {"stall": {"after": "2s", "action": "kill"}})
+    run = pilot.run(f"write:{disk}/mapped:100 alloc:110 thrash:{disk}/mapped", 128)
+    assert (run.outcome, run.report["stall_kind"]) == ("stalled", "memory_thrash")
+    (disk / "mapped").unlink()
+
+
+def test_run_ends_by_a_deadline_when_its_payload_cannot_die(new_pilot, disk, mode):
+    pilot = new_pilot(mode, {"stall": {"after": "1s", "action": "kill"}})
+    with frozen(disk):
+        run = pilot.launch(f"alloc:100 pid write:{disk}/unkillable:1", 200)
+        pid = int(run.line())
+        assert (run.outcome, run.report["survivors"]) == ("stalled", [pid])
+        assert "run it elsewhere" in run.stderr and is_alive(pid)
+        assert pilot.status()["pool"]["used"] > 100 << 20
+    pilot.assert_settled()
+    (disk / "unkillable").unlink(missing_ok=True)
+
+
+def test_salvage_to_a_dead_filesystem_ends_and_changes_no_status(new_pilot, disk):
+    pilot = new_pilot("delegated")
+    with frozen(disk):
+        run = pilot.run(steps("write:job.log:1 exit:3"), salvage=["job.log"], salvage_dir=disk / "saved")
+        assert (run.code, run.outcome, run.report["salvaged"]) == (3, "exited", [])
+        assert "salvage was cut short" in run.stderr
+    pilot.assert_settled()

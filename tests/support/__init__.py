@@ -1,0 +1,33 @@
+"""What the tests, the benchmark and the demo's picture share: real slots, pilots and payloads."""
+
+import os
+import time
+from pathlib import Path
+
+MIB = 1024 * 1024
+ROOT = Path(__file__).resolve().parents[2]
+IN_GUEST = bool(os.environ.get("IN_GUEST"))
+PATIENCE = 120 if IN_GUEST else 30
+
+
+def wait_for(condition, what="a condition", patience=PATIENCE):
+    deadline = time.monotonic() + patience
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.1 if IN_GUEST else 0.02)
+    return result
+
+
+def state_of(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0]
+    except OSError:
+        return None
+
+
+def is_alive(pid):
+    return state_of(pid) not in (None, "Z", "X")
+
+
+def counters(path):
+    return {name: int(value) for name, value in map(str.split, Path(path).read_text().splitlines())}

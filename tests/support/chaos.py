@@ -1,0 +1,102 @@
+"""A seeded stream of payloads, with blows to the manager, the watchdog and the supervisors."""
+
+import collections
+import contextlib
+import itertools
+import os
+import random
+import signal
+import time
+
+from support import MIB, PATIENCE, is_alive
+
+# kind: steps, request in MiB, flags, the outcomes that are right for it
+KINDS = {
+    "healthy": ("alloc:4 sleep:0.5", 32, {"priority": 5}, {"exited"}),
+    "runaway": ("alloc:200 hold", 24, {"priority": 1}, {"memory_limit"}),
+    "warned": ("trap:USR1 alloc:200 hold", 24, {"priority": 1, "warn_signal": "USR1"}, {"memory_limit"}),
+    "hooked": ("alloc:200 hold", 24, {"priority": 1, "on_warning": "sleep 0.2"}, {"memory_limit"}),
+    "large": ("alloc:{half} sleep:1", None, {}, {"exited", "evicted"}),
+}
+_BLOWS = list(itertools.product(("manager", "watchdog", "supervisor"), (signal.SIGKILL, signal.SIGSTOP)))
+
+
+class Chaos:
+    def __init__(self, pilot, seed):
+        self._pilot, self._random = pilot, random.Random(seed)
+        self._room = pilot.status()["pool"]["limit"] // MIB
+        self._running, self._stopped = [], []
+        self._expected, self._orphaned = {}, set()
+        self._deck = []
+        self.blows = []
+        self.journal = collections.defaultdict(list)
+        self._seen = set()
+
+    def _launch(self):
+        kind = self._random.choice(["healthy", "large", "large", *KINDS])
+        text, request, flags, outcomes = KINDS[kind]
+        command = text.format(half=self._room * 55 // 100)
+        run = self._pilot.launch(command, request or self._room * 7 // 10, wait="10m", **flags)
+        self._running.append(run)
+        self._expected[run.name] = outcomes
+
+    def _strike(self):
+        """Each kind of blow comes once before any comes twice."""
+        self._deck = self._deck or self._random.sample(_BLOWS, len(_BLOWS))
+        target, number = self._deck.pop()
+        status = self._pilot.status()
+        time.sleep(self._random.uniform(0, 1))  # the moment is what is being varied
+        if target != "supervisor":
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(status[f"{target}_pid"], number)
+        else:
+            run = self._random.choice(self._running)
+            run.process.send_signal(number)
+            if number == signal.SIGKILL:
+                self._orphaned.add(run.name)
+            else:
+                self._stopped.append((time.monotonic() + 2, run))
+        self.blows.append((target, number))
+
+    def _drain_to(self, count):
+        deadline = time.monotonic() + 2 * PATIENCE
+        while len(self._running) > count:
+            assert time.monotonic() < deadline, [(run.name, run.stderr) for run in self._running]
+            for until, run in list(self._stopped):
+                if time.monotonic() > until:
+                    run.process.send_signal(signal.SIGCONT)
+                    self._stopped.remove((until, run))
+            self._running = [run for run in self._running if run.is_running or run.close()]
+            time.sleep(0.05)
+
+    def _read_journal(self):
+        """As it goes, since a long run outlasts the journal's rotation."""
+        for entry in self._pilot.entries():
+            if (key := (entry["report"]["id"], entry["ended_at"])) not in self._seen:
+                self._seen.add(key)
+                self.journal[entry["report"]["name"]].append(entry["report"])
+
+    def run(self, payloads, at_once, blow_every):
+        for number in range(1, payloads + 1):
+            self._launch()
+            if number % blow_every == 0:
+                self._strike()
+            self._drain_to(at_once - 1)
+        self._drain_to(0)
+        self._pilot.assert_settled()
+        self._read_journal()
+
+    def check(self):
+        for name, outcomes in self._expected.items():
+            reports = self.journal[name]
+            if name in self._orphaned:  # it may have died before it reached the manager
+                assert len(reports) <= 1, reports
+                continue
+            assert len(reports) == 1, (name, reports)
+            # While the manager is away the kernel evicts, by score and size, so a runaway may go for the pool.
+            allowed = outcomes | ({"evicted"} if "memory_limit" in outcomes else set())
+            assert reports[0]["outcome"] in allowed, reports
+        status = self._pilot.status()
+        assert is_alive(status["manager_pid"]) and is_alive(status["watchdog_pid"])
+        if self._pilot.slot:
+            assert int((self._pilot.pool / "memory.high").read_text()) == status["pool"]["limit"]
