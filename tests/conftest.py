@@ -12,7 +12,7 @@ from support import IN_GUEST
 from support.pilots import Pilot, Site
 
 MODES = ["delegated", "admin"] if IN_GUEST else ["polling"]
-collect_ignore = ["unit", "host"] if IN_GUEST else ["kernel", "condor", "systemd"]
+collect_ignore = ["unit", "host", "packaging"] if IN_GUEST else ["kernel", "condor", "systemd"]
 
 if not IN_GUEST:
     from hypothesis import settings

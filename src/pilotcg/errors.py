@@ -34,7 +34,7 @@ class Unreachable(PilotcgError):
 
 
 def of_kind(kind: str, message: str) -> PilotcgError:
-    classes = {error.kind: error for error in PilotcgError.__subclasses__()}
+    classes = {error.kind: error for error in (Invalid, NoRoom, Denied, Busy)}
     return classes.get(kind, PilotcgError)(message)
 
 

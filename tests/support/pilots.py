@@ -62,7 +62,7 @@ class Run:
 
     def __init__(self, pilot, command, flags, **popen):
         number = next(_numbers)
-        self.name = str(flags.setdefault("name", f"payload{number}"))
+        self.name = flags.setdefault("name", f"payload{number}")
         self._pilot, self._stderr = pilot, pilot.directory / f"{number}.err"
         self.report_path = Path(flags.setdefault("report", pilot.directory / f"{number}.json"))
         arguments = [

@@ -37,11 +37,14 @@ class Endings:
 
     def kill(self, payload: Payload, cause: str) -> None:
         """The intent is saved first, so that a successor knows why it died."""
-        for member in payload.family():
-            if not member.is_ending:
-                member.intent, member.killed_at = cause, time.monotonic()
-                self._pilot.save(member)
+        self._record_intent(payload.family(), cause)
         payload.enclosure.kill()
+
+    def _record_intent(self, payloads: list[Payload], cause: str) -> None:
+        for payload in payloads:
+            if not payload.is_ending:
+                payload.intent, payload.killed_at = cause, time.monotonic()
+                self._pilot.save(payload)
 
     def finish(
         self,
@@ -55,6 +58,7 @@ class Endings:
         if payload.ended is None:
             payload.ended, payload.exit_code, payload.signal = time.monotonic(), exit_code, fatal_signal
             self._pilot.save(payload)
+            self._record_intent(payload.family(), "parent_ended")
         self._requests[payload.id] = client, salvaged
         if not payload.is_being_cleared:
             payload.is_being_cleared = True
@@ -85,7 +89,6 @@ class Endings:
         for child in list(payload.nested):
             if child.ended is None:
                 child.ended, child.signal = time.monotonic(), int(signal.SIGKILL)
-                child.intent = child.intent or "parent_ended"
             self._close(child, reporting.judge(self._pilot, child))
         self._record(payload, report)
         payload.next_look.cancel()

@@ -1,0 +1,128 @@
+"""The wheel, a git URL, the tarball, and the glidein scripts that use it."""
+
+import os
+import subprocess
+import sys
+import tarfile
+
+import pytest
+
+from support import ROOT, glidein, is_alive
+
+
+@pytest.fixture
+def node(new_pilot):
+    return new_pilot("polling", start=False)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def tarball():
+    """scripts/test builds it afresh, for the guests too."""
+    if not glidein.TARBALL.exists():
+        subprocess.run([ROOT / "scripts/build-tarball", glidein.TARBALL], check=True)
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_installed_outside_the_checkout_it_runs_a_payload(node, tmp_path, source):
+    subprocess.run([sys.executable, "-m", "venv", tmp_path / "venv"], check=True)
+    pip = [tmp_path / "venv/bin/pip", "--quiet"]
+    requirement = f"git+{ROOT.as_uri()}"
+    if source == "wheel":
+        subprocess.run([*pip, "wheel", "--no-deps", "-w", tmp_path, ROOT], check=True)
+        (requirement,) = tmp_path.glob("pilotcg-*.whl")
+    subprocess.run([*pip, "install", requirement], check=True)
+    node.command = [str(tmp_path / "venv/bin/pilotcg")]
+    assert node.run("alloc:300 hold").outcome == "memory_limit"
+    assert node.run(["echo", "ran"]).output == "ran\n"
+
+
+def test_the_tarball_is_small_and_serves_both_architectures():
+    with tarfile.open(glidein.TARBALL) as archive:
+        binaries = {
+            name.split("/")[1]: archive.extractfile(name).read(20)[18]
+            for name in archive.getnames()
+            if name.endswith(".so")
+        }
+    assert glidein.TARBALL.stat().st_size < 5_000_000
+    assert binaries == {"x86_64": 62, "aarch64": 183}  # ELF machine numbers
+
+
+def test_the_tarball_moves_and_a_jobs_environment_cannot_break_it(node):
+    glidein.prepare(node.directory)
+    (node.directory / "pilotcg").rename(moved := node.directory / "moved here")
+    (node.directory / "link").symlink_to(moved / "bin/pilotcg")
+    for name in ("json.py", "python3"):
+        (node.directory / name).write_text("#!/bin/sh\nexit 99\n")
+        (node.directory / name).chmod(0o755)
+    hostile = {"PYTHONPATH": str(node.directory), "PYTHONHOME": "/nowhere", "PATH": str(node.directory)}
+    node.command = [str(node.directory / "link")]
+    run = node.start(env=hostile).run(["/usr/bin/printenv", *hostile], popen={"env": hostile})
+    assert run.output.splitlines() == list(hostile.values())
+    assert "1 exited" in node.cli("status", env=hostile).stdout
+
+
+def set_up(node, **attributes):
+    glidein.prepare(node.directory, GLIDEIN_STARTUP_PID=os.getpid(), GLIDEIN_MaxMemMBs=1000, **attributes)
+    node.state_dir = node.directory / "pilotcg-state"
+    done = node.call([str(ROOT / "scripts/glidein/pilotcg_setup.sh"), "glidein_config", "client"])
+    return (
+        done.returncode,
+        (node.directory / "otrb_output.xml").read_text(),
+        glidein.attributes_of(node.directory),
+    )
+
+
+@pytest.mark.parametrize(
+    ("attributes", "memory"),
+    [
+        ({"GLIDEIN_OVERLOAD_MEMORY": 1.25}, 1000),
+        ({"GLIDEIN_OVERLOAD_MEMORY": 1.25, "GLIDEIN_OVERLOAD_ENABLED": "True"}, 1250),
+        (
+            {"GLIDEIN_OVERLOAD_MEMORY": 1.25, "GLIDEIN_OVERLOAD_ENABLED": "True", "PILOTCG_OVERBOOK": 1.5},
+            1500,
+        ),
+    ],
+)
+def test_the_glidein_scripts_count_the_factor_once_and_clean_up(node, attributes, memory):
+    status, result, config = set_up(node, PILOTCG_JOURNAL_DIR=node.directory / "kept", **attributes)
+    assert (status, result, config["PILOTCG_MODE"]) == (
+        0,
+        f"-ok pilotcg_setup.sh mode polling memory {memory}\n",
+        "polling",
+    )
+    assert f"\nMEMORY = {memory}\n" in (node.directory / "condor_config.d/90-pilotcg.config").read_text()
+
+    job = [
+        str(node.directory / "condor_config.d/pilotcg.d/job-wrapper"),
+        "printenv",
+        "THEIR_WRAPPER_RAN",
+        "PILOTCG_MODE",
+    ]
+    assert (
+        node.call(job, env={"_CONDOR_MACHINE_AD": ROOT / "tests/data/machine.ad"}).stdout == "yes\npolling\n"
+    )
+    manager = node.status()["manager_pid"]
+    cleanup = node.directory / ".gwms.d/exec/cleanup/pilotcg_cleanup.sh"
+    assert (
+        "1 exited"
+        in node.call([str(cleanup), str(node.directory / "glidein_config")], cwd=cleanup.parent).stderr
+    )
+    assert not is_alive(manager)
+    assert "1 exited" in node.cli("history", "--journal", next((node.directory / "kept").iterdir())).stdout
+
+
+@pytest.mark.parametrize(
+    "obstacle",
+    [{"PILOTCG_PYTHON": "/bin/false"}, {"PILOTCG_WANT_MODE": "admin"}, {"PILOTCG_DIR": "/nowhere"}],
+)
+def test_without_pilotcg_the_glidein_goes_on_and_overbooks_nothing(node, obstacle):
+    status, result, config = set_up(
+        node, GLIDEIN_OVERLOAD_MEMORY=1.25, GLIDEIN_OVERLOAD_ENABLED="True", **obstacle
+    )
+    assert (status, result, config["GLIDEIN_OVERLOAD_MEMORY"]) == (0, "-ok pilotcg_setup.sh mode none\n", "1")
+    assert not list((node.directory / "condor_config.d").iterdir())
+
+
+def test_unless_the_operator_made_it_required(node):
+    status, result, _ = set_up(node, PILOTCG_REQUIRED="True", PILOTCG_WANT_MODE="admin")
+    assert status == 1 and result.startswith("-error pilotcg_setup.sh WN_Resource")

@@ -1,0 +1,98 @@
+"""Verdicts, warning phases, stalls, sampling and replays."""
+
+import pytest
+
+from pilotcg.policy import replay, sampling, stalls, verdict, warnings
+from pilotcg.policy.verdict import Ending, Evidence
+from pilotcg.policy.warnings import Phase
+from support import MIB
+
+
+@pytest.mark.parametrize(
+    ("ending", "cause", "outcome"),
+    [
+        (Ending(None, 9, "pool", Evidence(1, own_ooms=1)), "pool", "evicted"),
+        (Ending(None, 9, None, Evidence(2, 1, 1), "pool"), "own_limit", "memory_limit"),
+        (Ending(None, 9, None, Evidence(1, 0, 1), "pool"), "nested_limit", "memory_limit"),
+        (Ending(None, 9, None, Evidence(1), "pool"), "pool", "evicted"),
+        (Ending(None, 9, None, Evidence(1)), "host", "host_oom"),
+        (Ending(137, None, None, Evidence(1, 1)), "own_limit", "memory_limit"),
+        (Ending(None, 9, None, Evidence(0, 1), "pool"), None, "signaled"),
+        (Ending(None, 11, None, Evidence(1, 1)), None, "signaled"),
+        (Ending(0, None, "pool"), None, "exited"),
+        (Ending(None, 9, "supervisor_lost", Evidence(1, 1)), "own_limit", "memory_limit"),
+        (Ending(None, 9, None, Evidence(is_lost=True)), None, "unknown"),
+    ],
+)
+def test_causes_are_found_in_order(ending, cause, outcome):
+    assert (verdict.find_cause(ending), verdict.outcome_of(ending, cause)) == (cause, outcome)
+    message = verdict.message_for(ending, cause, 128 * MIB, 128 * MIB, "")
+    assert ("ask for more" in message) == (cause == "own_limit")
+    assert ("run it again unchanged" in message) == (outcome in ("evicted", "host_oom"))
+
+
+def test_a_payload_living_at_95_percent_is_warned_once_and_then_left_alone():
+    phase, brakes = Phase.ARMED, []
+    for used, grace_is_over in [
+        (80, True),
+        (90, True),
+        (95, False),
+        (95, True),
+        (85, True),
+        (95, True),
+        (60, True),
+    ]:
+        phase = warnings.next_phase(phase, used * MIB, 100 * MIB, 0.9, grace_is_over=grace_is_over)
+        brakes.append((warnings.brake_for(phase, 100 * MIB, 0.9) or 0) // MIB)
+    assert brakes == [90, 95, 95, 0, 0, 0, 90]
+
+
+def diagnosis(blocked=lambda t: {}, faults=lambda t: 0, share=0.5):
+    history = stalls.History()
+    for time in range(12):
+        history = stalls.advance(history, stalls.Look(time, blocked(time), faults(time), faults(time), share))
+    return (stall := stalls.diagnose(history, after=10)) and stall.kind
+
+
+def test_only_a_wait_without_progress_is_a_stall():
+    assert diagnosis(lambda t: {7: ("rpc_wait_bit_killable", 3)}) == "d_state"
+    assert diagnosis(lambda t: {7: ("io_schedule", t)}) is None
+    assert diagnosis(lambda t: {7: ("rpc_wait_bit_killable", 3)} if t != 5 else {}) is None
+    for harmless in ("__mem_cgroup_handle_over_high", "__refrigerator", "kernel_clone"):
+        assert diagnosis(lambda t, wchan=harmless: {7: (wchan, 3)}) is None
+
+
+def test_only_faults_near_the_limit_are_thrashing():
+    assert diagnosis(faults=lambda t: t * 500, share=0.95) == "memory_thrash"
+    assert diagnosis(faults=lambda t: t * 500, share=0.2) is None
+    assert diagnosis(share=0.95) is None
+
+
+def test_polling_is_faster_near_a_limit():
+    assert (
+        sampling.polling_interval(4, 5 * MIB, 0) == 0.01 < sampling.polling_interval(4, 4000 * MIB, 0) == 0.25
+    )
+
+
+def test_a_bounded_profile_keeps_a_spike():
+    profile = []
+    for second in range(1000):
+        sampling.extend_profile(profile, second, 900 if second == 321 else 100 + second % 3)
+    assert len(profile) == sampling.PROFILE_POINTS and (321, 900) in profile
+
+
+def forecasts(use, cpu_seconds=0.0):
+    runs = [replay.Run(100 * MIB, 0, 100.0, cpu_seconds, (50.0,), (use * MIB,), succeeded=True)] * 120
+    slot = replay.Slot(allocation=400 * MIB, limit=360 * MIB, cpus=4, admit_below=0.9)
+    return {factor: replay.replay(runs, slot, factor) for factor in replay.FACTORS}
+
+
+def test_a_replay_gains_until_memory_runs_out():
+    results = forecasts(use=55)
+    assert [results[factor].payloads_per_hour for factor in (1.0, 1.5)] == pytest.approx([144, 216], rel=0.01)
+    assert results[1.5].evictions == 0 and results[3.0].work_lost > 0.05
+    assert replay.recommend(list(results.values())).overbook == 1.5
+
+
+def test_a_replay_sees_no_gain_where_the_cpus_are_full():
+    assert replay.recommend(list(forecasts(use=20, cpu_seconds=100).values())).overbook == 1.0

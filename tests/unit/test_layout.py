@@ -1,0 +1,94 @@
+"""The shape of the code, and docs that keep in step with it."""
+
+import ast
+import importlib
+import json
+import re
+import subprocess
+import sys
+
+import pytest
+
+from pilotcg import policy_file
+from pilotcg.cli import COMMANDS
+from pilotcg.config import DEFAULTS
+from pilotcg.policy.verdict import OUTCOME_OF_CAUSE
+from pilotcg.report import OUTCOMES, new_report
+from support import ROOT
+
+SOURCE = ROOT / "src/pilotcg"
+LAYERS = [
+    "__init__ errors text boot",
+    "units protocol linux",
+    "config report statedir",
+    "plan policy policy_file client journal serving",
+    "backends htcondor payload",
+    "supervisor manager grant ipython",
+    "site",
+    "cli",
+    "__main__",
+]
+LEVEL = {name: level for level, names in enumerate(LAYERS) for name in names.split()}
+
+
+def imports_of(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+        elif isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+
+
+def test_imports_point_down_and_rich_stays_in_the_cli():
+    for path in SOURCE.rglob("*.py"):
+        own = path.relative_to(SOURCE).parts[0].removesuffix(".py")
+        for package, *rest in (name.split(".") for name in imports_of(path)):
+            assert package != "rich" or own == "cli", path
+            if package == "pilotcg" and rest[0] not in (own, "__version__"):
+                assert LEVEL[rest[0]] < LEVEL[own], f"{path} imports {rest[0]}"
+
+
+def test_run_the_watchdog_and_the_cron_job_need_only_the_standard_library():
+    modules = [f"supervisor.{path.stem}" for path in (SOURCE / "supervisor").glob("[a-z]*.py")]
+    modules += ["cli.run", "linux.seal", "manager.watchdog", "htcondor.cron", "payload"]
+    program = f"import sys; sys.path.append({str(SOURCE.parent)!r}); " + "; ".join(
+        f"import pilotcg.{m}" for m in modules
+    )
+    done = subprocess.run([sys.executable, "-I", "-S", "-c", program], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+@pytest.fixture(scope="module")
+def reference():
+    return (ROOT / "docs/reference.md").read_text()
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_the_reference_has_exactly_each_commands_flags(reference, command):
+    synopsis = re.search(rf"^    pilotcg {command}\b.*(\n {{8,}}.*)*", reference, re.MULTILINE).group()
+    flags = {
+        flag
+        for action in importlib.import_module(f"pilotcg.cli.{command}").parser()._actions
+        for flag in action.option_strings
+    }
+    assert set(re.findall(r"--[a-z][a-z-]*", synopsis)) == flags - {"-h", "--help"}
+
+
+def test_the_reference_has_exactly_the_policys_keys_and_defaults(reference):
+    example = re.search(r"```yaml\n(.*?)```", reference, re.DOTALL).group(1)
+    assert policy_file.parse(example.encode(), "reference") == DEFAULTS
+
+
+def test_the_reference_has_exactly_the_reports_fields_outcomes_and_causes(reference):
+    example, blank = (
+        json.loads(re.search(r"```json\n(.*?)```", reference, re.DOTALL).group(1)),
+        new_report("", "", 0, "", ""),
+    )
+    assert example.keys() == blank.keys() and example["memory"].keys() == blank["memory"].keys()
+    assert [name for name in (*OUTCOMES, *OUTCOME_OF_CAUSE) if f"`{name}`" not in reference] == []
+
+
+def test_links_between_docs_lead_somewhere():
+    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
+        for target in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text()):
+            assert (page.parent / target).exists(), f"{page.name} links to {target}"

@@ -1,0 +1,128 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pilotcg import policy_file
+from pilotcg.config import Policy, merge
+from pilotcg.errors import Invalid
+from support import ROOT
+
+CLEAN = "pool:\n  overbook: 1.5\npayload:\n  memory_max: 2G\n"
+
+
+def policy(data):
+    return Policy.of(policy_file.parse(data if isinstance(data, bytes) else data.encode(), "p.yaml"))
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        CLEAN.replace("\n", "\r\n"),
+        "\ufeff" + CLEAN,
+        CLEAN.encode("utf-16"),
+        CLEAN.replace("2G", "2 GB"),
+        CLEAN.replace("2G", "2g  # two"),
+        CLEAN.replace("2G", "'2048'"),
+        CLEAN.replace("  ", "\N{NO-BREAK SPACE}" * 2),
+        "---\n" + CLEAN.rstrip() + "\nstall:\n",
+    ],
+)
+def test_files_as_people_save_them_read_like_clean_ones(saved):
+    assert policy(saved) == Policy(overbook=1.5, memory_max=2**31)
+
+
+@pytest.mark.parametrize("text", ["", "\n", "# nothing\n", "---\n"])
+def test_an_empty_file_gives_the_defaults(text):
+    assert policy(text) == Policy()
+
+
+@pytest.mark.parametrize(
+    ("text", "line", "fix"),
+    [
+        ("pool:\n  overbok: 2\n", 2, "Did you mean 'overbook', indented under `pool:`"),
+        ("\noverbook: 2\n", 2, "Did you mean 'overbook', indented under `pool:`"),
+        ("pool.overbook: 2\n", 1, "indented under `pool:`"),
+        ("paylod:\n  strict: true\n", 1, "Did you mean 'payload'"),
+        ("pool:\n  burst: 1\n  burst: 2\n", 3, "line 2 sets it too"),
+        ("pool: {burst: 1}\npool: {overbook: 2}\n", 2, "line 1 sets it too"),
+        ("pool:\n  overbook: 0.5\n", 2, "from 1 to 100"),
+        ("pool:\n  overbook: .nan\n", 2, "from 1 to 100"),
+        ("pool:\n  overbook:\n", 2, "remove the key"),
+        ("warning: {at: 90}\n", 1, "from 0.1 to 0.99"),
+        ("stall: {action: stop}\n", 1, "report or kill"),
+        ("version: 2\n", 1, "upgrade pilotcg"),
+        ("user_writable: [cgroup.procs]\n", 1, "Remove it"),
+        ("user_writable: cpu\n", 1, "Write [cpu]"),
+        ("site: {slots: [htcondor]}\n", 1, "doctor"),
+        ("pool: 5\n", 1, "key: value"),
+        ("pool:\n\toverbook: 2\n", 2, "Indent with spaces"),
+        (b"# caf\xe9\n", 1, "UTF-8"),
+    ],
+)
+def test_a_mistake_names_the_file_the_line_and_the_fix(text, line, fix):
+    with pytest.raises(Invalid) as raised:
+        policy(text)
+    assert str(raised.value).startswith(f"p.yaml, line {line}: ") and fix in str(raised.value)
+
+
+def test_huge_deep_and_exploding_files_are_refused():
+    bomb = "user_writable:\n- &a0 [x, x]\n" + "".join(f"- &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(40))
+    for text in ("#" * (2**20 + 1), bomb, "[" * 100_000, "pool: &p {burst: *p}"):
+        with pytest.raises(Invalid):
+            policy(text)
+
+
+@given(st.binary(max_size=60) | st.text("pol:verbk 1.[]{}-&*!\n\"'#?", max_size=40).map(str.encode))
+def test_any_bytes_give_a_policy_or_a_clear_error(data):
+    try:
+        assert isinstance(policy(data), Policy)
+    except Invalid as error:
+        assert "p.yaml, line " in str(error)
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "config").glob("*.yaml")), ids=lambda path: path.name)
+def test_the_sample_policies_are_valid(path):
+    assert Policy.of(policy_file.load(str(path))) != Policy()
+
+
+def test_the_site_fixes_what_it_sets_and_the_pilot_may_only_lower():
+    site = {
+        "pool.overbook": "2",
+        "payload.memory_max": "4G",
+        "payload.pids_max": None,
+        "warning.grace": "5s",
+        "payload.swap_max": "1G",
+    }
+    pilot = {
+        "pool.overbook": "3",
+        "payload.memory_max": None,
+        "payload.pids_max": "99",
+        "payload.swap_max": "0",
+        "warning.grace": "1s",
+        "stall.action": "kill",
+        "pool.burst": "2",
+        "payload.strict": "false",
+        "user_writable": ["memory.max"],
+    }
+    assert Policy.of(merge(site, pilot)) == Policy(
+        overbook=2, memory_max=2**32, pids_max=99, grace=5, stall_action="kill"
+    )
+
+
+def test_what_user_writable_covers():
+    files = [
+        "cpu.weight",
+        "cpu.max",
+        "cpuset.cpus",
+        "memory.low",
+        "memory.max",
+        "memory.high",
+        "cgroup.procs",
+    ]
+
+    def covered(*patterns):
+        return list(filter(Policy(user_writable=patterns).user_may_write, files))
+
+    assert covered("cpu") == ["cpu.weight", "cpu.max"]
+    assert covered("memory", "memory.m*", "memory.high") == ["memory.low", "memory.high"]
+    assert covered("*") == files[:4]

@@ -1,0 +1,59 @@
+"""The journal and the ledger."""
+
+import json
+import os
+
+from pilotcg import journal
+from pilotcg.cli.advise import advise
+from pilotcg.manager.ledger import Ledger
+from support import ROOT
+
+RELEASED = ROOT / "tests/data/journal-schema-1.jsonl"
+ENTRY = json.loads(RELEASED.read_text().splitlines()[0])
+
+
+def numbers_in(directory):
+    return [entry["priority"] for entry in journal.Reader(journal.files_at(str(directory)))]
+
+
+def test_a_stored_journal_opens_whole():
+    reader = journal.Reader([str(RELEASED)])
+    entries = list(reader)
+    assert [entry["report"]["outcome"] for entry in entries] == [
+        "exited",
+        "memory_limit",
+        "refused",
+        "evicted",
+        "exited",
+    ]
+    assert reader.skipped == 0 and advise(entries)["payloads"] == 3
+
+
+def test_a_journal_is_bounded_and_keeps_the_latest(tmp_path):
+    writer = journal.Journal(str(tmp_path), file_bytes=10_000)
+    for number in range(100):
+        writer.append({**ENTRY, "priority": number})
+    kept = numbers_in(tmp_path)
+    assert kept == list(range(kept[0], 100)) and len(kept) > 8
+    assert sum(path.stat().st_size for path in tmp_path.iterdir()) <= 20_000
+
+
+def test_a_torn_line_loses_nothing_else(tmp_path):
+    journal.Journal(str(tmp_path)).append({**ENTRY, "priority": 1})
+    with open(tmp_path / "journal.jsonl", "a") as file:
+        file.write('[]\n{"report": 5}\n' + json.dumps(ENTRY)[:100])
+    journal.Journal(str(tmp_path)).append({**ENTRY, "priority": 2})
+    assert numbers_in(tmp_path) == [1, 2]
+
+
+def test_a_ledger_hands_over_what_was_last_saved():
+    fd = os.memfd_create("ledger")
+    ledger = Ledger(fd)
+    for key in "abc":
+        ledger.save(key, {"notes": [key]}, trim="notes")
+    ledger.erase("b")
+    ledger.save("d", {"notes": [f"{n:0500}" for n in range(50)]}, trim="notes")
+    inherited = Ledger(fd).inherited
+    assert sorted(inherited) == ["a", "c", "d"] and os.fstat(fd).st_size == 3 * 4096
+    assert [int(inherited["d"]["notes"][index]) for index in (0, -1)] == [0, 49]
+    os.close(fd)
