@@ -7,7 +7,6 @@ import subprocess
 from pathlib import Path
 
 import pytest
-
 from support import IN_GUEST
 from support.pilots import Pilot, Site
 
@@ -83,12 +82,15 @@ def pilot(_lasting_pilot):
 
 @pytest.fixture(scope="session")
 def disk():
-    """A real filesystem: page cache, and a D state when it is frozen."""
+    """A real filesystem: page cache, and a D state when it is frozen.
+
+    The image is in tmpfs. It is allocated here, or its pages would be charged to whoever wrote first.
+    """
     assert IN_GUEST
     path = Path("/mnt/disk")
     script = f"""
-        modprobe -a loop ext4 crc32c_generic && truncate -s 700M /run/disk.img
-        mkfs.ext4 -q -O ^has_journal /run/disk.img && mkdir -p {path}
+        modprobe -a loop ext4 crc32c_generic && fallocate -l 450M /run/disk.img
+        mkfs.ext4 -q -m 0 -E nodiscard,lazy_itable_init=0 -O ^has_journal /run/disk.img && mkdir -p {path}
         mount -o loop /run/disk.img {path} && chmod 1777 {path}
     """
     subprocess.run(["sh", "-ec", script], check=True, env={**os.environ, "PATH": "/usr/sbin:/usr/bin"})

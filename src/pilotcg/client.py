@@ -13,7 +13,7 @@ from pilotcg.linux.sockets import reach
 from pilotcg.protocol import Message
 
 # Longer than the watchdog takes to replace a silent manager on a crowded node.
-PATIENCE_SECONDS = 30.0
+PATIENCE_SECONDS = 60.0
 RETRY_SECONDS = 0.1
 
 

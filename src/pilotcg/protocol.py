@@ -5,8 +5,7 @@ A request has `op`. Its reply has `ok`, or `error` and `kind`. A message with `e
 
 from __future__ import annotations
 
-import json
-
+from pilotcg import quickjson
 from pilotcg.errors import Invalid, PilotcgError, of_kind
 
 TYPE_CHECKING = False  # importing typing would slow every launch
@@ -26,12 +25,12 @@ WITNESS_MARK = "PILOTCG_WITNESS=1"  # in the environment of a supervisor's child
 
 
 def encode(message: Message) -> bytes:
-    return json.dumps(message, separators=(",", ":")).encode() + b"\n"
+    return quickjson.dumps(message).encode() + b"\n"
 
 
 def decode(line: bytes) -> Message:
     try:
-        message = json.loads(line)
+        message = quickjson.loads(line.decode())
     except (ValueError, RecursionError):
         message = None
     if not isinstance(message, dict):

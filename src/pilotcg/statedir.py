@@ -35,7 +35,7 @@ def required(flag: str | None) -> str:
 def read_card(state_dir: str) -> protocol.Message:
     """What a client may need when the manager does not answer. Empty if there is no card."""
     try:
-        return protocol.decode((files.try_read(os.path.join(state_dir, CARD)) or "").encode())
+        return protocol.decode(os.fsencode(files.try_read(os.path.join(state_dir, CARD)) or "{}"))
     except Invalid:
         return {}
 

@@ -9,7 +9,6 @@ import socket
 import subprocess
 
 import pytest
-
 from support import IN_GUEST, MIB, is_alive, wait_for
 from support.chaos import Chaos
 
@@ -92,7 +91,7 @@ def test_a_manager_out_of_descriptors_kills_nobody_and_recovers(pilot):
 def test_64_launches_at_once(new_pilot, mode):
     pilot = new_pilot(mode, mib=1200)
     runs = [pilot.launch(["cat", "/proc/self/cgroup"], 16) for _ in range(64)]
-    assert {run.outcome for run in runs} == {"exited"}
+    assert [run.stderr for run in runs if run.outcome != "exited"] == []
     assert not IN_GUEST or len({run.output for run in runs if run.output.endswith("/job\n")}) == 64
     pilot.assert_settled()
     assert names_in_journal(pilot) == {run.name: 1 for run in runs}

@@ -4,7 +4,6 @@ import json
 import signal
 
 import pytest
-
 from support import MIB, is_alive
 from support.pilots import steps
 

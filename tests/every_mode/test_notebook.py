@@ -5,7 +5,6 @@ import sys
 import pytest
 from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_client.manager import KernelManager
-
 from support import IN_GUEST, PATIENCE, wait_for
 
 pytestmark = pytest.mark.parametrize(

@@ -5,7 +5,6 @@ import signal
 from pathlib import Path
 
 import pytest
-
 from support import IN_GUEST, MIB, wait_for
 
 TRIALS = 20 if IN_GUEST else 3

@@ -5,7 +5,6 @@ import signal
 import sys
 
 import pytest
-
 from support import MIB, ROOT, wait_for
 from support.pilots import steps
 

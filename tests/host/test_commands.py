@@ -7,11 +7,11 @@ import sys
 from pathlib import Path
 
 import pytest
+from support import MIB, ROOT, is_alive, wait_for
+from support.pilots import steps
 
 from pilotcg import __version__
 from pilotcg.cli import COMMANDS
-from support import MIB, ROOT, is_alive, wait_for
-from support.pilots import steps
 
 
 @pytest.fixture

@@ -6,7 +6,6 @@ import socket
 import threading
 
 import pytest
-
 from support import MIB, ROOT, wait_for
 
 

@@ -8,10 +8,10 @@ import sys
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from support import PATIENCE, wait_for
 
 from pilotcg import client
 from pilotcg.errors import Busy
-from support import PATIENCE, wait_for
 
 # The real service, on a socket of its own. No slot is listed, so it can never touch a cgroup.
 SERVICE = """if True:
@@ -35,7 +35,25 @@ OPS = [
     "watch",
     "set",
 ]
-FIELDS = "pid id name memory cpus priority wait waited join file value settings tag state_dir reason salvaged job_id".split()
+FIELDS = [
+    "pid",
+    "id",
+    "name",
+    "memory",
+    "cpus",
+    "priority",
+    "wait",
+    "waited",
+    "join",
+    "file",
+    "value",
+    "settings",
+    "tag",
+    "state_dir",
+    "reason",
+    "salvaged",
+    "job_id",
+]
 scalars = st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=8)
 values = st.recursive(
     scalars,

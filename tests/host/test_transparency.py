@@ -10,7 +10,6 @@ import signal
 import subprocess
 
 import pytest
-
 from support import PATIENCE, state_of, wait_for
 from support.pilots import steps
 

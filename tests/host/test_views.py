@@ -14,7 +14,6 @@ import classad2
 import pyte
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
-
 from support import MIB, ROOT, wait_for
 
 NASTY = ['say "hi" \\', "two\nlines", "[bold red]x[/]", "\x1b[31mred\x1b]0;title\x07", '\\", evil="1']

@@ -9,7 +9,6 @@ import time
 from pathlib import Path
 
 import pytest
-
 from support import MIB, counters, is_alive, wait_for
 from support.pilots import steps
 from support.slots import Slot
@@ -148,7 +147,7 @@ def test_cpu_time_follows_the_weights_before_and_after_set(pilot):
         first, second = (after - before for before, after in zip(start, used()))
         return first / second
 
-    command = ["taskset", "-c", "1", *steps("say:up spin")]
+    command = ["taskset", "-c", "0", *steps("say:up spin")]
     runs = [pilot.launch(command, cpus=cpus).expect("up") for cpus in (1, 3)]
     cgroups = [run.cgroup for run in runs]
     assert ratio() == pytest.approx(1 / 3, rel=0.2)
@@ -166,10 +165,10 @@ def test_a_full_speed_allocator_is_warned_50_times_of_50(new_pilot):
 @pytest.mark.both_kernels
 @delegated_only
 def test_the_brake_holds_50_of_50_while_the_manager_is_stopped_for_3_s(new_pilot, mode):
-    pilot = new_pilot(mode, {"warning": {"grace": "2s"}}, mib=1200)
+    pilot = new_pilot(mode, {"warning": {"grace": "2s"}}, mib=1024)
     for _ in range(5):
         runs = [
-            pilot.launch("trap:USR1 alloc:78 say:up await alloc:100000", 96, warn_signal="USR1")
+            pilot.launch("trap:USR1 alloc:48 say:up await alloc:100000", 64, warn_signal="USR1")
             for _ in range(10)
         ]
         cgroups = [run.expect("up").cgroup for run in runs]

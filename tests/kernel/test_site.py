@@ -8,7 +8,6 @@ import sys
 from pathlib import Path
 
 import pytest
-
 from support import MIB, is_alive, wait_for
 from support.pilots import PILOTCG, Pilot, Site, steps
 from support.slots import UID, Slot

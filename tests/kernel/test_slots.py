@@ -6,7 +6,6 @@ import shutil
 import subprocess
 
 import pytest
-
 from support import MIB, ROOT, is_alive, wait_for
 from support.pilots import PILOTCG, steps
 from support.slots import CGROUPS, Slot

@@ -4,7 +4,6 @@ import contextlib
 import subprocess
 
 import pytest
-
 from support import is_alive, state_of, wait_for
 from support.pilots import steps
 

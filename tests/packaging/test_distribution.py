@@ -6,7 +6,6 @@ import sys
 import tarfile
 
 import pytest
-
 from support import ROOT, glidein, is_alive
 
 

@@ -22,7 +22,9 @@ _BLOWS = list(itertools.product(("manager", "watchdog", "supervisor"), (signal.S
 
 
 class Chaos:
-    def __init__(self, pilot, seed):
+    def __init__(self, pilot, seed, light=0):
+        """`light` is the share of payloads that only start and end."""
+        self._light, self.spares_the_keepers = light, False
         self._pilot, self._random = pilot, random.Random(seed)
         self._room = pilot.status()["pool"]["limit"] // MIB
         self._running, self._stopped = [], []
@@ -36,6 +38,8 @@ class Chaos:
         kind = self._random.choice(["healthy", "large", "large", *KINDS])
         text, request, flags, outcomes = KINDS[kind]
         command = text.format(half=self._room * 55 // 100)
+        if self._light and self._random.random() < self._light:
+            command, request, flags, outcomes = ["true"], *KINDS["healthy"][1:]
         run = self._pilot.launch(command, request or self._room * 7 // 10, wait="10m", **flags)
         self._running.append(run)
         self._expected[run.name] = outcomes
@@ -46,7 +50,7 @@ class Chaos:
         target, number = self._deck.pop()
         status = self._pilot.status()
         time.sleep(self._random.uniform(0, 1))  # the moment is what is being varied
-        if target != "supervisor":
+        if target != "supervisor" and not self.spares_the_keepers:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(status[f"{target}_pid"], number)
         else:

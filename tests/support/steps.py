@@ -2,7 +2,7 @@
 
 import _signal as signal
 import mmap
-import os
+import posix as os  # the os module takes a tenth of a second to import under emulation
 import sys
 import time
 
@@ -101,6 +101,11 @@ def thrash(path):
             mapped[:: 16 * mmap.PAGESIZE]
 
 
+def until(path):
+    while not os.access(path, os.F_OK):
+        time.sleep(0.2)
+
+
 def spin():
     while True:
         pass
@@ -111,7 +116,7 @@ STEPS = {
         step.__name__: step
         for step in (say, alloc, free, hold, workers, daemon, trap, write, checkpoint, read)
     },
-    **{step.__name__: step for step in (rewrite_for_ever, thrash, spin)},
+    **{step.__name__: step for step in (rewrite_for_ever, thrash, until, spin)},
     "await": await_line,
     "pid": lambda: say(os.getpid()),
     "sleep": lambda seconds: time.sleep(float(seconds)),

@@ -1,10 +1,10 @@
 from hypothesis import given
 from hypothesis import strategies as st
+from support import MIB
 
 from pilotcg.config import Policy
 from pilotcg.policy import budget, shares
 from pilotcg.policy.budget import Neighbour, Surroundings
-from support import MIB
 
 HOST = 2**44
 sizes = st.integers(64, 2**20).map(lambda mib: mib * MIB)

@@ -1,11 +1,11 @@
 """Verdicts, warning phases, stalls, sampling and replays."""
 
 import pytest
+from support import MIB
 
 from pilotcg.policy import replay, sampling, stalls, verdict, warnings
 from pilotcg.policy.verdict import Ending, Evidence
 from pilotcg.policy.warnings import Phase
-from support import MIB
 
 
 @pytest.mark.parametrize(

@@ -8,17 +8,17 @@ import subprocess
 import sys
 
 import pytest
+from support import ROOT
 
 from pilotcg import policy_file
 from pilotcg.cli import COMMANDS
 from pilotcg.config import DEFAULTS
 from pilotcg.policy.verdict import OUTCOME_OF_CAUSE
 from pilotcg.report import OUTCOMES, new_report
-from support import ROOT
 
 SOURCE = ROOT / "src/pilotcg"
 LAYERS = [
-    "__init__ errors text boot",
+    "__init__ errors text boot quickjson",
     "units protocol linux",
     "config report statedir",
     "plan policy policy_file client journal serving",

@@ -1,11 +1,11 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support import ROOT
 
 from pilotcg import policy_file
 from pilotcg.config import Policy, merge
 from pilotcg.errors import Invalid
-from support import ROOT
 
 CLEAN = "pool:\n  overbook: 1.5\npayload:\n  memory_max: 2G\n"
 

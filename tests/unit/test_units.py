@@ -2,7 +2,7 @@ import pytest
 
 from pilotcg.cli.doctor import htcondor_warning
 from pilotcg.errors import Invalid
-from pilotcg.supervisor.signals import parse_signal
+from pilotcg.linux.signals import parse_signal
 from pilotcg.units import parse_duration, parse_size
 
 

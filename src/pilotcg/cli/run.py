@@ -7,12 +7,12 @@ import os
 from pilotcg import client, statedir
 from pilotcg.errors import Invalid
 from pilotcg.htcondor.job import Job
+from pilotcg.linux.signals import parse_signal
 from pilotcg.protocol import MAX_NAME_LENGTH, PRIORITY_RANGE
 from pilotcg.report import refusal
 from pilotcg.supervisor.child import FAILED
 from pilotcg.supervisor.main import Delivery, supervise
 from pilotcg.supervisor.request import Request
-from pilotcg.supervisor.signals import parse_signal
 from pilotcg.text import tell
 from pilotcg.units import parse_cpus, parse_duration, parse_integer, parse_size
 

@@ -6,6 +6,7 @@ import errno
 import os
 
 from pilotcg.linux.files import counters, try_list, try_read, try_write
+from pilotcg.linux.signals import signal
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -77,8 +78,6 @@ class Process:
 
 def signal_if(pid: int, number: int, is_meant: Callable[[], bool]) -> None:
     """Signal `pid` if `is_meant()`. A pidfd, taken before asking, keeps a reused pid from being hit."""
-    import signal
-
     pidfd = None
     try:
         pidfd = os.pidfd_open(pid)

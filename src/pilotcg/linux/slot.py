@@ -201,14 +201,3 @@ def put_back(slot: Cgroup, controllers_before: list[str]) -> None:
         _move_all(leaf, slot)
         if leaf.children() or leaf.remove():
             break
-
-
-def release_payloads(pool: Cgroup, *, own_their_brakes: bool) -> None:
-    """Lift every brake and thaw every payload, leaving only the hard limits."""
-    pool.try_write("memory.high", "max")
-    payloads = pool.children()
-    for payload in payloads:
-        if own_their_brakes:
-            payload.try_write("memory.high", "max")
-        payload.try_write("cgroup.freeze", 0)
-        payloads += [child for child in payload.children() if child.name != "job"]

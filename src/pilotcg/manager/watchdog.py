@@ -7,16 +7,14 @@ It says `ready` on standard output, once. It imports only the standard library, 
 
 from __future__ import annotations
 
-import json
 import os
 import select
-import signal
 import sys
 import time
 
-from pilotcg import boot
+from pilotcg import boot, protocol
 from pilotcg.linux.cgroup import Cgroup
-from pilotcg.linux.slot import release_payloads
+from pilotcg.linux.signals import signal
 from pilotcg.text import tell
 
 BEAT, READY = b".", b"R"
@@ -28,10 +26,21 @@ _TICK_SECONDS = 1.0
 _MAX_FAILURES_IN_A_ROW = 20
 
 
+def release_payloads(pool: Cgroup, *, own_their_brakes: bool) -> None:
+    """Lift every brake and thaw every payload, leaving only the hard limits."""
+    pool.try_write("memory.high", "max")
+    payloads = pool.children()
+    for payload in payloads:
+        if own_their_brakes:
+            payload.try_write("memory.high", "max")
+        payload.try_write("cgroup.freeze", 0)
+        payloads += [child for child in payload.children() if child.name != "job"]
+
+
 class Watchdog:
     def __init__(self, shared_fds: list[str]) -> None:
         self._shared_fds = shared_fds
-        self._plan = json.loads(os.pread(int(shared_fds[0]), 1 << 20, 0))
+        self._plan = protocol.decode(os.pread(int(shared_fds[0]), 1 << 20, 0))
         self._manager = 0
         self._was_ever_ready = os.fstat(int(shared_fds[1])).st_size > 0
         self._failures = 0

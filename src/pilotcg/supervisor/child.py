@@ -8,8 +8,8 @@ import os
 from pilotcg import protocol
 from pilotcg.errors import PilotcgError, explain
 from pilotcg.linux import proc
+from pilotcg.linux.signals import signal
 from pilotcg.protocol import Message
-from pilotcg.supervisor.signals import signal
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

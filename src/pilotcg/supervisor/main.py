@@ -9,11 +9,11 @@ from pilotcg import protocol
 from pilotcg.errors import PilotcgError, explain
 from pilotcg.htcondor.job import Job
 from pilotcg.linux import files
+from pilotcg.linux.signals import signal
 from pilotcg.protocol import Message
 from pilotcg.report import refusal
 from pilotcg.supervisor import child, notice
 from pilotcg.supervisor.request import Request
-from pilotcg.supervisor.signals import signal
 from pilotcg.supervisor.supervise import Supervisor
 from pilotcg.text import tell
 

@@ -11,9 +11,9 @@ from __future__ import annotations
 import os
 
 from pilotcg.linux import proc
+from pilotcg.linux.signals import signal
 from pilotcg.protocol import WITNESS_MARK
 from pilotcg.supervisor.child import Child
-from pilotcg.supervisor.signals import signal
 
 ALL_SIGNALS = signal.valid_signals()
 _FROM_KERNEL = 0x80

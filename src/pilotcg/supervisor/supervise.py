@@ -9,6 +9,7 @@ from pilotcg import client, protocol
 from pilotcg.errors import Denied, Invalid, NoRoom, PilotcgError, Unreachable, of_kind
 from pilotcg.htcondor.job import Job
 from pilotcg.linux import files
+from pilotcg.linux.signals import signal
 from pilotcg.protocol import Message
 from pilotcg.report import refusal
 from pilotcg.supervisor import child
@@ -16,7 +17,6 @@ from pilotcg.supervisor.child import Child
 from pilotcg.supervisor.link import Link
 from pilotcg.supervisor.relay import ALL_SIGNALS, Relay
 from pilotcg.supervisor.request import Request
-from pilotcg.supervisor.signals import signal
 from pilotcg.text import tell, write_stderr
 
 TYPE_CHECKING = False

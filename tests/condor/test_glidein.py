@@ -1,0 +1,144 @@
+"""Jobs submitted to a 768 MiB glidein at 1.5x, on real HTCondor. The tests share two pilots, in order."""
+
+import subprocess
+from pathlib import Path
+
+import pytest
+from support import MIB, ROOT, is_alive, wait_for
+from support.condor import HELD, IDLE, WORK, Glidein, Job, condor
+from support.pilots import Site
+
+
+def recipe(name):
+    return (ROOT / "config" / f"{name}.sub").read_text()
+
+
+def await_gone(payload):
+    wait_for(lambda: not Path(payload["cgroup"]).exists(), "its cgroup to go")
+    wait_for(
+        lambda: not is_alive(payload["pid"]) and not is_alive(payload["supervisor_pid"]),
+        "its processes to go",
+    )
+
+
+def runaway_beside_a_bystander(glidein, tmp_path, lines):
+    bystander = Job(f"alloc:20 until:/tmp/{tmp_path.name} say:finished", 128)
+    glidein.payload_of(bystander)
+    runaway = Job("say:started trap:USR1 alloc:100000", 100, f'+PilotcgWarnSignal = "USR1"\n{lines}')
+    ad = runaway.await_event("Job was held").await_status(HELD)
+    Path("/tmp", tmp_path.name).touch()
+    assert bystander.finished()["ExitCode"] == 0 and bystander.text("out") == "finished\n"
+    glidein.assert_alive()
+    assert "went over its memory limit of 128 MiB" in ad["HoldReason"]  # the slot's Memory, not the request
+    return runaway, ad
+
+
+def assert_removal_leaves_nothing(glidein):
+    payload, status = glidein.payload_of(Job("daemon:1 hold", 128)), glidein.status()
+    glidein.remove()
+    await_gone(payload)
+    wait_for(lambda: not Path(status["pool"]["cgroup"]).parent.exists(), "the slot's cgroup to go")
+    assert not is_alive(status["manager_pid"]) and not is_alive(status["watchdog_pid"])
+
+
+class TestDelegated:
+    @pytest.fixture(scope="class")
+    def glidein(self):
+        return Glidein({"stall": {"after": "3s"}, "warning": {"grace": "2s"}})
+
+    def test_the_startd_advertises_the_overbooked_memory_and_pilotcgs_state(self, glidein):
+        (slot,) = wait_for(glidein.slots)
+        assert (slot["TotalMemory"], slot["PilotcgMode"], slot["PilotcgHealthy"]) == (1152, "delegated", True)
+        assert slot["PilotcgPoolAllocation"] == 768
+
+    def test_a_runaway_is_warned_and_killed_and_its_owner_gets_output_and_reason(self, glidein, tmp_path):
+        job, ad = runaway_beside_a_bystander(glidein, tmp_path, recipe("hold-with-reason"))
+        assert (ad["HoldReasonCode"], ad["HoldReasonSubCode"], ad["ExitSignal"]) == (3, 102, 9)
+        assert (ad["ChirpPilotcgPeakMemory"], ad["ChirpPilotcgWarnings"]) == (128, 1)
+        assert job.text("out") == "started\ngot USR1\n" and "ask for more memory" in job.text("err")
+
+    def test_two_jobs_that_do_not_fit_together_both_finish(self, glidein):
+        first = Job("alloc:330 until:/tmp/evicted", 512)
+        glidein.payload_of(first, at_least=330 * MIB)
+        second = Job("alloc:330", 512).await_event("not its fault")
+        assert "evicted" in second.text("log")
+        wait_for(lambda: second.ad["GlobalJobId"] in glidein.slots()[0]["PilotcgBarredJobs"])
+        Path("/tmp/evicted").touch()
+        assert (first.finished()["ExitCode"], second.finished()["ExitCode"]) == (0, 0)
+        assert "held" not in second.text("log") and glidein.status()["totals"]["outcomes"]["evicted"] == 1
+
+    def test_the_recipe_that_retries_with_more_memory(self, glidein):
+        ad = Job("alloc:150", 128, "first_memory = 128\n" + recipe("retry-with-more-memory")).finished()
+        assert (ad["ExitCode"], ad["NumJobStarts"], ad["MemoryProvisioned"]) == (0, 2, 256)
+
+    def test_a_job_in_d_state_shows_as_stalled_and_the_recipe_moves_it(self, glidein, disk):
+        subprocess.run(["/sbin/fsfreeze", "-f", disk], check=True)
+        try:
+            job = Job(f"write:{disk}/stuck:1", 128, "+WantIOProxy = true")
+            moved = Job(f"write:{disk}/stuck-too:1", 128, recipe("rerun-stalled-elsewhere"))
+            ad = wait_for(lambda: (ad := job.ad).get("ChirpPilotcgStalled") and ad, "a stall in condor_q")
+            wait_for(
+                lambda: {slot["Name"]: slot.get("PilotcgState") for slot in glidein.slots()}.get(
+                    ad["RemoteHost"]
+                )
+                == "stalled"
+            )
+            moved.await_event("Job was released")
+        finally:
+            subprocess.run(["/sbin/fsfreeze", "-u", disk], check=True)
+        assert job.finished()["ChirpPilotcgStallKind"] == "d_state"
+        assert "stalled: thread" in moved.text("log") and moved.await_status(IDLE)["NumJobStarts"] == 1
+        assert "0 slots" in condor("condor_q", "-better-analyze", moved.id) or moved.ad["JobStatus"] == IDLE
+        condor("condor_rm", moved.id)
+
+    def test_a_self_checkpointing_job_restarts(self, glidein, tmp_path):
+        script = Path("/tmp/checkpoints")
+        script.write_text("[ -e state ] || { touch state; exit 85; }; echo restarted $THEIR_WRAPPER_RAN")
+        job = Job(
+            ["/bin/sh", str(script)], 128, "checkpoint_exit_code = 85\ntransfer_checkpoint_files = state"
+        )
+        assert job.finished()["ExitCode"] == 0 and job.text("out") == "restarted yes\n"
+
+    def test_ssh_to_job_joins_and_a_soft_kill_and_condor_rm_leave_nothing(self, glidein):
+        job = Job("trap:TERM:write:/tmp/soft-kill:0 trap:TERM:exit:0 daemon:1 hold", 128)
+        payload = glidein.payload_of(job)
+        job.await_event("Job executing")
+        visit = condor(
+            "condor_ssh_to_job", "-auto-retry", job.id, "cat /proc/self/cgroup", stdin=subprocess.DEVNULL
+        )
+        assert (
+            f"/payload-{payload['id']}/" in visit and glidein.status()["totals"]["most_booked"] <= 1024 * MIB
+        )
+
+        condor("condor_vacate_job", job.id)
+        await_gone(payload)
+        second = wait_for(lambda: (again := glidein.payload_of(job))["id"] != payload["id"] and again)
+        condor("condor_rm", job.id)
+        await_gone(second)
+        assert glidein.status()["pool"]["booked"] == 0
+
+    def test_removing_the_pilot_leaves_nothing(self, glidein):
+        assert "Traceback" not in (WORK / "pilotcg-state/manager.log").read_text()
+        assert_removal_leaves_nothing(glidein)
+
+
+class TestAdmin:
+    @pytest.fixture(scope="class")
+    def glidein(self):
+        site = Site(
+            {"site": {"users": ["pilot"], "slots": ["/sys/fs/cgroup/htcondor/*"]}},
+            [WORK / "pilotcg/bin/pilotcg"],
+        )
+        yield Glidein({"htcondor": {"on_memory_limit": "hold"}, "warning": {"grace": "2s"}}, site.socket)
+        site.stop()
+
+    def test_the_startd_holds_the_right_job_and_not_again_after_release(self, glidein, tmp_path):
+        assert glidein.status()["mode"] == "admin"
+        job, ad = runaway_beside_a_bystander(glidein, tmp_path, "")
+        assert (ad["HoldReasonCode"], ad["HoldReasonSubCode"]) == (21, 102)
+        condor("condor_qedit", job.id, "Args", '"' + ad["Args"].replace("alloc:100000", "sleep:5") + '"')
+        condor("condor_release", job.id)
+        assert job.finished()["ExitCode"] == 0 and job.text("log").count("Job was held") == 1
+
+    def test_removing_the_pilot_leaves_nothing(self, glidein):
+        assert_removal_leaves_nothing(glidein)

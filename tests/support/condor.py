@@ -1,0 +1,134 @@
+"""A real HTCondor site with a real glidein in it, which runs pilotcg from the tarball."""
+
+import json
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import yaml
+
+from pilotcg import client
+from support import ROOT, glidein, wait_for
+from support.pilots import steps
+
+WORK = Path("/srv/glidein")
+IDLE, RUNNING, REMOVED, COMPLETED, HELD = 1, 2, 3, 4, 5
+
+
+def condor(*command, **options):
+    environment = {"CONDOR_CONFIG": "/srv/site/config", "PATH": "/usr/bin:/usr/sbin", "HOME": "/home/pilot"}
+    arguments = list(map(str, command))
+    return subprocess.run(
+        arguments,
+        env=environment,
+        user="pilot",
+        group="pilot",
+        check=True,
+        stdout=subprocess.PIPE,
+        text=True,
+        **options,
+    ).stdout
+
+
+def ads(*command):
+    return json.loads(condor(*command, "-json") or "[]")
+
+
+class Job:
+    def __init__(self, command, memory, lines=""):
+        self.directory = Path(tempfile.mkdtemp())
+        shutil.chown(self.directory, "pilot")
+        executable, *arguments = steps(command) if isinstance(command, str) else command
+        description = f"""
+            executable = {executable}
+            arguments = {" ".join(arguments)}
+            transfer_executable = false
+            should_transfer_files = yes
+            request_memory = {memory}
+            request_disk = 20M
+            output = out
+            error = err
+            log = log
+            leave_in_queue = JobStatus == 4
+            {lines}
+            queue
+        """
+        self.id = condor("condor_submit", "-terse", "-", input=description, cwd=self.directory).split()[0]
+
+    def text(self, name):
+        return (self.directory / name).read_text()
+
+    @property
+    def ad(self):
+        return next(iter(ads("condor_q", self.id)), {})
+
+    def await_event(self, words, times=1):
+        """Reading the job's log costs far less than asking the schedd."""
+        wait_for(lambda: self.text("log").count(words) >= times, f"{words!r} in {self.directory}/log")
+        return self
+
+    def await_status(self, status):
+        return wait_for(
+            lambda: (ad := self.ad).get("JobStatus") == status and ad, f"job {self.id} to reach {status}"
+        )
+
+    def finished(self):
+        return self.await_event("Job terminated").await_status(COMPLETED)
+
+
+class Glidein:
+    def __init__(self, policy, site_socket="/nonexistent"):
+        for stale in ("pilotcg-state", "condor_config.d", "pilot.log"):
+            subprocess.run(["rm", "-rf", WORK / stale], check=True)
+        glidein.prepare(
+            WORK,
+            GLIDEIN_OVERLOAD_MEMORY=1.5,
+            GLIDEIN_OVERLOAD_ENABLED="True",
+            PILOTCG_POLICY=WORK / "policy.yaml",
+        )
+        (WORK / "policy.yaml").write_text(yaml.safe_dump(policy))
+        (WORK / "setup").write_text(
+            f"#!/bin/sh\ncd {WORK}\necho GLIDEIN_STARTUP_PID $PPID >>glidein_config\n"
+            f"PILOTCG_SITE_SOCKET={site_socket} exec pilotcg/glidein/pilotcg_setup.sh glidein_config client\n"
+        )
+        (WORK / "setup").chmod(0o755)
+        subprocess.run(
+            [ROOT / "scripts/lab/condor-pool", WORK / "setup"],
+            check=True,
+            env={**os.environ, "PATH": "/usr/sbin:/usr/bin"},
+        )
+        (self.ad,) = ads("condor_q", "-constraint", "IsPilot")
+
+    def status(self):
+        return client.ask(str(WORK / "pilotcg-state"), {"op": "status", "fresh": True})["status"]
+
+    def payload_of(self, job, at_least=0):
+        def find():
+            return next(
+                (
+                    p
+                    for p in self.status()["payloads"]
+                    if p["name"] == job.id and p["memory"]["used"] >= at_least
+                ),
+                None,
+            )
+
+        return wait_for(find, f"job {job.id} to run")
+
+    def slots(self):
+        return ads("condor_status", "-constraint", "PilotcgMode =!= undefined")
+
+    def assert_alive(self):
+        (ad,) = ads("condor_q", "-constraint", "IsPilot")
+        assert (ad["JobStatus"], ad["NumJobStarts"]) == (RUNNING, 1)
+
+    def remove(self):
+        condor("condor_rm", self.ad["ClusterId"])
+        wait_for(lambda: not ads("condor_q", "-constraint", "IsPilot"), "the pilot to leave")
+        subprocess.run(
+            ["condor_rm", "-all"],
+            env={**os.environ, "CONDOR_CONFIG": "/srv/site/config"},
+            capture_output=True,
+        )
