@@ -1,0 +1,210 @@
+"""What pilotcg costs: launches, reaction times, memory, idle CPU, scale, and drag on a payload."""
+
+import json
+import os
+import resource
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from results import Results, seconds_for, spread
+from support import IN_GUEST, MIB, ROOT
+from support.pilots import PILOTCG, Pilot
+from support.slots import CGROUPS, Slot
+
+from pilotcg.linux.files import counters
+
+HERE = Path(__file__).parent
+results = Results("guest" if IN_GUEST else "host")
+
+
+def new_pilot(mode, mib, policy=None):
+    """Root's, in the guest, because the peers need root and all must be launched alike."""
+    if mode == "polling":
+        return Pilot(mode, mib=mib).start(policy)
+    slot = Slot("flat", mib, uid=0)
+    return Pilot(mode, slot=slot).start(policy, "--cgroup", slot.path)
+
+
+def rollup(pid):
+    fields = counters(Path(f"/proc/{pid}/smaps_rollup").read_text())
+    return {
+        "private": (fields["Private_Clean"] + fields["Private_Dirty"]) / 1024,
+        "rss": fields["Rss"] / 1024,
+    }
+
+
+def cpu_seconds(pid):
+    return int(Path(f"/proc/{pid}/schedstat").read_text().split()[0]) / 1e9
+
+
+def time_launches(pilot, rounds, peers):
+    commands = {"pilotcg": [*PILOTCG, "run", "--memory", "64", "--", "true"], **peers}
+    process = pilot.spawn(
+        [sys.executable, HERE / "launches.py", str(rounds), json.dumps(commands)],
+        stdout=subprocess.PIPE,
+        env={"PYTHONPATH": None},
+    )
+    return {name: spread(times) for name, times in json.loads(process.communicate()[0]).items()}
+
+
+def peers():
+    """Each makes a cgroup with a memory limit, runs `true` in it, and removes it."""
+    script = Path(sys.executable).with_name("pilotcg")
+    common = {"bare interpreter": [sys.executable, "-c", "pass"]}
+    if not IN_GUEST:
+        return {**common, "pilotcg, as pip installs it": [str(script), "run", "--memory", "64", "--", "true"]}
+    runexec = f"import sys; sys.path.append('{ROOT}/build/benchexec'); from benchexec.runexecutor import main; main()"
+    for name in ("runexec", "plain"):
+        (CGROUPS / name).mkdir()
+    (CGROUPS / "plain/cgroup.subtree_control").write_text("+memory")
+    fresh = f"d={CGROUPS}/runexec/$$; mkdir $d; echo $$ >$d/cgroup.procs"  # it needs a cgroup to itself
+    (CGROUPS / "runexec/cgroup.subtree_control").write_text("+memory +cpu +cpuset +io +pids")
+    plain = f"d={CGROUPS}/plain/$$; mkdir $d; echo 64M >$d/memory.max; (echo 0 >$d/cgroup.procs; exec /bin/true); rmdir $d"
+    return {
+        **common,
+        "runexec": [
+            "sh",
+            "-ec",
+            f'{fresh}; exec "$@"',
+            "sh",
+            sys.executable,
+            "-c",
+            runexec,
+            *["--quiet", "--no-container", "--memlimit", "64MB", "--output", "/dev/null", "--", "true"],
+        ],
+        "runexec's set-up alone": ["sh", "-ec", fresh],
+        "libcgroup": [
+            "sh",
+            "-ec",
+            "cgcreate -g memory:plain/j; cgset -r memory.max=64M plain/j; cgexec -g memory:plain/j true; cgdelete memory:plain/j",
+        ],
+        "systemd-run": ["systemd-run", "--quiet", "--scope", "-p", "MemoryMax=64M", "true"],
+        "plain sub-cgroup": ["sh", "-ec", plain],
+    }
+
+
+def brake_to(cgroup, launch, has_reacted):
+    """From the brake's counter moving to the reaction, both as this process sees them."""
+    with open(cgroup / "memory.events.local", "rb", buffering=0) as events:
+        before = events.read().split()[3]
+        launch()
+        while os.pread(events.fileno(), 200, 0).split()[3] == before:
+            time.sleep(0.0005)
+    return seconds_for(has_reacted)
+
+
+def reactions(pilot):
+    warning, eviction = [], []
+    for _ in range(20):
+        run = pilot.launch("trap:USR1 say:up await alloc:100000", warn_signal="USR1").expect("up")
+        warning.append(brake_to(run.cgroup, run.go, lambda run=run: run.expect("got USR1")))
+        run.end()
+    room = pilot.status()["pool"]["limit"] // MIB
+    grower = pilot.resident(
+        room * 7 // 10,
+        room,
+        then=f"await alloc:{room // 5} say:up await free:{room // 5} say:up " * 20,
+        priority=1,
+    )
+    for _ in range(20):
+        victim = pilot.resident(room // 5)
+        pid = victim.status["pid"]
+
+        def is_killed(pid=pid):
+            while is_asleep(pid):
+                time.sleep(0.0005)
+
+        eviction.append(brake_to(pilot.pool, grower.go, is_killed))
+        assert victim.outcome == "evicted"
+        grower.expect("up").go().expect("up")
+    results.add("brake to warning", spread(warning))
+    results.add("brake to eviction", spread(eviction))
+
+
+def is_asleep(pid):
+    """An idle victim sleeps until its SIGKILL wakes it."""
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] == "S"
+    except OSError:
+        return False
+
+
+def at_scale(mode, counts):
+    with new_pilot(mode, 4096, {"pool": {"overbook": 4}}) as pilot:
+        command = [sys.executable, HERE / "crowd.py", pilot.state_dir / "manager.sock"]
+        crowd = pilot.spawn(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
+        for count in counts:
+            crowd.stdin.write(b"%d\n" % count)
+            assert crowd.stdout.readline() == b"done\n"
+            keepers = [pilot.status()[key] for key in ("manager_pid", "watchdog_pid")]
+            figures = {}
+            if count == 256:
+                time.sleep(70)  # until every payload has had its first looks
+                before = sum(map(cpu_seconds, keepers))
+                time.sleep(64)
+                figures["idle share of a core"] = round((sum(map(cpu_seconds, keepers)) - before) / 64, 5)
+            figures["launch"] = time_launches(pilot, 30, {"bare interpreter": [sys.executable, "-c", "pass"]})
+            figures["status"] = spread([seconds_for(lambda: pilot.cli("status", "--json")) for _ in range(5)])
+            figures["keepers' RSS, MiB"] = round(sum(rollup(pid)["rss"] for pid in keepers), 1)
+            figures["restarts"] = pilot.status()["totals"]["managers"] - 1
+            results.add(f"{mode}, {count} payloads", figures)
+
+
+def drag(pilot):
+    """The payload times itself, so that the launch is left out."""
+    disk = Path("/mnt/disk")
+    script = f"""modprobe -a loop ext4 crc32c_generic; fallocate -l 400M /run/disk; mkfs.ext4 -q -E nodiscard /run/disk
+        mkdir {disk}; mount -o loop /run/disk {disk}; head -c 200M /dev/zero >{disk}/input; sync"""
+    subprocess.run(["sh", "-ec", script], check=True, env={"PATH": "/usr/sbin:/usr/bin"})
+    works = {
+        "CPU-bound": "sum(range(10_000_000))",
+        "file-heavy": f"f = open('{disk}/input', 'rb')\nwhile f.read(2**20): pass",
+    }
+    plain = pilot.slot.path / "plain"
+    plain.mkdir()
+    (plain / "memory.max").write_text("64M")
+    for name, work in works.items():
+        timed = [
+            sys.executable,
+            "-IS",
+            "-c",
+            f"import time\nt = time.perf_counter()\n{work}\nprint(time.perf_counter() - t)",
+        ]
+        in_plain = ["sh", "-c", f'echo 0 >{plain}/cgroup.procs; exec "$@"', "sh", *timed]
+        ways = {
+            "plain": lambda command=in_plain: pilot.call(command).stdout,
+            "pilotcg": lambda command=timed: pilot.run(command).output,
+            "pilotcg, warnings on": lambda command=timed: pilot.run(command, warn_signal="USR1").output,
+            "plain again": lambda command=in_plain: pilot.call(command).stdout,
+        }
+        times = {way: [] for way in ways}
+        for _ in range(12):
+            for way, run in ways.items():
+                subprocess.run(
+                    ["dd", f"if={disk}/input", "iflag=nocache", "count=0", "status=none"], check=True
+                )
+                times[way].append(float(run()))
+        results.add(name, {way: spread(values) for way, values in times.items()})
+
+
+def main():
+    resource.setrlimit(resource.RLIMIT_NOFILE, (8192, 8192))
+    mode = "delegated" if IN_GUEST else "polling"
+    with new_pilot(mode, 512, {"pool": {"overbook": 2}}) as pilot:
+        results.add("launch", time_launches(pilot, 30 if IN_GUEST else 200, peers()))
+        runs = [pilot.launch(["sh", "-c", "echo up; read line"]).expect("up") for _ in range(2)]
+        results.add("supervisor, MiB", rollup(runs[0].process.pid))
+        pilot.end_payloads()
+        if IN_GUEST:
+            reactions(pilot)
+            pilot.end_payloads()
+            drag(pilot)
+    at_scale(mode, [256, 2560])
+    if IN_GUEST:
+        at_scale("polling", [256])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,40 @@
+"""`soak.py MODE COUNT`: the fault test at length. Descriptors and memory must stay flat."""
+
+import os
+import sys
+from pathlib import Path
+
+from results import Results
+from support.chaos import Chaos
+from support.pilots import Pilot, Site
+
+from pilotcg.linux.files import counters
+
+ROUND = 250
+mode, count = sys.argv[1], int(sys.argv[2])
+results = Results(f"soak-{mode}")
+
+
+def footprint(pid):
+    rss = counters(Path(f"/proc/{pid}/status").read_text())["VmRSS"] / 1024
+    return {"fds": len(os.listdir(f"/proc/{pid}/fd")), "MiB": round(rss, 1)}
+
+
+with Pilot(mode, mib=320, site=Site() if mode == "admin" else None) as pilot:
+    pilot.start({"pool": {"overbook": 4}, "warning": {"grace": "1s"}})
+    chaos, samples = Chaos(pilot, seed=2, light=0.85), []
+    for done in range(ROUND, count + 1, ROUND):
+        # A restart would hide a leak, so in the second half only supervisors are struck.
+        chaos.spares_the_keepers = done > count / 2
+        chaos.run(payloads=ROUND, at_once=4, blow_every=50)
+        chaos.check()
+        status = pilot.status()
+        samples.append({key: footprint(status[f"{key}_pid"]) for key in ("manager", "watchdog")})
+        totals = {key: status["totals"][key] for key in ("managers", "outcomes")}
+        results.add(str(done), {**samples[-1], **totals, "blows": len(chaos.blows)})
+    first, last = samples[len(samples) * 6 // 10], samples[-1]
+    for key in first:
+        assert last[key]["fds"] <= first[key]["fds"] + 1 and last[key]["MiB"] <= first[key]["MiB"] + 1, (
+            first,
+            last,
+        )

@@ -1,0 +1,48 @@
+# shellcheck shell=bash
+# Set-up that scripts/test, demo and bench share. Source it from the top of the checkout.
+
+LAB_PACKAGES=(qemu-system-x86 busybox-static cpio kmod xz-utils debootstrap e2fsprogs python3-venv)
+
+can_apt() { [[ $EUID == 0 ]] && command -v apt-get >/dev/null; }
+
+# True if the guest can run here. As root on Debian or Ubuntu, it installs what is missing.
+prepare_lab() {
+  [[ $(uname -m) == x86_64 ]] && command -v dpkg-query >/dev/null || return 1
+  local installed
+  installed=$(dpkg-query -W -f '${db:Status-Status}\n' "${LAB_PACKAGES[@]}" 2>/dev/null | grep -cx installed)
+  ((installed == ${#LAB_PACKAGES[@]})) && compgen -G '/var/lib/apt/lists/*_Packages*' >/dev/null && return
+  can_apt || return 1
+  echo "installing ${LAB_PACKAGES[*]}" >&2
+  apt-get update -qq >&2 &&
+    DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${LAB_PACKAGES[@]}" >/dev/null
+}
+
+explain_lab() {
+  echo "The guest needs x86-64 Debian or Ubuntu. Run this as root, or first: apt-get install ${LAB_PACKAGES[*]}"
+}
+
+# The system's Python if it will do: it is built to be fast, which counts under emulation.
+default_python() {
+  local python
+  for python in /usr/bin/python3 python3; do
+    if "$python" -c 'import ensurepip, sys; sys.exit(sys.version_info < (3, 9))' 2>/dev/null; then
+      echo "$python" && return
+    fi
+  done
+  can_apt && apt-get update -qq >&2 && apt-get install -y -qq python3-venv >&2 && echo /usr/bin/python3 && return
+  echo "pilotcg needs Python 3.9 or later with venv. On Debian or Ubuntu: apt-get install python3-venv" >&2
+  return 1
+}
+
+# make_venv DIRECTORY EXTRAS [PYTHON]
+make_venv() {
+  local python=${3:-} stamp
+  stamp="$PWD $2 $(cksum <pyproject.toml)"
+  [[ -f $1/stamp && $(<"$1/stamp") == "$stamp" ]] && return
+  [[ $python ]] || python=$(default_python) || return
+  echo "setting up $1" >&2
+  [[ -x $1/bin/pip ]] || "$python" -m venv "$1" || return
+  "$1/bin/python" -m pip install --quiet --disable-pip-version-check --upgrade 'pip>=22' || return
+  "$1/bin/python" -m pip install --quiet --disable-pip-version-check --editable ".${2:+[$2]}" || return
+  echo "$stamp" >"$1/stamp"
+}
