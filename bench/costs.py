@@ -78,7 +78,8 @@ def peers():
         "libcgroup": [
             "sh",
             "-ec",
-            "cgcreate -g memory:plain/j; cgset -r memory.max=64M plain/j; cgexec -g memory:plain/j true; cgdelete memory:plain/j",
+            "cgcreate -g memory:plain/j; cgset -r memory.max=64M plain/j; "
+            "cgexec -g memory:plain/j true; cgdelete memory:plain/j",
         ],
         "systemd-run": ["systemd-run", "--quiet", "--scope", "-p", "MemoryMax=64M", "true"],
         "plain sub-cgroup": ["sh", "-ec", plain],

@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # Set-up that scripts/test, demo and bench share. Source it from the top of the checkout.
 
-LAB_PACKAGES=(qemu-system-x86 busybox-static cpio kmod xz-utils debootstrap e2fsprogs python3-venv)
+LAB_PACKAGES=(qemu-system-x86 busybox-static cpio kmod xz-utils mmdebstrap e2fsprogs python3-venv)
 
 can_apt() { [[ $EUID == 0 ]] && command -v apt-get >/dev/null; }
 
@@ -34,7 +34,7 @@ default_python() {
   return 1
 }
 
-# make_venv DIRECTORY EXTRAS [PYTHON]
+# make_venv DIRECTORY EXTRAS [PYTHON [PIP_OPTION]...]
 make_venv() {
   local python=${3:-} stamp
   stamp="$PWD $2 $(cksum <pyproject.toml)"
@@ -42,7 +42,7 @@ make_venv() {
   [[ $python ]] || python=$(default_python) || return
   echo "setting up $1" >&2
   [[ -x $1/bin/pip ]] || "$python" -m venv "$1" || return
-  "$1/bin/python" -m pip install --quiet --disable-pip-version-check --upgrade 'pip>=22' || return
-  "$1/bin/python" -m pip install --quiet --disable-pip-version-check --editable ".${2:+[$2]}" || return
+  local install=("$1/bin/python" -m pip install --quiet --disable-pip-version-check)
+  "${install[@]}" 'pip>=22' && "${install[@]}" "${@:4}" --editable ".${2:+[$2]}" || return
   echo "$stamp" >"$1/stamp"
 }

@@ -7,7 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support import IN_GUEST
+from support import IN_GUEST, LONG
 from support.pilots import Pilot, Site
 
 MODES = ["delegated", "admin"] if IN_GUEST else ["polling"]
@@ -18,6 +18,17 @@ if not IN_GUEST:
 
     settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
     settings.load_profile("seeded")
+
+
+def _is_only_for_long_runs(item):
+    is_second_mode = getattr(item, "callspec", None) and item.callspec.params.get("mode") == "admin"
+    return item.get_closest_marker("long") or (is_second_mode and not item.get_closest_marker("both_modes"))
+
+
+def pytest_collection_modifyitems(config, items):
+    if not LONG:
+        config.hook.pytest_deselected(items=list(filter(_is_only_for_long_runs, items)))
+        items[:] = [item for item in items if not _is_only_for_long_runs(item)]
 
 
 @pytest.hookimpl(wrapper=True)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from support import MIB, ROOT, is_alive, wait_for
-from support.condor import HELD, IDLE, WORK, Glidein, Job, condor
+from support.condor import HELD, IDLE, STATE, WORK, Glidein, Job, condor
 from support.pilots import Site
 
 
@@ -61,7 +61,7 @@ class TestDelegated:
         first = Job("alloc:330 until:/tmp/evicted", 512)
         glidein.payload_of(first, at_least=330 * MIB)
         second = Job("alloc:330", 512).await_event("not its fault")
-        assert "evicted" in second.text("log")
+        assert "evicted" in second.text("log") and "GlobalJobId" not in second.ad["AutoClusterAttrs"]
         wait_for(lambda: second.ad["GlobalJobId"] in glidein.slots()[0]["PilotcgBarredJobs"])
         Path("/tmp/evicted").touch()
         assert (first.finished()["ExitCode"], second.finished()["ExitCode"]) == (0, 0)
@@ -88,7 +88,7 @@ class TestDelegated:
             subprocess.run(["/sbin/fsfreeze", "-u", disk], check=True)
         assert job.finished()["ChirpPilotcgStallKind"] == "d_state"
         assert "stalled: thread" in moved.text("log") and moved.await_status(IDLE)["NumJobStarts"] == 1
-        assert "0 slots" in condor("condor_q", "-better-analyze", moved.id) or moved.ad["JobStatus"] == IDLE
+        assert "No machines matched the jobs's constraints" in condor("condor_q", "-analyze", moved.id)
         condor("condor_rm", moved.id)
 
     def test_a_self_checkpointing_job_restarts(self, glidein, tmp_path):
@@ -100,25 +100,23 @@ class TestDelegated:
         assert job.finished()["ExitCode"] == 0 and job.text("out") == "restarted yes\n"
 
     def test_ssh_to_job_joins_and_a_soft_kill_and_condor_rm_leave_nothing(self, glidein):
-        job = Job("trap:TERM:write:/tmp/soft-kill:0 trap:TERM:exit:0 daemon:1 hold", 128)
+        job = Job("trap:TERM:exit:7 daemon:1 hold", 128)
         payload = glidein.payload_of(job)
         job.await_event("Job executing")
-        visit = condor(
-            "condor_ssh_to_job", "-auto-retry", job.id, "cat /proc/self/cgroup", stdin=subprocess.DEVNULL
-        )
-        assert (
-            f"/payload-{payload['id']}/" in visit and glidein.status()["totals"]["most_booked"] <= 1024 * MIB
-        )
+        look = f"cat /proc/self/cgroup; {WORK}/pilotcg/bin/pilotcg status --classad --state-dir {STATE}"
+        visit = condor("condor_ssh_to_job", "-auto-retry", job.id, look, stdin=subprocess.DEVNULL)
+        assert f"/payload-{payload['id']}/" in visit and "PilotcgPoolBooked = 128\n" in visit
 
         condor("condor_vacate_job", job.id)
         await_gone(payload)
+        assert glidein.report_of(payload)["exit_code"] == 7  # its own handler heard the soft kill
         second = wait_for(lambda: (again := glidein.payload_of(job))["id"] != payload["id"] and again)
         condor("condor_rm", job.id)
         await_gone(second)
         assert glidein.status()["pool"]["booked"] == 0
 
     def test_removing_the_pilot_leaves_nothing(self, glidein):
-        assert "Traceback" not in (WORK / "pilotcg-state/manager.log").read_text()
+        assert "Traceback" not in (STATE / "manager.log").read_text()
         assert_removal_leaves_nothing(glidein)
 
 

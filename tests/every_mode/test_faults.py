@@ -9,8 +9,10 @@ import socket
 import subprocess
 
 import pytest
-from support import IN_GUEST, MIB, is_alive, wait_for
+from support import IN_GUEST, LONG, MIB, is_alive, wait_for
 from support.chaos import Chaos
+
+pytestmark = pytest.mark.both_modes
 
 
 def names_in_journal(pilot):
@@ -44,9 +46,9 @@ def test_a_payload_whose_supervisor_is_killed_is_ended_and_cleaned_up(pilot):
 def test_blows_at_random_moments(new_pilot, mode):
     pilot = new_pilot(mode, {"pool": {"overbook": 4}, "warning": {"grace": "2s"}}, mib=320)
     chaos = Chaos(pilot, seed=1)
-    chaos.run(payloads=24, at_once=3, blow_every=3)
+    chaos.run(payloads=36 if LONG else 12, at_once=3, blow_every=2)
     chaos.check()
-    assert len({target for target, _ in chaos.blows}) == 3
+    assert len(set(chaos.blows)) == 6
 
 
 def test_a_deleted_state_directory_is_made_again(new_pilot, mode):

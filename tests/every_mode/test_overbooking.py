@@ -5,23 +5,18 @@ import signal
 from pathlib import Path
 
 import pytest
-from support import IN_GUEST, MIB, wait_for
+from support import LONG, MIB, wait_for
 
-TRIALS = 20 if IN_GUEST else 3
+TRIALS = 20 if LONG else 2
 
 
 def pool_mib(pilot):
     return pilot.status()["pool"]["limit"] // MIB
 
 
-@pytest.fixture
-def small_pilot(new_pilot, mode):
-    """Filling a pool takes time under emulation, so the repeated trials use a small one."""
-    return new_pilot(mode, {"pool": {"overbook": 2}}, mib=192)
-
-
-def test_the_low_priority_payload_of_many_small_processes_is_evicted(small_pilot):
-    pilot, room = small_pilot, pool_mib(small_pilot)
+@pytest.mark.both_modes
+def test_the_low_priority_payload_of_many_small_processes_is_evicted(pilot):
+    room = pool_mib(pilot)
     protected = pilot.resident(room * 65 // 100, room, priority=10)
     for _ in range(TRIALS):
         victim = pilot.run(f"workers:6:{room // 10} hold", room)
@@ -31,8 +26,8 @@ def test_the_low_priority_payload_of_many_small_processes_is_evicted(small_pilot
     pilot.assert_settled()
 
 
-def test_an_idle_victim_is_evicted_when_the_other_grows(small_pilot):
-    pilot, room = small_pilot, pool_mib(small_pilot)
+def test_an_idle_victim_is_evicted_when_the_other_grows(pilot):
+    room = pool_mib(pilot)
     growth = f"await alloc:{room * 30 // 100} say:grown await free:{room * 30 // 100} say:shrunk " * TRIALS
     protected = pilot.resident(room * 40 // 100, room, then=growth, priority=10)
     for _ in range(TRIALS):

@@ -52,7 +52,8 @@ def chirp_endpoint(sandbox, *, answers):
 def test_the_request_and_the_opt_ins_come_from_the_ads(pilot, sandbox):
     add_to_ad(
         sandbox,
-        'pilotcgwarnsignal = "usr1"\nPilotcgOnWarning = "echo \\"hook ran\\""\nPilotcgSalvage = "no.txt, ad.log"\nPilotcgPriority = 9\n',
+        'pilotcgwarnsignal = "usr1"\nPilotcgOnWarning = "echo \\"hook ran\\""\n'
+        'PilotcgSalvage = "no.txt, ad.log"\nPilotcgPriority = 9\n',
     )
     (pilot.directory / "ad.log").write_text("saved words")
     run = wrapped(pilot, sandbox, "trap:USR1 alloc:300:0.003 hold")

@@ -112,8 +112,9 @@ def test_no_message_stops_the_site_service(tireless_service, data):
 @fuzzing
 @given(messages)
 def test_no_message_stops_a_manager(pilot, data):
+    manager = pilot.status()["manager_pid"]
     assert b"internal error" not in answers_to(pilot.state_dir / "manager.sock", data)
-    assert pilot.status()["totals"]["managers"] == 1
+    assert pilot.status()["manager_pid"] == manager
 
 
 def test_connections_and_requests_are_limited_per_user(service):

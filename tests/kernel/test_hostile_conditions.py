@@ -2,11 +2,15 @@
 
 import contextlib
 import os
+import signal
 import subprocess
 import time
 from pathlib import Path
 
+import pytest
 from support import counters, wait_for
+
+pytestmark = pytest.mark.both_modes
 
 
 def test_with_a_full_state_directory_entries_wait_for_room(new_pilot, mode):
@@ -71,10 +75,10 @@ def test_freezing_the_whole_slot_is_no_silence(pilot):
 def test_a_payload_whose_cgroup_was_removed_under_it_is_unknown(pilot):
     run = pilot.resident(1)
     cgroup = run.cgroup
-    run.process.send_signal(19)
+    run.process.send_signal(signal.SIGSTOP)
     (cgroup / "cgroup.kill").write_text("1")
     wait_for(lambda: not counters(cgroup / "cgroup.events")["populated"])
     for directory in (cgroup / "job", cgroup):
         os.rmdir(directory)
-    run.process.send_signal(18)
+    run.process.send_signal(signal.SIGCONT)
     assert run.outcome == "unknown"

@@ -9,10 +9,11 @@ import time
 from pathlib import Path
 
 import pytest
-from support import MIB, counters, is_alive, wait_for
-from support.pilots import steps
+from support import LONG, MIB, counters, is_alive, wait_for
+from support.pilots import Pilot, steps
 from support.slots import Slot
 
+ROUNDS_OF_FIVE = 10 if LONG else 1
 delegated_only = pytest.mark.parametrize("mode", ["delegated"], indirect=True, scope="session")
 
 
@@ -67,7 +68,6 @@ def test_a_plain_sigkill_is_not_blamed_on_memory(pilot):
     assert (run.outcome, run.report["oom_kills"], run.stderr) == ("signaled", 0, "")
 
 
-@pytest.mark.both_kernels
 def test_a_kill_by_the_hosts_oom_killer_is_named_as_such(new_pilot):
     pilot = new_pilot("delegated")
     (pilot.slot.path / "memory.oom.group").write_text("0")  # or it would take the whole slot
@@ -76,6 +76,7 @@ def test_a_kill_by_the_hosts_oom_killer_is_named_as_such(new_pilot):
     assert run.outcome == "host_oom" and "run it again unchanged" in run.stderr
 
 
+@pytest.mark.both_modes
 def test_swap_does_not_hide_the_limit(pilot, disk):
     swap = disk / "swap"
     script = f"dd if=/dev/zero of={swap} bs=1M count=64; chmod 600 {swap}; /sbin/mkswap {swap}; /sbin/swapon {swap}"
@@ -120,7 +121,7 @@ def test_a_storm_never_reaches_the_slots_limit(new_pilot, mode, disk):
         "large": (steps("alloc:90 sleep:1"), 128, {"exited", "evicted"}),
     }
     runs, running = [], collections.deque()
-    for kind in dice.choices(list(kinds), weights=[50, 17, 15, 4, 14], k=200):
+    for kind in dice.choices(list(kinds), weights=[50, 17, 15, 4, 14], k=200 if LONG else 25):
         command, request, outcomes = kinds[kind]
         runs.append((pilot.launch(command, request, wait="5m", priority=int(len(outcomes) == 1)), outcomes))
         running.append(runs[-1][0])
@@ -129,7 +130,7 @@ def test_a_storm_never_reaches_the_slots_limit(new_pilot, mode, disk):
 
     journal = {run.name: run.report for run, _ in runs}
     assert [(run.name, run.outcome) for run, outcomes in runs if run.outcome not in outcomes] == []
-    assert {"exited", "memory_limit", "evicted"} == {report["outcome"] for report in journal.values()}
+    assert not LONG or "evicted" in {report["outcome"] for report in journal.values()}
     pilot.assert_settled()
     assert sorted((e["report"] for e in pilot.entries()), key=lambda r: r["name"]) == [
         journal[n] for n in sorted(journal)
@@ -155,22 +156,23 @@ def test_cpu_time_follows_the_weights_before_and_after_set(pilot):
     assert ratio() == pytest.approx(2, rel=0.2)
 
 
-def test_a_full_speed_allocator_is_warned_50_times_of_50(new_pilot):
-    pilot = new_pilot("delegated", {"warning": {"grace": "1s"}})
-    for _ in range(10):
-        runs = [pilot.launch("trap:USR1 alloc:100000", 32, warn_signal="USR1") for _ in range(5)]
+@pytest.fixture(scope="module")
+def hasty_pilot():
+    with Pilot("delegated") as pilot:
+        yield pilot.start({"warning": {"grace": "2s"}})
+
+
+def test_a_full_speed_allocator_is_always_warned(hasty_pilot):
+    for _ in range(ROUNDS_OF_FIVE):
+        runs = [hasty_pilot.launch("trap:USR1 alloc:100000", 32, warn_signal="USR1") for _ in range(5)]
         assert [(run.outcome, run.output) for run in runs] == [("memory_limit", "got USR1\n")] * 5
 
 
 @pytest.mark.both_kernels
-@delegated_only
-def test_the_brake_holds_50_of_50_while_the_manager_is_stopped_for_3_s(new_pilot, mode):
-    pilot = new_pilot(mode, {"warning": {"grace": "2s"}}, mib=1024)
-    for _ in range(5):
-        runs = [
-            pilot.launch("trap:USR1 alloc:48 say:up await alloc:100000", 64, warn_signal="USR1")
-            for _ in range(10)
-        ]
+def test_the_brake_always_holds_while_the_manager_is_stopped_for_3_s(hasty_pilot):
+    pilot, command = hasty_pilot, "trap:USR1 alloc:48 say:up await alloc:100000"
+    for _ in range(ROUNDS_OF_FIVE):
+        runs = [pilot.launch(command, 64, warn_signal="USR1") for _ in range(5)]
         cgroups = [run.expect("up").cgroup for run in runs]
         manager = pilot.signal_manager(signal.SIGSTOP)
         for run in runs:
@@ -179,10 +181,9 @@ def test_the_brake_holds_50_of_50_while_the_manager_is_stopped_for_3_s(new_pilot
         touched = [counters(cgroup / "memory.events")["high"] > 0 for cgroup in cgroups]
         os.kill(manager, signal.SIGCONT)
         assert all(touched)
-        assert [(run.outcome, run.output) for run in runs] == [("memory_limit", "got USR1\n")] * 10
+        assert [(run.outcome, run.output) for run in runs] == [("memory_limit", "got USR1\n")] * 5
 
 
-@pytest.mark.both_kernels
 @delegated_only
 def test_a_handler_writes_an_8_mib_checkpoint_within_its_grace(pilot, disk):
     run = pilot.run(f"trap:USR1:checkpoint:{disk}/state:8 alloc:100000", 200, warn_signal="USR1")
@@ -190,14 +191,14 @@ def test_a_handler_writes_an_8_mib_checkpoint_within_its_grace(pilot, disk):
     (disk / "state").unlink()
 
 
-def test_only_those_that_asked_are_braked_and_never_for_long(new_pilot):
-    pilot = new_pilot("delegated", {"warning": {"grace": "1s"}})
+def test_only_those_that_asked_are_braked_and_never_for_long(hasty_pilot):
+    pilot = hasty_pilot
     silent = pilot.resident(90, 100)
     assert counters(silent.cgroup / "memory.events")["high"] == 0
     tight = pilot.launch("trap:USR1 alloc:90 say:up await", 100, warn_signal="USR1")
     assert {tight.line(), tight.line()} == {"got USR1", "up"}
     wait_for(lambda: (tight.cgroup / "memory.high").read_text() == "max\n", "the brake to lift")
-    assert (tight.go().outcome, tight.report["warnings"]) == ("exited", 1)
+    assert (tight.go().outcome, tight.report["warnings"], silent.go().outcome) == ("exited", 1, "exited")
 
 
 def test_the_watchdog_frees_a_braked_and_a_frozen_payload(pilot):

@@ -12,6 +12,8 @@ from support import MIB, is_alive, wait_for
 from support.pilots import PILOTCG, Pilot, Site, steps
 from support.slots import UID, Slot
 
+LAYOUTS = ["scope", *(pytest.param(layout, marks=pytest.mark.long) for layout in ("flat", "slurm"))]
+
 
 def writable_files(pilot, cgroup):
     return set(
@@ -19,7 +21,7 @@ def writable_files(pilot, cgroup):
     )
 
 
-@pytest.fixture(scope="module", params=["flat", "scope", "slurm"])
+@pytest.fixture(scope="module", params=LAYOUTS)
 def prepared(request, sites):
     """An admin-mode pilot whose user loosened all the modes, and opened all the files, that it could."""
     with Pilot("admin", layout=request.param, site=sites()) as pilot:
@@ -112,7 +114,7 @@ def test_the_sites_policy_decides_the_writable_set_and_bounds_the_pilots(new_pil
     )
 
 
-@pytest.mark.parametrize("layout", ["flat", "scope", "slurm"])
+@pytest.mark.parametrize("layout", LAYOUTS)
 def test_a_user_who_is_not_listed_is_refused(new_pilot, layout):
     pilot = new_pilot("admin", slot=Slot(layout, 512, uid=UID + 1), start=False)
     before = pilot.slot.snapshot()
@@ -126,9 +128,14 @@ def test_a_slot_that_is_not_listed_is_refused_and_auto_falls_back(new_pilot):
     assert pilot.environment["PILOTCG_MODE"] == "delegated"
 
 
-def test_another_pilots_payloads_and_other_peoples_processes_are_refused(prepared, new_pilot):
+@pytest.fixture(scope="module")
+def other(sites):
+    with Pilot("admin", site=sites()) as pilot:
+        yield pilot.start()
+
+
+def test_another_pilots_payloads_and_other_peoples_processes_are_refused(prepared, other):
     mine = prepared.resident(1, name="mine")
-    other = new_pilot("admin", layout="flat")
     target = ["--state-dir", str(prepared.state_dir)]
     assert "another pilot" in other.run([*PILOTCG, "set", "mine", "cpu.weight", "1", *target]).stderr
     assert "not part of this pilot" in other.cli("stop", *target, expect=1).stderr
@@ -143,7 +150,13 @@ def test_another_pilots_payloads_and_other_peoples_processes_are_refused(prepare
         "cpus": 1,
         "priority": 0,
     }
-    ask = f"import socket; s = socket.socket(1); s.connect('state/manager.sock'); s.send(b'{json.dumps(forged)}\\n'); print(s.recv(999))"
+    ask = f"""if True:
+        import socket
+        manager = socket.socket(socket.AF_UNIX)
+        manager.connect("state/manager.sock")
+        manager.send(b'{json.dumps(forged)}\\n')
+        print(manager.recv(999))
+    """
     assert "not the caller" in prepared.call([sys.executable, "-IS", "-c", ask]).stdout
     assert mine.status["cpu_weight"] == 100 and mine.go().outcome == "exited"
 

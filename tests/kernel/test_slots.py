@@ -10,17 +10,18 @@ from support import MIB, ROOT, is_alive, wait_for
 from support.pilots import PILOTCG, steps
 from support.slots import CGROUPS, Slot
 
-FORKING_DAEMONS = ["sh", "-c", "for i in 1 2; do (while :; do sleep 0.05; done) & done; wait"]
+FORKING_DAEMONS = ["sh", "-c", "while :; do (sleep 0.3 &); sleep 0.2; done"]
 WAYS = [
     ("delegated", "flat"),
     ("delegated", "scope"),
-    ("admin", "flat"),
-    ("admin", "scope"),
+    pytest.param("admin", "flat", marks=pytest.mark.long),
+    pytest.param("admin", "scope", marks=pytest.mark.long),
     ("admin", "slurm"),
 ]
 
 
 @pytest.mark.both_kernels
+@pytest.mark.both_modes
 @pytest.mark.parametrize(("mode", "layout"), WAYS)
 def test_a_runaway_dies_alone_and_the_slot_is_given_back(new_pilot, mode, layout):
     slot = Slot(layout, 512, pilot=FORKING_DAEMONS)
@@ -49,7 +50,7 @@ def test_a_busy_slot_can_be_set_up_again_for_16_wrappers_together(new_pilot):
     pilot = new_pilot("delegated", slot=Slot("flat", 1024, pilot=FORKING_DAEMONS))
     pilot.cli("stop")
     pilot.start()
-    script = "for i in $(seq 32); do cat /proc/self/cgroup & done; wait"
+    script = "for i in $(seq 32); do (read line </proc/self/cgroup; echo $line) & done; wait"
     runs = [pilot.launch(["sh", "-c", script], 32) for _ in range(16)]
     for run in runs:  # 512 children, each forked at once, and every one inside
         lines = run.wait().output.splitlines()
@@ -91,7 +92,6 @@ def test_read_only_cgroups_give_polling_and_no_claim_of_more(new_pilot):
     assert findings["mode"] == "polling" and "read-only" in findings["modes"]["delegated"]["reason"]
 
 
-@pytest.mark.both_kernels
 def test_memory_without_other_controllers_is_enough_and_is_reported(new_pilot):
     slot = Slot("flat", 512, under="memory-only")
     (CGROUPS / "memory-only/cgroup.subtree_control").write_text("-cpu -pids -io")

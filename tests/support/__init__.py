@@ -8,13 +8,15 @@ MIB = 1024 * 1024
 ROOT = Path(__file__).resolve().parents[2]
 IN_GUEST = bool(os.environ.get("IN_GUEST"))
 PATIENCE = 120 if IN_GUEST else 30
+# `scripts/test --long`: every trial, and every test in every mode. Under emulation that takes an hour.
+LONG = bool(os.environ.get("TEST_LONG"))
 
 
 def wait_for(condition, what="a condition", patience=PATIENCE):
     deadline = time.monotonic() + patience
     while not (result := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.1 if IN_GUEST else 0.02)
+        time.sleep(0.2 if IN_GUEST else 0.02)
     return result
 
 

@@ -9,11 +9,12 @@ from pathlib import Path
 
 import yaml
 
-from pilotcg import client
+from pilotcg import client, journal
 from support import ROOT, glidein, wait_for
 from support.pilots import steps
 
 WORK = Path("/srv/glidein")
+STATE = WORK / "pilotcg-state"
 IDLE, RUNNING, REMOVED, COMPLETED, HELD = 1, 2, 3, 4, 5
 
 
@@ -102,7 +103,7 @@ class Glidein:
         (self.ad,) = ads("condor_q", "-constraint", "IsPilot")
 
     def status(self):
-        return client.ask(str(WORK / "pilotcg-state"), {"op": "status", "fresh": True})["status"]
+        return client.ask(str(STATE), {"op": "status", "fresh": True})["status"]
 
     def payload_of(self, job, at_least=0):
         def find():
@@ -116,6 +117,10 @@ class Glidein:
             )
 
         return wait_for(find, f"job {job.id} to run")
+
+    def report_of(self, payload):
+        reports = (entry["report"] for entry in journal.Reader(journal.files_at(str(STATE))))
+        return next(report for report in reports if report["id"] == payload["id"])
 
     def slots(self):
         return ads("condor_status", "-constraint", "PilotcgMode =!= undefined")

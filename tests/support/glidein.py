@@ -7,7 +7,9 @@ from support import ROOT
 TARBALL = ROOT / "build/pilotcg.tar.gz"
 
 _CONFIG_HELPERS = """\
-gconfig_get() { awk -v key="$1" '$1 == key { value = substr($0, length(key) + 2) } END { if (value != "") print value }' "$2"; }
+gconfig_get() {
+  awk -v key="$1" '$1 == key { value = substr($0, length(key) + 2) } END { if (value != "") print value }' "$2"
+}
 gconfig_add() { echo "$*" >>"$glidein_config"; }
 """
 _ERROR_GEN = '#!/bin/sh\necho "$@" >otrb_output.xml\n'

@@ -98,7 +98,7 @@ def rewrite_for_ever(path):
 def thrash(path):
     with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as mapped:
         while True:
-            mapped[:: 16 * mmap.PAGESIZE]
+            mapped[:: mmap.PAGESIZE]
 
 
 def until(path):

@@ -31,16 +31,19 @@ STARTD_CRON_PILOTCG_MODE = WaitForExit
 STARTD_CRON_PILOTCG_PERIOD = 5s
 STARTD_CRON_PILOTCG_PREFIX =
 
+# Behind eval(), or the negotiator would count the id as significant, and give each job its own autocluster.
+PILOTCG_JOB_ID = eval("TARGET.GlobalJobId")
+
 # Keep away jobs that would be refused, and jobs that were just sent back. A claimed slot's own
 # job is already booked, so it is compared with the room only when it has no payload.
 PILOTCG_HAS_ROOM = (MY.PilotcgState ?: "idle") != "idle" || (TARGET.RequestMemory <= MY.PilotcgPoolRoom) =!= false
-PILOTCG_IS_BARRED = stringListMember(TARGET.GlobalJobId ?: "-", MY.PilotcgBarredJobs ?: "", ",")
+PILOTCG_IS_BARRED = (stringListMember($(PILOTCG_JOB_ID), MY.PilotcgBarredJobs, ",") =?= true)
 START = ($(START)) && {healthy}($(PILOTCG_HAS_ROOM)) && !$(PILOTCG_IS_BARRED)
 """
 
 _HOLD_TEXT = """
 # htcondor.on_memory_limit: hold
-PILOTCG_HOLD = (MY.PilotcgHoldJob =?= (TARGET.GlobalJobId ?: "-"))
+PILOTCG_HOLD = ((MY.PilotcgHoldJob == $(PILOTCG_JOB_ID)) =?= true)
 PREEMPT = $(PILOTCG_HOLD) || ($(PREEMPT:false))
 WANT_HOLD = $(PILOTCG_HOLD) || ($(WANT_HOLD:false))
 WANT_SUSPEND = !$(PILOTCG_HOLD) && ($(WANT_SUSPEND:false))
