@@ -13,8 +13,11 @@ attribute() { gconfig_get "$1" "$glidein_config"; }
 is_true() { [[ ${1,,} == true ]]; }
 is_number() { [[ $1 =~ ^[0-9]+([.][0-9]+)?$ ]]; }
 
+# glideinWMS prefixes absdir_outattr with the place that the tarball came from.
+for prefix in '' GLIDECLIENT_GROUP_ GLIDECLIENT_ ENTRY_; do
+  home=$(attribute "${prefix}PILOTCG_DIR") && [[ $home ]] && break
+done
 error_gen=$(attribute ERROR_GEN_PATH)
-home=$(attribute PILOTCG_DIR)
 pilotcg=$home/bin/pilotcg
 config_dir=$PWD/condor_config.d
 state_dir=$PWD/pilotcg-state
@@ -37,7 +40,10 @@ start_options() {
   local value overbook
   value=$(attribute GLIDEIN_STARTUP_PID) && [[ $value ]] && options+=(--pilot-pid "$value")
   value=$(attribute PILOTCG_WANT_MODE) && [[ $value ]] && options+=(--mode "$value")
-  value=$(attribute PILOTCG_POLICY) && [[ $value ]] && options+=(--config "$value")
+  if value=$(attribute PILOTCG_POLICY) && [[ $value ]]; then
+    [[ $value == /* ]] || value=$(dirname "$0")/$value # where the frontend's other files land
+    options+=(--config "$value")
+  fi
   value=$(attribute GLIDEIN_MaxMemMBs) && is_number "$value" && options+=(--memory "$value")
   value=$(attribute GLIDEIN_CPUS) && is_number "$value" && [[ $value != 0 ]] && options+=(--cpus "$value")
 
@@ -66,6 +72,7 @@ if ! "$pilotcg" htcondor configure "$config_dir" --next-wrapper "$PWD/condor_job
   "$pilotcg" stop
   give_up "it could not configure the startd"
 fi
+gconfig_add PILOTCG_DIR "$home"
 gconfig_add PILOTCG_STATE_DIR "$PILOTCG_STATE_DIR"
 gconfig_add PILOTCG_MODE "$PILOTCG_MODE"
 install_cleanup || echo "pilotcg_setup.sh: no cleanup script; the manager will end with the glidein" >&2

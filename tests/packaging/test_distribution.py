@@ -75,6 +75,7 @@ def set_up(node, **attributes):
     ("attributes", "memory"),
     [
         ({"GLIDEIN_OVERLOAD_MEMORY": 1.25}, 1000),
+        ({"PILOTCG_POLICY": "../../config/pilot.yaml"}, 1250),
         ({"GLIDEIN_OVERLOAD_MEMORY": 1.25, "GLIDEIN_OVERLOAD_ENABLED": "True"}, 1250),
         (
             {"GLIDEIN_OVERLOAD_MEMORY": 1.25, "GLIDEIN_OVERLOAD_ENABLED": "True", "PILOTCG_OVERBOOK": 1.5},

@@ -30,7 +30,7 @@ def prepare(work, **attributes):
     known = {
         "ADD_CONFIG_LINE_SOURCE": work / "helpers",
         "ERROR_GEN_PATH": work / "error_gen",
-        "PILOTCG_DIR": work / "pilotcg",
+        "GLIDECLIENT_PILOTCG_DIR": work / "pilotcg",
     }
     (work / "glidein_config").write_text(
         "".join(f"{key} {value}\n" for key, value in {**known, **attributes}.items())
