@@ -90,11 +90,12 @@ def test_a_manager_out_of_descriptors_kills_nobody_and_recovers(pilot):
     assert (newcomer.outcome, healthy.go().outcome) == ("exited", "exited")
 
 
-def test_64_launches_at_once(new_pilot, mode):
-    pilot = new_pilot(mode, mib=1200)
-    runs = [pilot.launch(["cat", "/proc/self/cgroup"], 16) for _ in range(64)]
+def test_many_launches_at_once(new_pilot, mode):
+    pilot, count = new_pilot(mode, mib=1200), 16 if IN_GUEST and not LONG else 64
+    runs = [pilot.launch(["cat", "/proc/self/cgroup"], 16) for _ in range(count)]
     assert [run.stderr for run in runs if run.outcome != "exited"] == []
-    assert not IN_GUEST or len({run.output for run in runs if run.output.endswith("/job\n")}) == 64
+    assert not IN_GUEST or len({run.output for run in runs if run.output.endswith("/job\n")}) == count
+    assert pilot.status()["totals"]["managers"] == 1
     pilot.assert_settled()
     assert names_in_journal(pilot) == {run.name: 1 for run in runs}
 

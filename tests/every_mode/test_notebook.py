@@ -1,5 +1,6 @@
 """A real ipykernel, driven as Jupyter drives it."""
 
+import os
 import sys
 
 import pytest
@@ -20,12 +21,14 @@ class Notebook:
         specs = KernelSpecManager(kernel_dirs=[str(pilot.directory / "share/jupyter/kernels")])
         self.manager = KernelManager(kernel_name="pilotcg", kernel_spec_manager=specs)
         self.manager.connection_file = str(pilot.directory / "connection.json")
-        self.manager.write_connection_file()
-        (pilot.directory / "connection.json").chmod(0o666)
+
+        def become_the_user():
+            if pilot.slot:
+                os.chown(self.manager.connection_file, pilot.slot.uid, -1)
+                pilot.slot.enter()
+
         environment = {**pilot.environment, "HOME": str(pilot.directory)}
-        self.manager.start_kernel(
-            env=environment, cwd=pilot.directory, preexec_fn=pilot.slot and pilot.slot.enter
-        )
+        self.manager.start_kernel(env=environment, cwd=pilot.directory, preexec_fn=become_the_user)
         self.connect()
 
     def connect(self):

@@ -127,7 +127,7 @@ class Glidein:
 
     def assert_alive(self):
         (ad,) = ads("condor_q", "-constraint", "IsPilot")
-        assert (ad["JobStatus"], ad["NumJobStarts"]) == (RUNNING, 1)
+        assert (ad["JobStatus"], ad["NumShadowStarts"]) == (RUNNING, 1)
 
     def remove(self):
         condor("condor_rm", self.ad["ClusterId"])

@@ -119,7 +119,8 @@ def main(arguments: list[str]) -> int:
     paths = options.journal
     if not paths:
         state_dir = statedir.required(options.state_dir)
-        paths = [state_dir if journal.files_at(state_dir) else client.locate(state_dir)]
+        has_journal = os.path.isdir(state_dir) and journal.files_at(state_dir)
+        paths = [state_dir if has_journal else client.locate(state_dir)]
     entries = read_entries(paths)
     if options.name is not None:
         entries = [

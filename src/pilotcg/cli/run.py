@@ -145,4 +145,4 @@ def main(arguments: list[str]) -> int:
             refusal(request.name, card.get("mode"), request.memory, str(error))
         )
         return FAILED
-    return supervise(request, job)
+    os._exit(supervise(request, job))  # nothing is buffered, and the interpreter's tidying up takes time

@@ -183,6 +183,12 @@ def set_oom_score(pid: int, score: int, is_meant: Callable[[int], bool]) -> bool
         os.close(directory)
 
 
+def seconds_queued(pid: int) -> float:
+    """How long it has been ready to run without a CPU. 0 where the kernel does not count that."""
+    counts = (try_read(f"/proc/{pid}/schedstat") or "").split()
+    return int(counts[1]) / 1e9 if counts else 0.0
+
+
 def newest_pid() -> str:
     """Changes whenever anything forks."""
     return (try_read("/proc/sys/kernel/ns_last_pid") or os.urandom(8).hex()).strip()

@@ -13,6 +13,7 @@ import sys
 import time
 
 from pilotcg import boot, protocol
+from pilotcg.linux import proc
 from pilotcg.linux.cgroup import Cgroup
 from pilotcg.linux.signals import signal
 from pilotcg.text import tell
@@ -88,24 +89,28 @@ class Watchdog:
             if fell_silent:
                 tell("watchdog: the manager fell silent")
                 os.kill(manager, signal.SIGKILL)
+                self._release_payloads()  # at once: reaping it can take a while
             return self._reap(manager) == 0
         finally:
             os.close(beats)
 
     def _listen(self, beats: int) -> bool:
-        silence, patience = 0.0, _STARTUP_SECONDS
-        while silence < patience:
+        """True if the manager fell silent. A wait for a CPU is no silence: a successor would wait longer."""
+        ticks, patience, queued_before = 0, _STARTUP_SECONDS, 0.0
+        while True:
             if not select.select([beats], [], [], _TICK_SECONDS)[0]:
-                silence += _TICK_SECONDS
-                if silence == _SILENCE_SECONDS:
-                    self._release_payloads()
+                ticks += 1
+                queued = proc.seconds_queued(self._manager)
+                if ticks == 1:
+                    queued_before = queued
+                if ticks * _TICK_SECONDS - (queued - queued_before) >= patience:
+                    return True
             elif heard := os.read(beats, 4096):
-                silence, patience = 0.0, _SILENCE_SECONDS
+                ticks, patience = 0, _SILENCE_SECONDS
                 if READY in heard:
                     self._announce_ready()
             else:
                 return False
-        return True
 
     def _announce_ready(self) -> None:
         self._was_ever_ready, self._failures = True, 0

@@ -14,6 +14,7 @@ from collections.abc import Callable
 Callback = Callable[[], object]
 log = logging.getLogger("pilotcg")
 _RETRY_SECONDS = 0.25
+_EVENTS_PER_TURN = 8  # so that a crowd of callers does not hold up the timers
 
 
 class Timer:
@@ -73,7 +74,7 @@ class Loop:
     def run(self) -> None:
         while self._running:
             wait = max(0.0, self._timers[0][0] - time.monotonic()) if self._timers else -1
-            for fd, _ in self._epoll.poll(wait):
+            for fd, _ in self._epoll.poll(wait, _EVENTS_PER_TURN):
                 if (watcher := self._watchers.get(fd)) and not self._attempt(watcher):
                     time.sleep(0.01)  # it is still ready, and would spin
             self._run_timers()
