@@ -90,13 +90,16 @@ class Glidein:
             PILOTCG_POLICY=WORK / "policy.yaml",
         )
         (WORK / "policy.yaml").write_text(yaml.safe_dump(policy))
-        (WORK / "setup").write_text(
-            f"#!/bin/sh\ncd {WORK}\necho GLIDEIN_STARTUP_PID $PPID >>glidein_config\n"
-            f"PILOTCG_SITE_SOCKET={site_socket} exec pilotcg/glidein/pilotcg_setup.sh glidein_config client\n"
-        )
-        (WORK / "setup").chmod(0o755)
+        scripts = {
+            WORK / "setup": "echo GLIDEIN_STARTUP_PID $PPID >>glidein_config\n"
+            f"PILOTCG_SITE_SOCKET={site_socket} exec pilotcg/glidein/pilotcg_setup.sh glidein_config client",
+            WORK / "cleanup": "exec .gwms.d/exec/cleanup/pilotcg_cleanup.sh glidein_config",
+        }
+        for path, text in scripts.items():
+            path.write_text(f"#!/bin/sh\ncd {WORK}\n{text}\n")
+            path.chmod(0o755)
         subprocess.run(
-            [ROOT / "scripts/lab/condor-pool", WORK / "setup"],
+            [ROOT / "scripts/lab/condor-pool", *scripts],
             check=True,
             env={**os.environ, "PATH": "/usr/sbin:/usr/bin"},
         )

@@ -138,8 +138,12 @@ class CgroupBackend:
     def sweep(self, known_ids: set[str]) -> None:
         for cgroup in self._pool.children():
             if cgroup.name[len(PREFIX) :] not in known_ids:
-                cgroup.kill()
-                cgroup.remove()
+                self._remove_stray(cgroup)
+
+    def _remove_stray(self, cgroup: Cgroup) -> None:
+        cgroup.kill()
+        if not cgroup.remove():  # its processes take a moment to die
+            self._context.loop.after(1, lambda: self._remove_stray(cgroup))
 
     def dismantle(self) -> None:
         if not self._slot.exists():
