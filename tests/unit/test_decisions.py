@@ -47,10 +47,11 @@ def test_a_payload_living_at_95_percent_is_warned_once_and_then_left_alone():
     assert brakes == [90, 95, 95, 0, 0, 0, 90]
 
 
-def diagnosis(blocked=lambda t: {}, faults=lambda t: 0, share=0.5):
+def diagnosis(blocked=lambda t: {}, faults=lambda t: 0, share=0.5, pressure=None):
     history = stalls.History()
     for time in range(12):
-        history = stalls.advance(history, stalls.Look(time, blocked(time), faults(time), faults(time), share))
+        look = stalls.Look(time, blocked(time), faults(time), faults(time), share, pressure)
+        history = stalls.advance(history, look)
     return (stall := stalls.diagnose(history, after=10)) and stall.kind
 
 
@@ -66,6 +67,11 @@ def test_only_faults_near_the_limit_are_thrashing():
     assert diagnosis(faults=lambda t: t * 500, share=0.95) == "memory_thrash"
     assert diagnosis(faults=lambda t: t * 500, share=0.2) is None
     assert diagnosis(share=0.95) is None
+
+
+def test_where_pressure_is_known_it_decides():
+    assert diagnosis(faults=lambda t: t, share=0.95, pressure=0.5) == "memory_thrash"
+    assert diagnosis(faults=lambda t: t * 500, share=0.95, pressure=0.05) is None
 
 
 def test_polling_is_faster_near_a_limit():

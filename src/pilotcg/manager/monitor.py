@@ -150,6 +150,7 @@ class Monitor:
             major_faults=payload.usage.major_faults,
             refaults=payload.usage.refaults,
             share_of_limit=payload.usage.used / self._pilot.limit_of(payload),
+            pressure=payload.enclosure.pressure(),
         )
         payload.history = stalls.History() if is_held else stalls.advance(payload.history, look)
         self._set_stall(payload, stalls.diagnose(payload.history, self._pilot.policy.stall_after))

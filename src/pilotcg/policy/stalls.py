@@ -8,7 +8,8 @@ import attrs
 
 # D states that say nothing about storage: the memory brake, a freezer, a parent waiting in vfork.
 _HARMLESS_WAITS = ("over_high", "refrigerator", "freezer", "vfork", "kernel_clone", "do_fork")
-_THRASHING_FAULTS_PER_SECOND = 5
+_THRASHING_PRESSURE = 0.25
+_THRASHING_FAULTS_PER_SECOND = 20  # where there is no PSI; readahead can hide thrashing from this count
 _THRASHING_SHARE_OF_LIMIT = 0.75
 
 
@@ -19,6 +20,7 @@ class Look:
     major_faults: int
     refaults: int | None
     share_of_limit: float
+    pressure: float | None = None
 
 
 @attrs.frozen
@@ -39,12 +41,13 @@ class History:
 
 
 def _is_thrashing(before: Look, now: Look) -> bool:
-    """Its own memory leaves so little room that pages it has mapped are dropped and read again."""
-    rate = (now.major_faults - before.major_faults) / max(now.time - before.time, 1e-3)
+    """Its own memory leaves so little room that pages are dropped and read again, and it waits for them."""
     rereads = now.refaults is None or now.refaults != before.refaults
-    return (
-        rate >= _THRASHING_FAULTS_PER_SECOND and rereads and now.share_of_limit >= _THRASHING_SHARE_OF_LIMIT
-    )
+    if not rereads or now.share_of_limit < _THRASHING_SHARE_OF_LIMIT:
+        return False
+    if now.pressure is not None:
+        return now.pressure >= _THRASHING_PRESSURE
+    return now.major_faults - before.major_faults > _THRASHING_FAULTS_PER_SECOND * (now.time - before.time)
 
 
 def advance(history: History, look: Look) -> History:
