@@ -157,10 +157,10 @@ def drag(pilot):
     """The payload times itself, so that the launch is left out."""
     disk = Path("/mnt/disk")
     script = f"""modprobe -a loop ext4 crc32c_generic; fallocate -l 400M /run/disk; mkfs.ext4 -q -E nodiscard /run/disk
-        mkdir {disk}; mount -o loop /run/disk {disk}; head -c 200M /dev/zero >{disk}/input; sync"""
+        mkdir {disk}; mount -o loop /run/disk {disk}; head -c 128M /dev/zero >{disk}/input; sync"""
     subprocess.run(["sh", "-ec", script], check=True, env={"PATH": "/usr/sbin:/usr/bin"})
     works = {
-        "CPU-bound": "sum(range(10_000_000))",
+        "CPU-bound": "sum(range(3_000_000))",
         "file-heavy": f"f = open('{disk}/input', 'rb')\nwhile f.read(2**20): pass",
     }
     plain = pilot.slot.path / "plain"

@@ -26,7 +26,7 @@ def _is_only_for_long_runs(item):
 
 
 def pytest_collection_modifyitems(config, items):
-    if not LONG:
+    if IN_GUEST and not LONG:
         config.hook.pytest_deselected(items=list(filter(_is_only_for_long_runs, items)))
         items[:] = [item for item in items if not _is_only_for_long_runs(item)]
 

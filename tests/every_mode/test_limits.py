@@ -73,6 +73,7 @@ def test_a_nested_run_has_its_own_limit_and_books_nothing(pilot):
     assert "inner: The payload went over its memory limit of 40 MiB" in outer.stderr
 
 
+@pytest.mark.long
 def test_a_nested_run_cannot_outgrow_its_parent(pilot):
     inner = [*pilot.command, "run", "--memory", "4G", "--"]
     assert pilot.run([*inner, *steps("alloc:300 hold")], 80).outcome == "memory_limit"
@@ -88,6 +89,7 @@ def test_a_payload_may_not_stop_the_manager_or_change_another(pilot):
 
 
 @pytest.mark.parametrize("weight", ["0", "10001"])
+@pytest.mark.long
 def test_an_impossible_weight_is_named(pilot, weight):
     pilot.resident(1, name="reco")
     assert "from 1 to 10000" in pilot.cli("set", "reco", "cpu.weight", weight, expect=2).stderr
@@ -106,6 +108,7 @@ def test_run_without_a_manager_leaves_nothing_behind(new_pilot, mode):
     assert before == (pilot.slot and pilot.slot.snapshot())
 
 
+@pytest.mark.long
 def test_stop_ends_the_payloads_and_keeps_the_journal(new_pilot, mode):
     pilot = new_pilot(mode)
     run, status = pilot.resident(1), pilot.status()

@@ -39,6 +39,7 @@ def test_an_idle_victim_is_evicted_when_the_other_grows(pilot):
     pilot.assert_settled()
 
 
+@pytest.mark.long
 def test_among_equals_the_newest_goes_and_the_tiny_are_passed_over(pilot):
     room = pool_mib(pilot)
     oldest = pilot.resident(room * 4 // 10, room, then=f"await alloc:{room * 3 // 10} say:grown await")
@@ -50,6 +51,7 @@ def test_among_equals_the_newest_goes_and_the_tiny_are_passed_over(pilot):
     assert (oldest.go().outcome, tiny.go().outcome) == ("exited", "exited")
 
 
+@pytest.mark.long
 def test_without_strict_limits_the_one_over_its_request_goes_first(new_pilot, mode):
     loose = {"payload": {"strict": False}}
     pilot = new_pilot(mode, loose, site_policy=loose, mib=256)
@@ -66,6 +68,7 @@ def test_a_payload_that_fills_the_pool_alone_is_at_fault(pilot):
     assert report["memory"]["limit"] < 512 * MIB and "where there is more memory" in report["message"]
 
 
+@pytest.mark.long
 def test_admission_goes_by_bookings_and_waiters_keep_their_turn(pilot):
     first = pilot.resident(1, 900)
     refused = pilot.run(["true"], 200)
@@ -89,6 +92,7 @@ def test_admission_goes_by_measured_use_too(pilot):
     assert run.go().outcome == "exited"
 
 
+@pytest.mark.long
 def test_a_wait_ends_by_its_deadline_or_by_a_signal(pilot):
     pilot.resident(1, 1000)
     assert pilot.run(["true"], 100, wait="200ms").code == 75
@@ -98,6 +102,7 @@ def test_a_wait_ends_by_its_deadline_or_by_a_signal(pilot):
     wait_for(lambda: [entry for entry in pilot.entries() if entry["report"]["name"] == waiter.name])
 
 
+@pytest.mark.long
 def test_a_request_that_can_never_fit_is_invalid(pilot):
     run = pilot.run(["true"], 1025, wait="5m")
     assert run.code == 125 and "Ask for less" in run.stderr

@@ -26,6 +26,7 @@ def test_a_runaway_is_warned_and_then_killed(pilot):
 @pytest.mark.parametrize(
     "script", ['"$@"; echo "script went on"', 'trap "echo script went on" EXIT; "$@"; :']
 )
+@pytest.mark.long
 def test_the_signal_reaches_the_program_and_spares_its_wrapper_script(pilot, script):
     run = pilot.run(
         ["bash", "-c", script, "bash", *steps(f"trap:USR1:exit:0 {runaway(pilot)}")], warn_signal="USR1"
@@ -61,6 +62,7 @@ def test_the_payload_is_frozen_while_its_hook_runs(pilot):
     assert f"hook: limit {64 * MIB}" in run.stderr
 
 
+@pytest.mark.long
 def test_a_hook_is_bounded_in_time_and_in_memory(new_pilot, mode):
     pilot = new_pilot(mode, {"warning": {"grace": "3s"}})
     for hook in ("exec sleep 1000", "exec " + shlex.join(steps("alloc:600 hold"))):
@@ -97,6 +99,7 @@ def test_a_log_written_just_before_the_kill_is_salvaged_whole(pilot):
     assert pilot.entries()[-1]["report"] == run.report
 
 
+@pytest.mark.long
 def test_without_a_directory_a_bounded_tail_goes_to_standard_error(pilot):
     script = r'seq 100000 >tail.log; printf "marker \033[31m\n" >>tail.log; exec "$@"'
     run = pilot.run(["sh", "-c", script, "sh", *steps(runaway(pilot))], salvage=["tail.*"])
@@ -104,6 +107,7 @@ def test_without_a_directory_a_bounded_tail_goes_to_standard_error(pilot):
     assert len(run.stderr) < 20_000
 
 
+@pytest.mark.long
 def test_a_python_payload_reads_its_use_and_hears_its_warning(pilot):
     program = f"""if True:
         import os, sys, time
