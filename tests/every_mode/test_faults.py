@@ -32,6 +32,16 @@ def test_a_killed_keeper_is_replaced_and_payloads_are_adopted(pilot, keeper):
     assert names_in_journal(pilot)[run.name] == 1
 
 
+@pytest.mark.long
+@pytest.mark.parametrize("blows", [("STOP", "STOP"), ("STOP", "KILL"), ("KILL", "STOP")], ids="-".join)
+def test_a_stopped_keeper_recovers_whatever_befalls_the_other(pilot, blows):
+    before = pilot.status()
+    for name, keeper in sorted(zip(blows, ("manager_pid", "watchdog_pid")), reverse=True):
+        os.kill(before[keeper], getattr(signal, f"SIG{name}"))
+    pilot.await_new_manager(before["manager_pid"])
+    assert pilot.run(["true"]).outcome == "exited"
+
+
 def test_a_payload_whose_supervisor_is_killed_is_ended_and_cleaned_up(pilot):
     run = pilot.launch(["sh", "-c", "(setsid sleep 1000 & echo $!); read line"])
     daemon = int(run.line())

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import ctypes
 import os
+import struct
 
-_PR_SET_CHILD_SUBREAPER = 36
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+_CLOCK_MONOTONIC, _SIGEVENT_BYTES = 1, 64
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -20,3 +22,16 @@ def call(name: str, *arguments: bytes | int | None) -> int:
 def adopt_orphans() -> None:
     """Make this process the parent of every descendant that daemonises."""
     call("prctl", _PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def signal_when_orphaned(number: int) -> None:
+    call("prctl", _PR_SET_PDEATHSIG, int(number), 0, 0, 0)
+
+
+def signal_every(seconds: int, number: int) -> None:
+    """Have the kernel send this process a signal, over and over. setitimer has no choice of signal."""
+    timers, timer = ctypes.CDLL("librt.so.1"), ctypes.c_void_p()
+    event = ctypes.create_string_buffer(struct.pack("Pii", 0, number, 0), _SIGEVENT_BYTES)
+    if timers.timer_create(_CLOCK_MONOTONIC, event, ctypes.byref(timer)) != 0:
+        raise OSError("the kernel refused a timer")
+    timers.timer_settime(timer, 0, struct.pack("4l", seconds, 0, seconds, 0), None)

@@ -68,10 +68,6 @@ class Process:
         found = stat(self.pid)
         return found is not None and found.start == self.start and not found.ended
 
-    def is_stopped(self) -> bool:
-        found = stat(self.pid)
-        return found is not None and found.state == "T"
-
     def signal(self, number: int) -> None:
         signal_if(self.pid, number, self.is_alive)
 

@@ -19,6 +19,7 @@ from pilotcg import boot
 from pilotcg.backends.base import Backend
 from pilotcg.config import Policy
 from pilotcg.errors import explain
+from pilotcg.linux import libc
 from pilotcg.linux.proc import Process
 from pilotcg.manager import status, watchdog
 from pilotcg.manager.admission import Admission
@@ -63,7 +64,6 @@ class Manager:
         api = Api(pilot, admission, self._endings, self._monitor, self._ranking, self._warner, self._stop)
         self._home = Home(pilot, Server(self._loop, api.handlers(), api.admit))
         pilot.on_change.append(self._ranking.outdate)
-        self._watchdog = Process.find(os.getppid())
         self._stop_clients: list[Client] = []
         self._kill_at: float | None = None
         self.is_orphaned = False
@@ -108,8 +108,6 @@ class Manager:
     def _beat(self, sign: bytes = watchdog.BEAT) -> None:
         with contextlib.suppress(BlockingIOError, BrokenPipeError):
             os.write(self._heartbeat, sign)
-        if self._watchdog and self._watchdog.is_stopped():
-            self._watchdog.signal(signal.SIGCONT)
 
     def _lose_watchdog(self) -> None:
         self.is_orphaned = True
@@ -189,6 +187,7 @@ def main() -> int:
     most_fds = min(resource.getrlimit(resource.RLIMIT_NOFILE)[1], 65536)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_fds, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
     try:
+        libc.signal_when_orphaned(signal.SIGCONT)  # or a stopped manager would not see its watchdog die
         manager = Manager(Plan(**json.loads(os.pread(plan_fd, 1 << 20, 0))), Ledger(ledger_fd), heartbeat)
         manager.run()
     except OSError as error:

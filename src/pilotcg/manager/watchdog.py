@@ -13,7 +13,7 @@ import sys
 import time
 
 from pilotcg import boot, protocol
-from pilotcg.linux import proc
+from pilotcg.linux import libc, proc
 from pilotcg.linux.cgroup import Cgroup
 from pilotcg.linux.signals import signal
 from pilotcg.text import tell
@@ -38,6 +38,14 @@ def release_payloads(pool: Cgroup, *, own_their_brakes: bool) -> None:
         payloads += [child for child in payload.children() if child.name != "job"]
 
 
+def _never_stay_stopped() -> None:
+    signal.signal(signal.SIGCONT, lambda *_: None)  # a timer whose signal is ignored may not be re-armed
+    try:
+        libc.signal_every(2, signal.SIGCONT)
+    except OSError as error:
+        tell(f"watchdog: if it is stopped, it will stay so: {error}")
+
+
 class Watchdog:
     def __init__(self, shared_fds: list[str]) -> None:
         self._shared_fds = shared_fds
@@ -51,6 +59,7 @@ class Watchdog:
             signal.signal(number, self._forward)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
+        _never_stay_stopped()
         while self._failures < _MAX_FAILURES_IN_A_ROW:
             self._failures += 1
             try:
