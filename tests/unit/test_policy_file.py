@@ -126,3 +126,8 @@ def test_what_user_writable_covers():
     assert covered("cpu") == ["cpu.weight", "cpu.max"]
     assert covered("memory", "memory.m*", "memory.high") == ["memory.low", "memory.high"]
     assert covered("*") == files[:4]
+
+
+def test_choices_may_be_in_any_letter_case():
+    policy = Policy.of(policy_file.parse(b"stall: {action: KILL}\npool: {reserve: Auto}", "policy.yaml"))
+    assert (policy.stall_action, policy.reserve) == ("kill", None)
