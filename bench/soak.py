@@ -5,12 +5,15 @@ import sys
 from pathlib import Path
 
 from results import Results
+from support import IN_GUEST
 from support.chaos import Chaos
 from support.pilots import Pilot, Site
 
 from pilotcg.linux.files import counters
 
 ROUND = 250
+# Under emulation a supervisor takes a second to start, so there a light client launches most payloads.
+SUPERVISED = 12 if IN_GUEST else ROUND
 mode, count = sys.argv[1], int(sys.argv[2])
 results = Results(f"soak-{mode}")
 
@@ -22,12 +25,16 @@ def footprint(pid):
 
 with Pilot(mode, mib=320, site=Site() if mode == "admin" else None) as pilot:
     pilot.start({"pool": {"overbook": 4}, "warning": {"grace": "1s"}})
-    chaos, samples = Chaos(pilot, seed=2, light=0.85), []
+    chaos, samples = Chaos(pilot, seed=2), []
     for done in range(ROUND, count + 1, ROUND):
         # A restart would hide a leak, so in the second half only supervisors are struck.
         chaos.spares_the_keepers = done > count / 2
-        chaos.run(payloads=ROUND, at_once=4, blow_every=50)
+        names = [f"light{number}" for number in range(done - ROUND + SUPERVISED, done)]
+        light = pilot.spawn([sys.executable, Path(__file__).with_name("churn.py"), pilot.state_dir, *names])
+        chaos.run(payloads=SUPERVISED, at_once=3, blow_every=SUPERVISED // 3)
+        assert light.wait() == 0
         chaos.check()
+        assert all([report["outcome"] for report in chaos.journal[name]] == ["signaled"] for name in names)
         status = pilot.status()
         samples.append({key: footprint(status[f"{key}_pid"]) for key in ("manager", "watchdog")})
         totals = {key: status["totals"][key] for key in ("managers", "outcomes")}

@@ -10,13 +10,13 @@ from support.slots import Slot
 
 SLOT_MIB = 1536
 FACTORS = (1.0, 1.5, 2.0)
-JOBS = workload.make(seed=11, count=80, requests=[128, 192, 256], seconds=(10, 16))
+JOBS = workload.make(seed=11, count=80, requests=[128, 192, 256], seconds=(22, 38))
 
 
 def under_pilotcg(factor):
     with Pilot("delegated", mib=SLOT_MIB) as pilot:
         result = workload.through(pilot.start({"pool": {"overbook": factor}}), JOBS)
-        return *result, pilot.slot.pilot.poll() is not None
+        return result, pilot.slot.pilot.poll() is not None
 
 
 def under_plain_cgroups(factor):
@@ -42,7 +42,7 @@ def under_plain_cgroups(factor):
         return slot.pilot.poll() is not None
 
     try:
-        return *workload.drive(JOBS, SLOT_MIB * factor, launch, is_lost), is_lost()
+        return workload.drive(JOBS, SLOT_MIB * factor, launch, is_lost), is_lost()
     finally:
         slot.clean_up()
 
@@ -50,15 +50,15 @@ def under_plain_cgroups(factor):
 def main():
     results = Results("throughput")
     for factor, way in itertools.product(FACTORS, (under_pilotcg, under_plain_cgroups)):
-        outcomes, lost, seconds, pilot_lost = way(factor)
+        tally, pilot_lost = way(factor)
         figures = {
             "way": way.__name__,
             "factor": factor,
-            "per minute": round(outcomes["exited"] / seconds * 60, 1),
-            "work lost": round(lost, 3),
+            "per minute": round(tally.steady_rate * 60, 1),
+            "work lost": round(tally.work_lost, 3),
             "pilot lost": pilot_lost,
-            "seconds": round(seconds),
-            "outcomes": outcomes,
+            "seconds": round(tally.seconds),
+            "outcomes": tally.outcomes,
         }
         results.add(f"{way.__name__} {factor}", figures)
 

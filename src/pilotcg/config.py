@@ -109,7 +109,9 @@ class Policy:
     version: int = _key("version", "1", _one(_version))
     overbook: float = _key("pool.overbook", "1.0", _number(1, 100))
     burst: float = _key("pool.burst", "1.0", _number(1, 100))
-    reserve: int | None = _key("pool.reserve", "auto", _one(lambda t: None if t.lower() == "auto" else parse_size(t)))
+    reserve: int | None = _key(
+        "pool.reserve", "auto", _one(lambda t: None if t.lower() == "auto" else parse_size(t))
+    )
     memory_max: int | None = _key("payload.memory_max", None, _one(parse_size, nullable=True))
     headroom: float = _key("payload.headroom", "1.0", _number(1, 100))
     strict: bool = _key("payload.strict", "true", _one(_boolean))

@@ -22,9 +22,8 @@ _BLOWS = list(itertools.product(("manager", "watchdog", "supervisor"), (signal.S
 
 
 class Chaos:
-    def __init__(self, pilot, seed, light=0):
-        """`light` is the share of payloads that only start and end."""
-        self._light, self.spares_the_keepers = light, False
+    def __init__(self, pilot, seed):
+        self.spares_the_keepers = False
         self._pilot, self._random = pilot, random.Random(seed)
         self._room = pilot.status()["pool"]["limit"] // MIB
         self._running, self._stopped = [], []
@@ -38,8 +37,6 @@ class Chaos:
         kind = self._random.choice(["healthy", "large", "large", *KINDS])
         text, request, flags, outcomes = KINDS[kind]
         command = text.format(half=self._room * 55 // 100)
-        if self._light and self._random.random() < self._light:
-            command, request, flags, outcomes = ["true"], *KINDS["healthy"][1:]
         run = self._pilot.launch(command, request or self._room * 7 // 10, wait="10m", **flags)
         self._running.append(run)
         self._expected[run.name] = outcomes
@@ -87,10 +84,10 @@ class Chaos:
                 self._strike()
             self._drain_to(at_once - 1)
         self._drain_to(0)
-        self._pilot.assert_settled()
-        self._read_journal()
 
     def check(self):
+        self._pilot.assert_settled()
+        self._read_journal()
         for name, outcomes in self._expected.items():
             reports = self.journal[name]
             if name in self._orphaned:  # it may have died before it reached the manager

@@ -3,8 +3,9 @@
 import collections
 import random
 import time
+from typing import NamedTuple
 
-from support import PATIENCE
+from support import IN_GUEST, PATIENCE
 
 
 def make(seed, count, requests, seconds):
@@ -19,34 +20,40 @@ def make(seed, count, requests, seconds):
     return jobs
 
 
+class Tally(NamedTuple):
+    outcomes: collections.Counter
+    work_lost: float  # the share of running time that went into evicted payloads
+    seconds: float
+    steady_rate: float  # payloads finished per second, from the first one until the queue ran dry
+
+
 def drive(jobs, bookable, launch, is_lost=lambda: False):
     """Act as a startd: keep `bookable` MiB of requests running, and requeue what is not at fault.
 
     `launch(request, steps)` gives a function that returns None until it returns the outcome.
-    Returns the count of each outcome, the share of running time that was lost, and the seconds taken.
     """
     queue, running, outcomes = collections.deque(jobs), {}, collections.Counter()
     time_by_outcome, start = collections.Counter(), time.monotonic()
-    last_end = start
+    last_end, steady = start, []
     while (queue or running) and not is_lost():
         assert time.monotonic() < last_end + PATIENCE
         while queue and queue[0][0] + sum(job[0] for job, _ in running.values()) <= bookable:
             job = queue.popleft()
             running[launch(*job)] = job, time.monotonic()
-        time.sleep(0.01)
+        time.sleep(0.1 if IN_GUEST else 0.01)
         for poll in list(running):
             if outcome := poll():
                 job, started = running.pop(poll)
                 last_end = time.monotonic()
                 outcomes[outcome] += 1
                 time_by_outcome[outcome] += last_end - started
+                if outcome == "exited" and queue:
+                    steady.append(last_end)
                 if outcome in ("evicted", "refused"):
                     queue.append(job)
-    return (
-        outcomes,
-        time_by_outcome["evicted"] / (sum(time_by_outcome.values()) or 1),
-        time.monotonic() - start,
-    )
+    lost = time_by_outcome["evicted"] / (sum(time_by_outcome.values()) or 1)
+    rate = (len(steady) - 1) / (steady[-1] - steady[0]) if len(steady) > 1 else 0.0
+    return Tally(outcomes, lost, time.monotonic() - start, rate)
 
 
 def through(pilot, jobs):
