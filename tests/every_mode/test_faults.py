@@ -67,6 +67,7 @@ def test_a_deleted_state_directory_is_made_again(new_pilot, mode):
     shutil.rmtree(pilot.state_dir)
     wait_for(lambda: pilot.run(["true"], name="later").code == 0)
     assert running.go().outcome == "exited"
+    assert mode == "admin" or wait_for((pilot.state_dir / "manager.log").exists)
     history = pilot.cli("history", "--json").stdout
     assert [history.count(f'"name": "{run.name}"') for run in (earlier, running)] == [1, 1]
 
@@ -112,10 +113,13 @@ def test_many_launches_at_once(new_pilot, mode):
 
 def test_with_both_keepers_gone_a_payload_still_ends_with_a_report(new_pilot, mode):
     pilot = new_pilot(mode)
-    run, status = pilot.launch("daemon:1 await exit:4"), pilot.status()
+    watchdog = pilot.status()["watchdog_pid"]
+    run = pilot.launch("daemon:1 await alloc:86 until:hooked exit:4", 100, on_warning="touch hooked; sleep 2")
     daemon = int(run.line())
-    os.killpg(status["watchdog_pid"], signal.SIGKILL)
-    assert (run.go().outcome, run.code) == ("exited", 4)
+    run.go()
+    wait_for((pilot.directory / "hooked").exists)  # the worst moment: it is frozen
+    os.killpg(watchdog, signal.SIGKILL)
+    assert (run.outcome, run.code) == ("exited", 4)
     assert not is_alive(daemon)
     pilot.start()
     assert pilot.run(["true"], 300).code == 0 and pilot.status()["pool"]["limit"] > 300 * MIB

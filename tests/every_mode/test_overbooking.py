@@ -68,6 +68,13 @@ def test_a_payload_that_fills_the_pool_alone_is_at_fault(pilot):
     assert report["memory"]["limit"] < 512 * MIB and "where there is more memory" in report["message"]
 
 
+def test_a_payload_that_nearly_fills_the_pool_is_not_blamed_for_a_neighbour(pilot):
+    room = pool_mib(pilot)
+    small = pilot.launch(f"say:up await alloc:{room // 12}:0.01 hold", 100).expect("up")
+    large = pilot.resident(room * 95 // 100, 500, priority=1)
+    assert (small.go().outcome, large.go().outcome) == ("evicted", "exited")
+
+
 @pytest.mark.long
 def test_admission_goes_by_bookings_and_waiters_keep_their_turn(pilot):
     first = pilot.resident(1, 900)
@@ -78,6 +85,7 @@ def test_admission_goes_by_bookings_and_waiters_keep_their_turn(pilot):
     wait_for(lambda: pilot.status()["pool"]["waiting"] == 1)
     small = pilot.launch(["true"], 100, wait="5m")  # it would fit, but it came later
     wait_for(lambda: pilot.status()["pool"]["waiting"] == 2)
+    assert pilot.status()["pool"]["room"] == 0
     first.go()
     large.expect("up")
     assert pilot.status()["pool"]["waiting"] == 1

@@ -37,6 +37,7 @@ def test_the_signal_reaches_the_program_and_spares_its_wrapper_script(pilot, scr
 def test_an_unhandled_warning_ends_the_payload_for_its_memory(pilot):
     run = pilot.run(runaway(pilot), warn_signal="USR2")
     assert (run.code, run.outcome) == (-signal.SIGUSR2, "memory_limit")
+    assert "died of the warning signal" in run.stderr
 
 
 def test_a_payload_that_backs_off_is_warned_again_later(pilot):

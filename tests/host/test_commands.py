@@ -158,3 +158,16 @@ def test_a_failed_salvage_changes_no_status_and_falls_back_to_tails(pilot, tmp_p
     (tmp_path / "a.log").write_text("last words")
     run = pilot.run("raise:TERM", salvage=[f"{tmp_path}/*.log"], salvage_dir="/proc/nowhere")
     assert run.code == -15 and "cannot salvage into" in run.stderr and "last words" in run.stderr
+
+
+def test_salvage_may_go_to_a_directory_above_the_job(pilot, tmp_path):
+    (work := tmp_path / "job").mkdir()
+    (work / "a.log").write_text("words")
+    (work / "everything").symlink_to("/")
+    run = pilot.run("raise:KILL", salvage=["**/*.log"], salvage_dir="..", popen={"cwd": work})
+    assert (run.report["salvaged"], run.stderr) == (["../a.log"], "")
+    assert (tmp_path / "a.log").read_text() == "words"
+
+
+def test_a_private_managers_cpu_time_is_not_the_payloads(new_pilot):
+    assert new_pilot("polling", start=False).run(["true"]).report["cpu_seconds"] < 0.1

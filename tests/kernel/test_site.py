@@ -122,6 +122,13 @@ def test_a_user_who_is_not_listed_is_refused(new_pilot, layout):
     assert pilot.slot.snapshot() == before
 
 
+def test_roots_manager_never_lives_in_a_cgroup_that_the_user_could_freeze(new_pilot):
+    pilot = new_pilot("admin", start=False)
+    pilot.shell(f"mkdir {pilot.slot.path}/pilotcg-pilot")
+    assert "which is not root's" in pilot.cli(*pilot.start_arguments(), expect=1).stderr
+    assert pilot.slot.path.stat().st_uid == UID and not list(pilot.slot.path.glob("pilotcg-pool-*"))
+
+
 def test_a_slot_that_is_not_listed_is_refused_and_auto_falls_back(new_pilot):
     pilot = new_pilot("admin", slot=Slot("flat", 512, under="unlisted"), start=False)
     assert "site.slots" in pilot.start(None, "--mode", "auto").started.stderr

@@ -268,7 +268,8 @@ class Pilot:
             for pid, _ in card.get("keepers", ()) if statedir.is_tended(card) else ():
                 if is_alive(pid):
                     os.kill(pid, signal.SIGKILL)
-        print(log)
+        if "PYTEST_CURRENT_TEST" in os.environ:  # shown if the test failed
+            print(log)
         shutil.rmtree(self.directory, ignore_errors=True)
         assert "Traceback" not in (log or "")
 

@@ -81,3 +81,9 @@ def test_bookings_stay_within_the_overbooked_allocation(requests, allocation, ov
 def test_weights_are_scaled_into_the_kernels_range():
     assert [shares.weight_for(cpus, 8) for cpus in (0.001, 1, 8, 500)] == [1, 100, 800, 10_000]
     assert [shares.weight_for(cpus, 128) for cpus in (1, 64, 128)] == [78, 5000, 10_000]
+
+
+def test_two_pilots_that_each_claim_the_slot_book_half_of_it():
+    slot = 1024 * MIB
+    result = drawn(slot, slot, Policy(overbook=1.5), neighbours=(Neighbour(slot, 0),))
+    assert result.bookable == 768 * MIB

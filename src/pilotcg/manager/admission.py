@@ -105,7 +105,9 @@ class Admission:
             self._queue.remove(waiter)
             self._pilot.waiting = len(self._queue)
             if reason:
-                self._refuse(payload, client, NoRoom(f"{reason}. Try again later, or queue with --wait"))
+                could_queue = waiter.until == waiter.since and not self._pilot.totals.is_stopping
+                advice = "Try again later, or queue with --wait" if could_queue else "Try again later"
+                self._refuse(payload, client, NoRoom(f"{reason}. {advice}"))
             else:
                 self._admit(payload, client)
         self._pilot.waiting = len(self._queue)

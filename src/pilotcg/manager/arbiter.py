@@ -102,14 +102,17 @@ class Arbiter:
     def _evict(self, running: list[Payload], excess: int, used: int) -> None:
         pilot, limit = self._pilot, self._pilot.budget.limit
         shortage = f"the pool used {format_size(used)} of {format_size(limit)}"
+        needed, in_all = excess + victims.relief(limit), sum(payload.usage.used for payload in running)
         for payload in running:
-            fills_both = payload.usage.used >= _FILLS_THE_POOL * max(limit, pilot.limit_of(payload))
-            if fills_both and not (pilot.budget.host_is_short and payload.usage.used <= payload.request):
+            its_use = payload.usage.used
+            fills_both = its_use >= _FILLS_THE_POOL * max(limit, pilot.limit_of(payload))
+            is_excused = pilot.budget.host_is_short and its_use <= payload.request
+            if fills_both and in_all - its_use < needed and not is_excused:
                 self._condemn(payload, "own_limit", f"{shortage}, and it alone filled the pool")
                 return
         candidates = [payload.candidate for payload in running]
         cause = "host_short" if pilot.budget.host_is_short else "pool"
-        for victim in victims.choose(candidates, excess + victims.relief(limit)):
+        for victim in victims.choose(candidates, needed):
             reason = victims.why_chosen(victim, candidates)
             self._condemn(pilot.payloads[victim.id], cause, f"{shortage}; chosen because {reason}")
 

@@ -76,6 +76,8 @@ def launch(plan: Plan, *, log_to_stderr: bool = False) -> None:
                 plan, pool_lock = _carve(plan, Cgroup(plan.pool))
                 cleanup.callback(os.close, pool_lock)
                 held.append(pool_lock)
+            if plan.mode == "admin":
+                _require_roots_cgroup()
             _start_watchdog(plan, held, log_to_stderr)
         except BaseException:
             if plan.pool:
@@ -91,6 +93,16 @@ def _carve(plan: Plan, pool: Cgroup) -> tuple[Plan, int]:
             before = pool.parent.words("cgroup.subtree_control")
         lock = slot.carve(pool.parent, pool.name, every_controller=plan.mode == "admin")
     return attrs.evolve(plan, controllers_before=before), lock
+
+
+def _require_roots_cgroup() -> None:
+    """The manager will live where this process is, and a cgroup's owner can freeze or kill what is in it."""
+    for cgroup in Cgroup(Mounts().cgroup_of() or "").lineage():
+        if os.stat(cgroup.path).st_uid != 0:
+            raise PilotcgError(
+                f"the manager would run in {cgroup.path}, which is not root's. "
+                "Start pilotcg before the pilot makes cgroups of its own"
+            )
 
 
 def _undo(plan: Plan, pool: Cgroup) -> None:

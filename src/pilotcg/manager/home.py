@@ -34,8 +34,7 @@ class Home:
         """Raises OSError if the manager cannot be reached at all."""
         is_taken = self._socket_inode is not None and os.path.exists(self._path(statedir.SOCKET))
         if not is_taken:
-            with contextlib.suppress(FileExistsError):
-                os.mkdir(self._plan.home, 0o700)
+            os.makedirs(self._plan.home, 0o700, exist_ok=True)
             # In admin mode the directory admits only the pilot's group, and the manager checks each uid.
             mode = 0o666 if self._plan.mode == "admin" else 0o600
             self._server.serve(server.listen(self._path(statedir.SOCKET), mode))
@@ -44,9 +43,16 @@ class Home:
             if not self._has_card:
                 files.replace(self._path(statedir.CARD), protocol.encode(self._card()))
                 self._has_card = True
-            if os.fstat(2).st_size > _LOG_BYTES and self._logs_at_home():
-                os.ftruncate(2, 0)
+            self._tend_log()
         self._pilot.journal.flush()
+
+    def _tend_log(self) -> None:
+        log = os.fstat(2)
+        if log.st_nlink == 0 and self._logs_at_home():
+            with open(self._path(statedir.LOG), "ab") as new:
+                os.dup2(new.fileno(), 2)
+        elif log.st_size > _LOG_BYTES and self._logs_at_home():
+            os.ftruncate(2, 0)
 
     def _logs_at_home(self) -> bool:
         return os.readlink("/proc/self/fd/2").startswith(os.path.realpath(self._path(statedir.LOG)))

@@ -60,9 +60,8 @@ def describe(pilot: Pilot, *, with_pressure: bool = False) -> Message:
     limits, used = pilot.budget, pilot.backend.pool_used()
     running = [payload.candidate for payload in pilot.top_level() if not payload.is_ending]
     next_victims = victims.choose(running, victims.relief(limits.limit))
-    is_open = not pilot.totals.is_stopping and not budget.why_not_now(
-        limits, pilot.policy.warn_at, 0, used, 0
-    )
+    is_full = budget.why_not_now(limits, pilot.policy.warn_at, 0, used, 0)
+    is_open = not (is_full or pilot.waiting or pilot.totals.is_stopping)
     room = min(limits.bookable - pilot.booked, budget.largest_request(pilot.policy, limits))
     totals = attrs.asdict(
         pilot.totals, filter=lambda field, _: field.name not in ("sent_back", "is_stopping")

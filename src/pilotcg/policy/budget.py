@@ -100,6 +100,9 @@ def draw_up(
 ) -> Budget:
     other_claims = [neighbour.claim for neighbour in around.neighbours]
     share = fair_share(around.ceiling, claim, other_claims)
+    own_part = (
+        min(allocation, share) if other_claims else allocation
+    )  # or two pilots would each book the slot
     reserve = min(PRIVATE_RESERVE, share // 4) if private else planned_reserve(policy, share, supervisors)
     margin = min(32 * MIB, share // 16)
     if not private:  # a pilot that outgrows its reserve takes the difference from its pool
@@ -120,7 +123,7 @@ def draw_up(
     backstop = whole_pages(max(0, min(deserved, free)))
     return Budget(
         allocation=allocation,
-        bookable=int(allocation * policy.overbook),
+        bookable=int(own_part * policy.overbook),
         reserve=reserve,
         backstop=backstop,
         limit=whole_pages(backstop * (1 - _brake_gap(backstop))),

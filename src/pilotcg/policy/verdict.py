@@ -99,6 +99,8 @@ def message_for(ending: Ending, cause: str | None, request: int, limit: int, det
         "supervisor_lost": "was killed because the `pilotcg run` that supervised it was killed",
         "parent_ended": "was killed because the payload that it ran inside ended",
     }
+    if cause == "own_limit" and not (ending.intent or ending.evidence.oom_kills):
+        return f"The payload neared its memory limit of {format_size(limit)}, and died of the warning signal; {remedy}."
     if cause:
         return f"The payload {sentences[cause]}."
     if outcome_of(ending, cause) == "unknown":
@@ -107,5 +109,5 @@ def message_for(ending: Ending, cause: str | None, request: int, limit: int, det
         f"was ended by {_signal_name(ending.signal)}" if ending.signal else f"exited with {ending.exit_code}"
     )
     if kills := ending.evidence.oom_kills:
-        how += f", after the kernel had killed {kills} of its processes for lack of memory"
+        how += f", after losing {kills} of its processes for lack of memory"
     return f"The payload {how}."

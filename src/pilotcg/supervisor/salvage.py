@@ -22,19 +22,36 @@ ALL_TAILS_BYTES = 128 * KIB
 _MOST_PATH_BYTES = 16 * KIB  # so that the list fits in a request
 
 
-def _matches(patterns: list[str]) -> Iterator[tuple[str, str]]:
+def _expand(directory: str, parts: list[str]) -> Iterator[str]:
+    """One level at a time, because glob's own ** follows links, perhaps into the whole of /cvmfs."""
+    first, *rest = parts
+    if first == "**":
+        rest = rest or ["*"]
+    for path in sorted(glob.glob(os.path.join(glob.escape(directory), first.replace("**", "*")))):
+        if os.path.islink(path):
+            continue
+        if not rest and os.path.isfile(path):
+            yield path
+        elif rest and os.path.isdir(path):
+            yield from _expand(path, parts if first == "**" else rest)
+    if first == "**":
+        yield from _expand(directory, rest)
+
+
+def _matches(patterns: list[str], target: str | None) -> Iterator[tuple[str, str]]:
     """Each file, with its path below the pattern's fixed part. No link below that part is followed."""
     seen = set()
+    inside_target = os.path.join(os.path.realpath(target), "") if target else "\0"
     for pattern in patterns:
         base = os.path.dirname(pattern)
         while glob.has_magic(base):
             base = os.path.dirname(base)
-        for path in sorted(glob.glob(pattern, recursive=True)):
-            relative = os.path.relpath(path, base or ".")
-            real = os.path.join(os.path.realpath(base), relative)
-            if os.path.realpath(path) == real and real not in seen and os.path.isfile(path):
+        target_is_above = os.path.realpath(base).startswith(inside_target)
+        for path in _expand(base, pattern[len(base) :].lstrip("/").split("/")):
+            real = os.path.realpath(path)
+            if real not in seen and (target_is_above or not real.startswith(inside_target)):
                 seen.add(real)
-                yield path, relative
+                yield path, os.path.relpath(path, base or ".")
 
 
 def _open_regular(path: str) -> tuple[int, int]:
@@ -100,11 +117,7 @@ def salvage(patterns: list[str], directory: str | None, results: int) -> None:
                 output.write(protocol.encode({"note": f"cannot salvage into {explain(error)}"}))
                 directory = None
         allowance, path_bytes = COPY_BYTES if directory else ALL_TAILS_BYTES, 0
-        inside_target = os.path.realpath(directory) + "/" if directory else "\0"
-        found = (
-            pair for pair in _matches(patterns) if not os.path.realpath(pair[0]).startswith(inside_target)
-        )
-        for count, (path, relative) in enumerate(found):
+        for count, (path, relative) in enumerate(_matches(patterns, directory)):
             path_bytes += len(protocol.encode({"": os.path.join(directory or path, relative)}))
             if count >= MOST_FILES or allowance <= 0 or path_bytes > _MOST_PATH_BYTES:
                 output.write(protocol.encode({"note": f"salvage reached its bounds before {path}"}))

@@ -9,6 +9,7 @@ from pilotcg import client, protocol
 from pilotcg.errors import Denied, Invalid, NoRoom, PilotcgError, Unreachable, of_kind
 from pilotcg.htcondor.job import Job
 from pilotcg.linux import files
+from pilotcg.linux.proc import Process
 from pilotcg.linux.signals import signal
 from pilotcg.protocol import Message
 from pilotcg.report import refusal
@@ -27,11 +28,18 @@ NO_ROOM = 75
 _HOLD_SECONDS = 60.0
 
 
+def _childrens_cpu_seconds() -> float:
+    times = os.times()
+    return times.children_user + times.children_system
+
+
 class Supervisor:
     def __init__(self, request: Request, job: Job, keep_fds: set[int], *, ignored_children: bool) -> None:
         self._request, self._job = request, job
         self._grant: Message = {}
         self._was_given_up = False
+        self._frozen: list[Process] = []  # at the last warning
+        self._cpu_seconds_before = _childrens_cpu_seconds()  # of a private manager's start
         self.exit_code: int | None = None
         self.fatal_signal: int | None = None
         self.is_jobs_fault = False
@@ -184,7 +192,7 @@ class Supervisor:
             elif event.get("event") == "untended":
                 from pilotcg.supervisor import unattended
 
-                unattended.lift_brakes(self._grant)
+                unattended.lift_brakes(self._grant, self._frozen)
 
     def _warn(self, warning: Message, count: int) -> None:
         from pilotcg.supervisor import warn
@@ -193,6 +201,7 @@ class Supervisor:
             warn.send_signal(warning["pids"], self._request.warn_signal)
         self._job.update(Warnings=count)
         if command := self._request.on_warning:
+            self._frozen = list(filter(None, map(Process.find, warning["pids"])))
             variables = {name: value for name, value in self._variables().items() if value is not None}
             problem = self._aides().run(
                 lambda _: warn.exec_hook(command, warning, variables, self._payload.pid),
@@ -224,11 +233,10 @@ class Supervisor:
     def _ask_for_report(
         self, never_ran: str | None, salvaged: list[str] | None, draft: Message | None = None
     ) -> Message:
-        times = os.times()
         status = {
             "exit_code": self.exit_code,
             "signal": self.fatal_signal,
-            "cpu_seconds": times.children_user + times.children_system,
+            "cpu_seconds": round(_childrens_cpu_seconds() - self._cpu_seconds_before, 3),
         }
         message = {"op": "finish", "id": self._grant.get("id"), "never_ran": never_ran, "salvaged": salvaged}
         try:

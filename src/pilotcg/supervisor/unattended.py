@@ -7,6 +7,7 @@ import time
 
 from pilotcg.linux import proc
 from pilotcg.linux.cgroup import Cgroup
+from pilotcg.linux.signals import signal
 from pilotcg.protocol import Message
 from pilotcg.report import new_report
 from pilotcg.supervisor.relay import Relay
@@ -15,20 +16,23 @@ from pilotcg.supervisor.request import Request
 _KILL_SECONDS = 5.0
 
 
-def lift_brakes(grant: Message) -> None:
+def lift_brakes(grant: Message, frozen: list[proc.Process]) -> None:
     """Only when manager and watchdog have both gone. Where root owns the files, nothing changes."""
     if grant.get("cgroup"):
         payload = Cgroup(grant["cgroup"])
         payload.try_write("cgroup.freeze", 0)
         for cgroup in (payload, payload.parent):
             cgroup.try_write("memory.high", "max")
+    else:
+        for process in frozen:
+            process.signal(signal.SIGCONT)
 
 
 def _clear_out(cgroup: Cgroup | None, relay: Relay) -> list[int]:
     deadline = time.monotonic() + _KILL_SECONDS
     while (left := cgroup.pids() if cgroup else proc.children(os.getpid())) and time.monotonic() < deadline:
         for process in filter(None, map(proc.Process.find, left)):
-            process.signal(9)
+            process.signal(signal.SIGKILL)
         time.sleep(0.01)
         relay.reap()
     return left

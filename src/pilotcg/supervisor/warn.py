@@ -59,6 +59,7 @@ def exec_hook(command: str, warning: Message, variables: dict[str, str], payload
         "PILOTCG_PIDS": " ".join(map(str, warning["pids"][:4096])),
         "PILOTCG_WARNING_REASON": warning["reason"],
         "PILOTCG_MEMORY_USED": str(warning["used"]),
+        "PILOTCG_MEMORY_LIMIT": str(warning["limit"]),
         "PILOTCG_GRACE": f"{warning['hook_seconds']:g}",
     }
     os.execve("/bin/sh", ["sh", "-c", command], {**child.callers_environment(), **variables, **details})
