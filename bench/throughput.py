@@ -10,7 +10,7 @@ from support.slots import Slot
 
 SLOT_MIB = 1536
 FACTORS = (1.0, 1.5, 2.0)
-JOBS = workload.make(seed=11, count=80, requests=[128, 192, 256], seconds=(22, 38))
+JOBS = workload.make(seed=11, count=60, requests=[128, 192, 256], seconds=(40, 70))
 
 
 def under_pilotcg(factor):

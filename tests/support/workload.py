@@ -36,7 +36,7 @@ def drive(jobs, bookable, launch, is_lost=lambda: False):
     time_by_outcome, start = collections.Counter(), time.monotonic()
     last_end, steady = start, []
     while (queue or running) and not is_lost():
-        assert time.monotonic() < last_end + PATIENCE
+        assert time.monotonic() < last_end + 2 * PATIENCE
         while queue and queue[0][0] + sum(job[0] for job, _ in running.values()) <= bookable:
             job = queue.popleft()
             running[launch(*job)] = job, time.monotonic()
