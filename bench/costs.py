@@ -16,6 +16,7 @@ from support.slots import CGROUPS, Slot
 from pilotcg.linux.files import counters
 
 HERE = Path(__file__).parent
+MODE = "delegated" if IN_GUEST else "polling"
 results = Results("guest" if IN_GUEST else "host")
 
 
@@ -132,25 +133,45 @@ def is_asleep(pid):
         return False
 
 
-def at_scale(mode, counts):
-    with new_pilot(mode, 4096, {"pool": {"overbook": 4}}) as pilot:
-        command = [sys.executable, HERE / "crowd.py", pilot.state_dir / "manager.sock"]
-        crowd = pilot.spawn(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
-        for count in counts:
-            crowd.stdin.write(b"%d\n" % count)
-            assert crowd.stdout.readline() == b"done\n"
-            keepers = [pilot.status()[key] for key in ("manager_pid", "watchdog_pid")]
-            figures = {}
-            if count == 256:
-                time.sleep(70)  # until every payload has had its first looks
-                before = sum(map(cpu_seconds, keepers))
-                time.sleep(64)
-                figures["idle share of a core"] = round((sum(map(cpu_seconds, keepers)) - before) / 64, 5)
-            figures["launch"] = time_launches(pilot, 30, {"bare interpreter": [sys.executable, "-c", "pass"]})
-            figures["status"] = spread([seconds_for(lambda: pilot.cli("status", "--json")) for _ in range(5)])
-            figures["keepers' RSS, MiB"] = round(sum(rollup(pid)["rss"] for pid in keepers), 1)
-            figures["restarts"] = pilot.status()["totals"]["managers"] - 1
-            results.add(f"{mode}, {count} payloads", figures)
+class Crowd:
+    """A pilot with many idle payloads."""
+
+    def __init__(self, mode):
+        self.pilot = new_pilot(mode, 4096, {"pool": {"overbook": 4}})
+        command = [sys.executable, HERE / "crowd.py", self.pilot.state_dir / "manager.sock"]
+        self._client = self.pilot.spawn(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
+        self.keepers = [self.pilot.status()[key] for key in ("manager_pid", "watchdog_pid")]
+
+    def grow_to(self, count):
+        self._client.stdin.write(b"%d\n" % count)
+        assert self._client.stdout.readline() == b"done\n"
+
+    def cpu_seconds(self):
+        return sum(map(cpu_seconds, self.keepers))
+
+
+def at_scale():
+    crowds = {mode: Crowd(mode) for mode in dict.fromkeys([MODE, "polling"])}
+    for crowd in crowds.values():
+        crowd.grow_to(256)
+    time.sleep(40)  # until every payload has had its first looks
+    before = {mode: crowd.cpu_seconds() for mode, crowd in crowds.items()}
+    time.sleep(64)  # side by side, so that a busy machine affects both alike
+    shares = {mode: round((crowd.cpu_seconds() - before[mode]) / 64, 5) for mode, crowd in crowds.items()}
+    results.add("idle share of a core, 256 payloads", shares)
+    crowd = crowds.pop(MODE)
+    for other in crowds.values():
+        other.pilot.close()
+
+    with crowd.pilot as pilot:
+        for count in (256, 2560):
+            crowd.grow_to(count)
+            figures = {
+                "launch": time_launches(pilot, 30, {"bare interpreter": [sys.executable, "-c", "pass"]}),
+                "status": spread([seconds_for(lambda: pilot.cli("status", "--json")) for _ in range(3)]),
+                "keepers' RSS, MiB": round(sum(rollup(pid)["rss"] for pid in crowd.keepers), 1),
+            }
+            results.add(f"{count} payloads", figures)
 
 
 def drag(pilot):
@@ -171,7 +192,8 @@ def drag(pilot):
             sys.executable,
             "-IS",
             "-c",
-            f"import time\nt = time.perf_counter()\n{work}\nprint(time.perf_counter() - t)",
+            f"import time\nnow = lambda: (time.perf_counter(), time.process_time())\nstart = now()\n{work}\n"
+            "print([after - before for before, after in zip(start, now())])",
         ]
         in_plain = ["sh", "-c", f'echo 0 >{plain}/cgroup.procs; exec "$@"', "sh", *timed]
         ways = {
@@ -186,25 +208,27 @@ def drag(pilot):
                 subprocess.run(
                     ["dd", f"if={disk}/input", "iflag=nocache", "count=0", "status=none"], check=True
                 )
-                times[way].append(float(run()))
-        results.add(name, {way: spread(values) for way, values in times.items()})
+                times[way].append(json.loads(run()))
+        baseline = times.pop("plain")
+        for index, clock in enumerate(("wall time", "CPU time")):
+            ratios = {
+                way: [a[index] / b[index] for a, b in zip(runs, baseline)] for way, runs in times.items()
+            }
+            results.add(f"{name}, {clock} over plain", {way: spread(each) for way, each in ratios.items()})
+
+
+def launches(pilot):
+    results.add("launch", time_launches(pilot, 30 if IN_GUEST else 200, peers()))
+    runs = [pilot.launch(["sh", "-c", "echo up; read line"]).expect("up") for _ in range(2)]
+    results.add("supervisor, MiB", rollup(runs[0].process.pid))
 
 
 def main():
     resource.setrlimit(resource.RLIMIT_NOFILE, (8192, 8192))
-    mode = "delegated" if IN_GUEST else "polling"
-    with new_pilot(mode, 512, {"pool": {"overbook": 2}}) as pilot:
-        results.add("launch", time_launches(pilot, 30 if IN_GUEST else 200, peers()))
-        runs = [pilot.launch(["sh", "-c", "echo up; read line"]).expect("up") for _ in range(2)]
-        results.add("supervisor, MiB", rollup(runs[0].process.pid))
-        pilot.end_payloads()
-        if IN_GUEST:
-            reactions(pilot)
-            pilot.end_payloads()
-            drag(pilot)
-    at_scale(mode, [256, 2560])
-    if IN_GUEST:
-        at_scale("polling", [256])
+    for measure in (launches, reactions, drag) if IN_GUEST else (launches,):
+        with new_pilot(MODE, 512, {"pool": {"overbook": 2}}) as pilot:
+            measure(pilot)
+    at_scale()
 
 
 if __name__ == "__main__":

@@ -10,7 +10,9 @@ resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_N
 connections = []
 for line in sys.stdin:
     while len(connections) < int(line):
-        pid = os.posix_spawn("/bin/sleep", ["sleep", "infinity"], {})
+        pid = os.posix_spawn(
+            "/bin/sleep", ["sleep", "infinity"], {}, file_actions=[(os.POSIX_SPAWN_CLOSE, 1)]
+        )
         connections.append(client.Connection(sys.argv[1]))
         request = {"op": "launch", "pid": pid, "name": "idle", "memory": 4 << 20, "cpus": 1, "priority": 0}
         assert "id" in protocol.checked(connections[-1].exchange({**request, "wait": 0, "waited": 0}))

@@ -196,7 +196,7 @@ class Api:
 
     def _status(self, client: Client, fields: Fields) -> Message:
         if fields.flag("fresh"):
-            for payload in self.pilot.payloads.values():
+            for payload in self.pilot.loop.with_pulse(self.pilot.payloads.values()):
                 payload.measure()
                 self.monitor.read_users_changes(payload)
         return {"status": status.describe(self.pilot, with_pressure=fields.flag("fresh"))}

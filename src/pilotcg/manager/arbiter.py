@@ -64,7 +64,7 @@ class Arbiter:
             return
         # Payloads first, then the pool: memory that is freed in between must not look like a shortage.
         payloads = pilot.top_level()
-        for payload in payloads:
+        for payload in pilot.loop.with_pulse(payloads):
             payload.measure()
         used = pilot.backend.pool_used()
         pilot.totals.most_used = max(pilot.totals.most_used, used)

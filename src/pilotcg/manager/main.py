@@ -70,8 +70,10 @@ class Manager:
 
     def run(self) -> None:
         pilot, loop = self._pilot, self._loop
+        loop.pulse_every(watchdog.BEAT_SECONDS, self._beat)
         is_first = pilot.totals.managers == 0
         pilot.totals.managers += 1
+        os.set_blocking(self._heartbeat, False)
         if is_first:
             self._home.tend()
         else:
@@ -84,9 +86,7 @@ class Manager:
                 signal.SIGHUP: lambda: None,
             }
         )
-        os.set_blocking(self._heartbeat, False)
         loop.watch(self._heartbeat, self._lose_watchdog, select.EPOLLERR)
-        loop.every(watchdog.BEAT_SECONDS, self._beat)
         for chore in (self._home.tend, self._endings.tend, self._arbiter.forget_old_ooms, self._check_pilot):
             loop.every(1.0, chore)
         loop.every(1.0, self._arbiter.rebudget)
@@ -122,9 +122,7 @@ class Manager:
             self._monitor.follow(payload)
         pilot.ledger.inherited.clear()
         pilot.backend.sweep(set(pilot.payloads))
-        for index, payload in enumerate(pilot.payloads.values()):
-            if index % 64 == 0:
-                self._beat()
+        for payload in pilot.loop.with_pulse(pilot.payloads.values()):
             with contextlib.suppress(FileNotFoundError):  # its launch, or its removal, was cut short
                 self._adopt(payload)
         pilot.announce(f"a new manager adopted {len(pilot.payloads)} payloads")

@@ -41,7 +41,7 @@ class Ranking:
         candidates = [payload.candidate for payload in running]
         self._standings = sorted({candidate.standing for candidate in candidates})
         scores = victims.scores(candidates, self._pilot.plan.oom_floor)
-        for payload in running:
+        for payload in self._pilot.loop.with_pulse(running):
             if scores[payload.id] != payload.score:
                 self._set_score(payload, scores[payload.id], payload.enclosure.pids())
         if not self._pilot.backend.is_kernel:

@@ -85,7 +85,10 @@ def describe(pilot: Pilot, *, with_pressure: bool = False) -> Message:
             "room": max(0, room) if is_open else 0,
             "waiting": pilot.waiting,
         },
-        "payloads": [_describe_payload(payload, with_pressure) for payload in pilot.payloads.values()],
+        "payloads": [
+            _describe_payload(payload, with_pressure)
+            for payload in pilot.loop.with_pulse(pilot.payloads.values())
+        ],
         "next_victim": next_victims[0].id if next_victims else None,
         "totals": totals,
         "limitations": pilot.backend.limitations() + pilot.notices,

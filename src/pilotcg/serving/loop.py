@@ -9,8 +9,10 @@ import os
 import select
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
 
+T = TypeVar("T")
 Callback = Callable[[], object]
 log = logging.getLogger("pilotcg")
 _RETRY_SECONDS = 0.25
@@ -35,6 +37,8 @@ class Loop:
         self._order = itertools.count()
         self._running = True
         self._last_error = ""
+        self._pulse: tuple[float, Callback] | None = None
+        self._next_pulse = 0.0
 
     def watch(self, fd: int, callback: Callback, events: int = select.EPOLLIN) -> None:
         (self._epoll.modify if fd in self._watchers else self._epoll.register)(fd, events)
@@ -61,6 +65,23 @@ class Loop:
 
         self.after(seconds, repeat)
 
+    def pulse_every(self, seconds: float, callback: Callback) -> None:
+        """A sign of life. Unlike a timer, it does not queue behind a backlog of work."""
+        self._pulse = seconds, callback
+        self.every(seconds, self._pulse_if_due)
+
+    def _pulse_if_due(self) -> None:
+        if self._pulse and (now := time.monotonic()) >= self._next_pulse:
+            seconds, callback = self._pulse
+            self._next_pulse = now + seconds / 2
+            callback()
+
+    def with_pulse(self, items: Iterable[T]) -> Iterator[T]:
+        """For a callback that goes through every payload."""
+        for item in items:
+            self._pulse_if_due()
+            yield item
+
     def on_signals(self, handlers: dict[int, Callback]) -> None:
         reader, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
@@ -78,6 +99,7 @@ class Loop:
                 if (watcher := self._watchers.get(fd)) and not self._attempt(watcher):
                     time.sleep(0.01)  # it is still ready, and would spin
             self._run_timers()
+            self._pulse_if_due()
 
     def _run_timers(self) -> None:
         now = time.monotonic()
