@@ -13,7 +13,7 @@ from pilotcg.linux.files import counters
 
 ROUND = 250
 # Under emulation a supervisor takes a second to start, so there a light client launches most payloads.
-SUPERVISED = 12 if IN_GUEST else ROUND
+SUPERVISED = 6 if IN_GUEST else ROUND
 mode, count = sys.argv[1], int(sys.argv[2])
 results = Results(f"soak-{mode}")
 
