@@ -88,6 +88,14 @@ def test_a_stale_socket_and_two_starts_at_once_give_one_manager(new_pilot, mode)
     assert pilot.run(["true"], state_dir=pilot.state_dir).code == 0
 
 
+def test_a_dead_socket_in_place_of_a_running_managers_is_replaced(pilot):
+    manager, home = pilot.status()["manager_pid"], pilot.home
+    with socket.socket(socket.AF_UNIX) as stale:
+        stale.bind(str(home / "stale"))
+    (home / "stale").replace(home / "manager.sock")
+    assert pilot.status()["manager_pid"] == manager
+
+
 def test_a_manager_out_of_descriptors_kills_nobody_and_recovers(pilot):
     healthy = pilot.resident(1)
     manager = pilot.status()["manager_pid"]

@@ -6,7 +6,7 @@ import contextlib
 import os
 import shutil
 
-from pilotcg import protocol, statedir
+from pilotcg import client, protocol, statedir
 from pilotcg.linux import files, proc
 from pilotcg.manager.pilot import Pilot
 from pilotcg.serving import server
@@ -18,7 +18,7 @@ class Home:
     def __init__(self, pilot: Pilot, serving: server.Server) -> None:
         self._pilot, self._server = pilot, serving
         self._plan = pilot.plan
-        self._socket_inode: int | None = None
+        self._socket: os.stat_result | None = None
         self._has_card = False
 
     def _path(self, name: str) -> str:
@@ -26,19 +26,27 @@ class Home:
 
     def _socket_is_ours(self) -> bool:
         try:
-            return os.stat(self._path(statedir.SOCKET)).st_ino == self._socket_inode
+            return self._socket is not None and os.path.samestat(
+                os.stat(self._path(statedir.SOCKET)), self._socket
+            )
         except FileNotFoundError:
             return False
 
+    def _another_manager_listens(self) -> bool:
+        try:
+            client.Connection(self._path(statedir.SOCKET), timeout=0).close()
+        except (FileNotFoundError, ConnectionRefusedError, PermissionError):
+            return False
+        return True
+
     def tend(self) -> None:
         """Raises OSError if the manager cannot be reached at all."""
-        is_taken = self._socket_inode is not None and os.path.exists(self._path(statedir.SOCKET))
-        if not is_taken:
+        if self._socket is None or not (self._socket_is_ours() or self._another_manager_listens()):
             os.makedirs(self._plan.home, 0o700, exist_ok=True)
             # In admin mode the directory admits only the pilot's group, and the manager checks each uid.
             mode = 0o666 if self._plan.mode == "admin" else 0o600
             self._server.serve(server.listen(self._path(statedir.SOCKET), mode))
-            self._socket_inode, self._has_card = os.stat(self._path(statedir.SOCKET)).st_ino, False
+            self._socket, self._has_card = os.stat(self._path(statedir.SOCKET)), False
         with contextlib.suppress(OSError):
             if not self._has_card:
                 files.replace(self._path(statedir.CARD), protocol.encode(self._card()))
