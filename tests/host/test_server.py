@@ -24,6 +24,7 @@ SERVICE = """if True:
 OPS = [
     "start",
     "probe",
+    "release",
     "find",
     "launch",
     "attach",

@@ -15,8 +15,9 @@ from pilotcg.errors import Busy, PilotcgError, explain
 from pilotcg.linux import custody, files, proc
 from pilotcg.linux.cgroup import Cgroup
 from pilotcg.linux.mounts import Mounts, is_within
-from pilotcg.linux.slot import pools_in
+from pilotcg.linux.slot import is_tended, pools_in
 from pilotcg.manager import bootstrap
+from pilotcg.manager.watchdog import release_payloads
 from pilotcg.plan import Wish
 from pilotcg.protocol import Message
 from pilotcg.serving.fields import Fields
@@ -48,7 +49,7 @@ class Service:
             log.warning("site.users names %r, which this host does not know", entry)
         if not (self._policy.site_users and self._policy.site_slots):
             log.warning("site.users or site.slots is empty, so every pilot will be refused")
-        handlers = {"start": self._start, "probe": self._probe, "find": self._find}
+        handlers = {"start": self._start, "probe": self._probe, "find": self._find, "release": self._release}
         Server(self._loop, handlers, self._admit).serve(listener)
         self._loop.on_signals({signal.SIGTERM: self._loop.stop, signal.SIGINT: self._loop.stop})
         self._loop.run()
@@ -73,6 +74,13 @@ class Service:
             if is_its_own and statedir.is_tended(card):
                 return {"home": home}
         raise PilotcgError("the site service has no manager for that state directory")
+
+    def _release(self, client: Client, fields: Fields) -> Message:
+        """Lift the brakes that a manager left on, if its watchdog died with it. The limits stay."""
+        for pool in pools_in(access.slot_of(client.peer, self._policy)):
+            if os.stat(pool.path).st_uid == 0 and not is_tended(pool):
+                release_payloads(pool, own_their_brakes=not self._policy.user_may_write("memory.high"))
+        return {}
 
     def _start(self, client: Client, fields: Fields) -> None:
         peer = client.peer

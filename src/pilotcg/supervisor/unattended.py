@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import time
 
+from pilotcg import client
+from pilotcg.errors import PilotcgError
 from pilotcg.linux import proc
 from pilotcg.linux.cgroup import Cgroup
 from pilotcg.linux.signals import signal
@@ -17,15 +20,19 @@ _KILL_SECONDS = 5.0
 
 
 def lift_brakes(grant: Message, frozen: list[proc.Process]) -> None:
-    """Only when manager and watchdog have both gone. Where root owns the files, nothing changes."""
-    if grant.get("cgroup"):
-        payload = Cgroup(grant["cgroup"])
+    """Only when manager and watchdog have both gone."""
+    if not grant.get("cgroup"):
+        for process in frozen:
+            process.signal(signal.SIGCONT)
+        return
+    payload = Cgroup(grant["cgroup"])
+    if grant["mode"] != "admin":
         payload.try_write("cgroup.freeze", 0)
         for cgroup in (payload, payload.parent):
             cgroup.try_write("memory.high", "max")
-    else:
-        for process in frozen:
-            process.signal(signal.SIGCONT)
+    elif payload.number("cgroup.freeze") or payload.parent.number("memory.high"):
+        with contextlib.suppress(OSError, PilotcgError):  # this is called again for as long as it is needed
+            client.ask_once(client.site_socket(), {"op": "release"}, timeout=5)
 
 
 def _clear_out(cgroup: Cgroup | None, relay: Relay) -> list[int]:
