@@ -4,8 +4,9 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support import MIB, ROOT, is_alive, wait_for
+from support import MIB, ROOT, counters, is_alive, wait_for
 from support.condor import HELD, IDLE, STATE, WORK, Glidein, Job, condor
+from support.glidein import unpack
 from support.pilots import Site
 
 
@@ -33,11 +34,20 @@ def runaway_beside_a_bystander(glidein, tmp_path, lines):
     return runaway, ad
 
 
+def is_vacated(slot):
+    """After an OOM kill anywhere in the pilot, HTCondor 23's starter exits without removing its own cgroup."""
+    try:
+        is_empty = not counters(slot / "cgroup.events")["populated"] and not list(slot.glob("*/"))
+        return is_empty and counters(slot / "memory.events")["oom_kill"]
+    except FileNotFoundError:
+        return True
+
+
 def assert_removal_leaves_nothing(glidein):
     payload, status = glidein.payload_of(Job("daemon:1 hold", 128)), glidein.status()
     glidein.remove()
     await_gone(payload)
-    wait_for(lambda: not Path(status["pool"]["cgroup"]).parent.exists(), "the slot's cgroup to go")
+    wait_for(lambda: is_vacated(Path(status["pool"]["cgroup"]).parent), "the slot to be vacated")
     assert not is_alive(status["manager_pid"]) and not is_alive(status["watchdog_pid"])
 
 
@@ -123,9 +133,12 @@ class TestDelegated:
 class TestAdmin:
     @pytest.fixture(scope="class")
     def glidein(self):
+        subprocess.run(
+            "id pilot || /usr/sbin/useradd -m pilot", shell=True, check=True
+        )  # before it is looked up
         site = Site(
             {"site": {"users": ["pilot"], "slots": ["/sys/fs/cgroup/htcondor/*"]}},
-            [WORK / "pilotcg/bin/pilotcg"],
+            [unpack(Path("/opt/pilotcg"))],
         )
         yield Glidein({"htcondor": {"on_memory_limit": "hold"}, "warning": {"grace": "2s"}}, site.socket)
         site.stop()

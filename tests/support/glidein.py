@@ -16,10 +16,16 @@ _ERROR_GEN = '#!/bin/sh\necho "$@" >otrb_output.xml\n'
 _JOB_WRAPPER = '#!/bin/sh\nexport THEIR_WRAPPER_RAN=yes\nexec "$@"\n'
 
 
+def unpack(directory):
+    directory.mkdir(parents=True, exist_ok=True)
+    subprocess.run(["tar", "-xzf", TARBALL, "-C", directory], check=True)
+    return directory / "bin/pilotcg"
+
+
 def prepare(work, **attributes):
-    for directory in ("pilotcg", "condor_config.d", ".gwms.d/exec/cleanup"):
+    unpack(work / "pilotcg")
+    for directory in ("condor_config.d", ".gwms.d/exec/cleanup"):
         (work / directory).mkdir(parents=True, exist_ok=True)
-    subprocess.run(["tar", "-xzf", TARBALL, "-C", work / "pilotcg"], check=True)
     for name, text in {
         "helpers": _CONFIG_HELPERS,
         "error_gen": _ERROR_GEN,

@@ -49,8 +49,8 @@ def htcondor_warning(version_string: str | None) -> str | None:
     if version is None or version >= (24, 7, 3) or (24, 0, 7) <= version < (24, 1, 0):
         return None
     return (
-        f"the site runs HTCondor {'.'.join(map(str, version))}. Before 24.0.7 and 24.7.3, it holds a pilot at its "
-        "exit if the kernel killed anything inside it for memory, as it does a runaway payload. "
+        f"the site runs HTCondor {'.'.join(map(str, version))}. Before 24.0.7 and 24.7.3, it holds or "
+        "requeues a pilot at its exit if the kernel killed anything inside it for memory, as it does a runaway payload. "
         "The payloads are unharmed. Ask the site to upgrade"
     )
 
