@@ -80,6 +80,13 @@ def test_polling_is_faster_near_a_limit():
     )
 
 
+@pytest.mark.parametrize("payloads", [1, 256, 2560])
+def test_an_idle_payload_is_looked_at_often_enough_to_see_a_stall(payloads):
+    busy, idle = (sampling.kernel_interval(payloads, 1000, 300, is_idle=each) for each in (False, True))
+    assert busy <= idle <= 300 / 4
+    assert sampling.inspection_interval(payloads, 300, is_idle=False, is_kernel=True) <= busy
+
+
 def test_a_bounded_profile_keeps_a_spike():
     profile = []
     for second in range(1000):

@@ -18,6 +18,7 @@ from pilotcg.policy.warnings import Phase
 from pilotcg.serving.loop import Alarm
 
 _WHILE_WARNED_SECONDS = 0.1
+_IDLE_AFTER_SECONDS = 5.0
 _LOOKING_SHARE_OF_TIME = 0.2
 _MOST_THREADS_INSPECTED = 4096
 _OVERSHOOT_DURING_GRACE = 1.25
@@ -44,8 +45,9 @@ class Monitor:
     def _interval(self, payload: Payload) -> float:
         pilot, now = self._pilot, time.monotonic()
         if pilot.backend.is_kernel:
+            is_idle = now - payload.changed_at > _IDLE_AFTER_SECONDS and not payload.history.is_suspect
             interval = sampling.kernel_interval(
-                len(pilot.payloads), now - payload.started, pilot.policy.stall_after
+                len(pilot.payloads), now - payload.started, pilot.policy.stall_after, is_idle=is_idle
             )
         else:
             mark = pilot.limit_of(payload)
@@ -79,11 +81,14 @@ class Monitor:
             self._inspect(payload, now)
 
     def _needs_inspection(self, payload: Payload, now: float) -> bool:
-        since = now - payload.inspected_at
-        often = min(1.0, self._pilot.policy.stall_after / 4) * 0.5
-        is_lively = payload.changed_at > payload.inspected_at or payload.history.is_suspect
-        rarely = min(self._pilot.policy.stall_after / 4, max(1.0, len(self._pilot.payloads) / 4))
-        return not payload.is_ending and since >= (often if is_lively else rarely)
+        pilot = self._pilot
+        interval = sampling.inspection_interval(
+            len(pilot.payloads),
+            pilot.policy.stall_after,
+            is_idle=payload.changed_at <= payload.inspected_at and not payload.history.is_suspect,
+            is_kernel=pilot.backend.is_kernel,
+        )
+        return not payload.is_ending and now - payload.inspected_at >= interval
 
     def _hold_limit(self, payload: Payload) -> None:
         """Polling mode's stand-in for memory.max."""

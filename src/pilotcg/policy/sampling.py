@@ -9,9 +9,9 @@ _FASTEST_GROWTH_PER_SECOND = 2 * GIB
 PROFILE_POINTS = 32
 
 
-def kernel_interval(payloads: int, age: float, stall_after: float) -> float:
+def kernel_interval(payloads: int, age: float, stall_after: float, *, is_idle: bool) -> float:
     """The kernel enforces and wakes the manager, so these looks only feed history and stall checks."""
-    crowd = payloads / 8
+    crowd = payloads / (2 if is_idle else 8)
     return min(max(crowd, min(1.0, max(0.25, age / 8))), max(0.25, stall_after / 4))
 
 
@@ -19,6 +19,15 @@ def polling_interval(payloads: int, headroom: int, idle_for: float) -> float:
     """Soon enough that full-speed growth cannot cross `headroom` unseen, unless it is not running at all."""
     slowest = min(max(0.25, payloads / 100), 5.0)
     return min(slowest, max(FASTEST, headroom / _FASTEST_GROWTH_PER_SECOND, idle_for / 10))
+
+
+def inspection_interval(payloads: int, stall_after: float, *, is_idle: bool, is_kernel: bool) -> float:
+    """A thread must run to get stuck. A cgroup counts every microsecond of that, but /proc only whole ticks."""
+    if not is_idle:
+        return min(1.0, stall_after / 4) / 2
+    if is_kernel:
+        return min(stall_after * 0.9, 2.0 * payloads)
+    return min(stall_after / 4, max(1.0, payloads / 4))
 
 
 def extend_profile(profile: list[tuple[float, int]], age: float, used: int) -> None:
