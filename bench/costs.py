@@ -17,6 +17,7 @@ from pilotcg.linux.files import counters
 
 HERE = Path(__file__).parent
 MODE = "delegated" if IN_GUEST else "polling"
+IDLE_SECONDS = 300  # one whole round of the rarest check
 results = Results("guest" if IN_GUEST else "host")
 
 
@@ -154,10 +155,10 @@ def at_scale():
     crowds = {mode: Crowd(mode) for mode in dict.fromkeys([MODE, "polling"])}
     for crowd in crowds.values():
         crowd.grow_to(256)
-    time.sleep(40)  # until every payload has had its first looks
+    time.sleep(40)  # until every payload has had its first look
     before = {mode: crowd.cpu_seconds() for mode, crowd in crowds.items()}
-    time.sleep(64)  # side by side, so that a busy machine affects both alike
-    shares = {mode: round((crowd.cpu_seconds() - before[mode]) / 64, 5) for mode, crowd in crowds.items()}
+    time.sleep(IDLE_SECONDS)  # side by side, so that a busy machine affects both alike
+    shares = {mode: round((c.cpu_seconds() - before[mode]) / IDLE_SECONDS, 5) for mode, c in crowds.items()}
     results.add("idle share of a core, 256 payloads", shares)
     crowd = crowds.pop(MODE)
     for other in crowds.values():
@@ -181,8 +182,8 @@ def drag(pilot):
         mkdir {disk}; mount -o loop /run/disk {disk}; head -c 128M /dev/zero >{disk}/input; sync"""
     subprocess.run(["sh", "-ec", script], check=True, env={"PATH": "/usr/sbin:/usr/bin"})
     works = {
-        "CPU-bound": "sum(range(3_000_000))",
-        "file-heavy": f"f = open('{disk}/input', 'rb')\nwhile f.read(2**20): pass",
+        "CPU-bound": "sum(range(12_000_000))",
+        "file-heavy": f"for _ in range(3):\n f = open('{disk}/input', 'rb')\n while f.read(2**20): pass",
     }
     plain = pilot.slot.path / "plain"
     plain.mkdir()
@@ -197,18 +198,27 @@ def drag(pilot):
         ]
         in_plain = ["sh", "-c", f'echo 0 >{plain}/cgroup.procs; exec "$@"', "sh", *timed]
         ways = {
-            "plain": lambda command=in_plain: pilot.call(command).stdout,
-            "pilotcg": lambda command=timed: pilot.run(command).output,
-            "pilotcg, warnings on": lambda command=timed: pilot.run(command, warn_signal="USR1").output,
-            "plain again": lambda command=in_plain: pilot.call(command).stdout,
+            "plain": in_plain,
+            "pilotcg": [*PILOTCG, "run", "--memory", "64", "--", *timed],
+            "pilotcg, warnings on": [
+                *PILOTCG,
+                "run",
+                "--memory",
+                "64",
+                "--warn-signal",
+                "USR1",
+                "--",
+                *timed,
+            ],
+            "plain again": in_plain,
         }
         times = {way: [] for way in ways}
         for _ in range(12):
-            for way, run in ways.items():
+            for way, command in ways.items():
                 subprocess.run(
                     ["dd", f"if={disk}/input", "iflag=nocache", "count=0", "status=none"], check=True
                 )
-                times[way].append(json.loads(run()))
+                times[way].append(json.loads(pilot.call(command).stdout))
         baseline = times.pop("plain")
         for index, clock in enumerate(("wall time", "CPU time")):
             ratios = {
