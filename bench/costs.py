@@ -17,6 +17,7 @@ from pilotcg.linux.files import counters
 
 HERE = Path(__file__).parent
 MODE = "delegated" if IN_GUEST else "polling"
+FIRST_LOOK_SECONDS = 80  # by then the manager has had its first look at every payload
 IDLE_SECONDS = 300  # one whole round of the rarest check
 results = Results("guest" if IN_GUEST else "host")
 
@@ -155,7 +156,7 @@ def at_scale():
     crowds = {mode: Crowd(mode) for mode in dict.fromkeys([MODE, "polling"])}
     for crowd in crowds.values():
         crowd.grow_to(256)
-    time.sleep(40)  # until every payload has had its first look
+    time.sleep(FIRST_LOOK_SECONDS)
     before = {mode: crowd.cpu_seconds() for mode, crowd in crowds.items()}
     time.sleep(IDLE_SECONDS)  # side by side, so that a busy machine affects both alike
     shares = {mode: round((c.cpu_seconds() - before[mode]) / IDLE_SECONDS, 5) for mode, c in crowds.items()}
@@ -167,6 +168,7 @@ def at_scale():
     with crowd.pilot as pilot:
         for count in (256, 2560):
             crowd.grow_to(count)
+            time.sleep(FIRST_LOOK_SECONDS)
             figures = {
                 "launch": time_launches(pilot, 30, {"bare interpreter": [sys.executable, "-c", "pass"]}),
                 "status": spread([seconds_for(lambda: pilot.cli("status", "--json")) for _ in range(3)]),

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import os
+import time
 
 from pilotcg.linux import proc
 from pilotcg.manager.payload import Payload
 from pilotcg.manager.pilot import Pilot
 from pilotcg.policy import shares, victims
 from pilotcg.serving.loop import Alarm
+
+_SHARE_OF_TIME = 0.05
 
 
 class Ranking:
@@ -18,10 +21,11 @@ class Ranking:
         self._standings: list[tuple[int, bool]] = []
         self._weights: dict[int, int] = {}  # weight: nice value, as of the last update
         self._own_nice = os.getpriority(os.PRIO_PROCESS, 0)
+        self._last_cost = 0.0
 
     def outdate(self) -> None:
         """Ranking takes time in proportion to the payloads, so a crowd is ranked less often."""
-        self._update.within(0.02 + len(self._pilot.payloads) / 1000)
+        self._update.within(0.02 + self._last_cost / _SHARE_OF_TIME)
 
     def place_newcomer(self, payload: Payload) -> None:
         """Before its first instruction. A nested payload inherits its parent's place."""
@@ -37,6 +41,7 @@ class Ranking:
         self.outdate()
 
     def update(self) -> None:
+        start = time.process_time()
         running = [payload for payload in self._pilot.top_level() if not payload.is_ending]
         candidates = [payload.candidate for payload in running]
         self._standings = sorted({candidate.standing for candidate in candidates})
@@ -51,6 +56,7 @@ class Ranking:
             for payload in running:
                 if self._weights[payload.weight] != payload.nice:
                     self._set_nice(payload, self._weights[payload.weight], payload.enclosure.thread_ids())
+        self._last_cost = time.process_time() - start
 
     def _nice_values(self, weights: set[int], current: dict[int, int]) -> dict[int, int]:
         return shares.nice_values(weights, current, self._own_nice)
