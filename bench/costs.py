@@ -184,8 +184,8 @@ def drag(pilot):
         mkdir {disk}; mount -o loop /run/disk {disk}; head -c 128M /dev/zero >{disk}/input; sync"""
     subprocess.run(["sh", "-ec", script], check=True, env={"PATH": "/usr/sbin:/usr/bin"})
     works = {
-        "CPU-bound": "sum(range(12_000_000))",
-        "file-heavy": f"for _ in range(3):\n f = open('{disk}/input', 'rb')\n while f.read(2**20): pass",
+        "CPU-bound": "sum(range(40_000_000))",
+        "file-heavy": f"for _ in range(16):\n f = open('{disk}/input', 'rb')\n while f.read(2**20): pass",
     }
     plain = pilot.slot.path / "plain"
     plain.mkdir()
@@ -221,7 +221,11 @@ def drag(pilot):
                     ["dd", f"if={disk}/input", "iflag=nocache", "count=0", "status=none"], check=True
                 )
                 times[way].append(json.loads(pilot.call(command).stdout))
+        # The machine's speed drifts, and cancels out of this one.
+        waits = {way: spread([1 - cpu / wall for wall, cpu in runs]) for way, runs in times.items()}
+        results.add(f"{name}, share of its time off the CPU", waits)
         baseline = times.pop("plain")
+        results.add(f"{name}, seconds", spread([wall for wall, _ in baseline]))
         for index, clock in enumerate(("wall time", "CPU time")):
             ratios = {
                 way: [a[index] / b[index] for a, b in zip(runs, baseline)] for way, runs in times.items()
