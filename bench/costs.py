@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 from results import Results, seconds_for, spread
-from support import IN_GUEST, MIB, ROOT
+from support import IN_GUEST, MIB, ROOT, state_of
 from support.pilots import PILOTCG, Pilot
 from support.slots import CGROUPS, Slot
 
@@ -117,7 +117,7 @@ def reactions(pilot):
         pid = victim.status["pid"]
 
         def is_killed(pid=pid):
-            while is_asleep(pid):
+            while state_of(pid) == "S":  # an idle victim sleeps until its SIGKILL wakes it
                 time.sleep(0.0005)
 
         eviction.append(brake_to(pilot.pool, grower.go, is_killed))
@@ -125,14 +125,6 @@ def reactions(pilot):
         grower.expect("up").go().expect("up")
     results.add("brake to warning", spread(warning))
     results.add("brake to eviction", spread(eviction))
-
-
-def is_asleep(pid):
-    """An idle victim sleeps until its SIGKILL wakes it."""
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] == "S"
-    except OSError:
-        return False
 
 
 class Crowd:

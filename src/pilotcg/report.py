@@ -5,6 +5,8 @@ from __future__ import annotations
 from pilotcg.protocol import Message
 
 OUTCOMES = ("exited", "signaled", "memory_limit", "evicted", "host_oom", "stalled", "refused", "unknown")
+LOST_TO_A_SHORTAGE = ("evicted", "host_oom")
+NOT_THE_JOBS_FAULT = (*LOST_TO_A_SHORTAGE, "stalled", "refused")
 
 
 def new_report(name: str, mode: str | None, request: int | None, outcome: str, message: str) -> Message:

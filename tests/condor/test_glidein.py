@@ -133,9 +133,8 @@ class TestDelegated:
 class TestAdmin:
     @pytest.fixture(scope="class")
     def glidein(self):
-        subprocess.run(
-            "id pilot || /usr/sbin/useradd -m pilot", shell=True, check=True
-        )  # before it is looked up
+        # The service looks its users up once, as it starts.
+        subprocess.run("id pilot || /usr/sbin/useradd -m pilot", shell=True, check=True)
         site = Site(
             {"site": {"users": ["pilot"], "slots": ["/sys/fs/cgroup/htcondor/*"]}},
             [unpack(Path("/opt/pilotcg"))],

@@ -16,6 +16,7 @@ from pilotcg.cli.parsing import Parser
 from pilotcg.cli.terminal import STYLES, clock, line, short_size
 from pilotcg.errors import PilotcgError
 from pilotcg.protocol import Message
+from pilotcg.report import LOST_TO_A_SHORTAGE
 from pilotcg.text import printable, tell
 from pilotcg.units import format_duration, format_size
 
@@ -91,9 +92,7 @@ def summary(entries: list[Message]) -> list[str]:
             f"of the request, at most {max(shares):.0%}"
         )
     total = sum(report["cpu_seconds"] or 0 for report in reports)
-    lost = sum(
-        report["cpu_seconds"] or 0 for report in reports if report["outcome"] in ("evicted", "host_oom")
-    )
+    lost = sum(report["cpu_seconds"] or 0 for report in reports if report["outcome"] in LOST_TO_A_SHORTAGE)
     lines.append(
         f"CPU time lost to evictions: {format_duration(lost)} of {format_duration(total)} ({lost / (total or 1):.1%})"
     )

@@ -11,8 +11,6 @@ from pilotcg.report import OUTCOMES
 from pilotcg.text import tell
 from pilotcg.units import format_duration, format_size
 
-_PATIENCE_SECONDS = 60.0
-
 
 def parser() -> Parser:
     result = Parser(
@@ -47,7 +45,7 @@ def _summary(status: Message) -> list[str]:
 def main(arguments: list[str]) -> int:
     state_dir = statedir.required(parser().parse_args(arguments).state_dir)
     card = statedir.read_card(client.locate(state_dir))
-    status = client.ask(state_dir, {"op": "stop"}, _PATIENCE_SECONDS)["status"]
+    status = client.ask(state_dir, {"op": "stop"})["status"]
     statedir.await_keepers(card)
     statedir.replace_links(state_dir)
     tell(*_summary(status), f"  journal   {state_dir}/{statedir.JOURNAL}")

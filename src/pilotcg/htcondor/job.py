@@ -8,9 +8,9 @@ from pilotcg.htcondor.ads import Ad
 from pilotcg.htcondor.chirp import Chirp
 from pilotcg.linux.proc import Process
 from pilotcg.protocol import ID_VARIABLE, Message
+from pilotcg.report import NOT_THE_JOBS_FAULT
 from pilotcg.units import MIB
 
-NOT_THE_JOBS_FAULT = ("evicted", "host_oom", "stalled", "refused")
 # A hold may hang on the outcome of a killed job, so the starter gets longer to take that one.
 _CHIRP_SECONDS_AFTER_EXIT, _CHIRP_SECONDS_AFTER_KILL = 0.5, 2.0
 

@@ -11,12 +11,11 @@ from pilotcg.manager import reporting
 from pilotcg.manager.payload import Payload
 from pilotcg.manager.pilot import Pilot
 from pilotcg.protocol import Message
-from pilotcg.report import refusal
+from pilotcg.report import LOST_TO_A_SHORTAGE, NOT_THE_JOBS_FAULT, refusal
 from pilotcg.serving.server import Client
 
 KILL_PATIENCE = 5.0
 _REMEMBERED_REPORTS = 256
-_SENT_BACK_OUTCOMES = ("evicted", "host_oom", "stalled", "refused")
 
 
 class Endings:
@@ -118,14 +117,14 @@ class Endings:
         totals.outcomes[outcome] = totals.outcomes.get(outcome, 0) + 1
         if payload.parent_id is None:
             totals.cpu_seconds += report["cpu_seconds"] or 0
-            if outcome in ("evicted", "host_oom"):
+            if outcome in LOST_TO_A_SHORTAGE:
                 totals.cpu_seconds_lost += report["cpu_seconds"] or 0
             self._note_sent_back(payload, outcome)
         pilot.save_totals()
 
     def _note_sent_back(self, payload: Payload, outcome: str) -> None:
         sent_back = self._pilot.totals.sent_back
-        if outcome not in _SENT_BACK_OUTCOMES:
+        if outcome not in NOT_THE_JOBS_FAULT:
             for job in sent_back:
                 job["room_was_made"] = True
         elif payload.job_id:

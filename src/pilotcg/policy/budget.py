@@ -100,9 +100,8 @@ def draw_up(
 ) -> Budget:
     other_claims = [neighbour.claim for neighbour in around.neighbours]
     share = fair_share(around.ceiling, claim, other_claims)
-    own_part = (
-        min(allocation, share) if other_claims else allocation
-    )  # or two pilots would each book the slot
+    # Its share at most, or two pilots would each book the whole slot.
+    own_part = min(allocation, share) if other_claims else allocation
     reserve = min(PRIVATE_RESERVE, share // 4) if private else planned_reserve(policy, share, supervisors)
     margin = min(32 * MIB, share // 16)
     if not private:  # a pilot that outgrows its reserve takes the difference from its pool
