@@ -45,6 +45,11 @@ def mode(request):
 
 
 @pytest.fixture(scope="session")
+def layout(request):
+    return getattr(request, "param", "flat")
+
+
+@pytest.fixture(scope="session")
 def sites():
     """The site service for a policy, started when first asked for."""
     running = {}
@@ -78,9 +83,9 @@ def new_pilot(sites):
 
 
 @pytest.fixture(scope="session")
-def _lasting_pilot(sites, mode):
+def _lasting_pilot(sites, mode, layout):
     with _pilot_maker(sites) as make:
-        yield make(mode, {"pool": {"overbook": 2}, "warning": {"grace": "10s"}}, "--cpus", "4")
+        yield make(mode, {"pool": {"overbook": 2}, "warning": {"grace": "10s"}}, "--cpus", "4", layout=layout)
 
 
 @pytest.fixture

@@ -5,9 +5,17 @@ import signal
 from pathlib import Path
 
 import pytest
-from support import LONG, MIB, wait_for
+from support import IN_GUEST, LONG, MIB, wait_for
 
 TRIALS = 20 if LONG else 2
+GUEST_WAYS = [
+    ("delegated", "flat"),
+    ("admin", "flat"),
+    *(pytest.param("admin", layout, marks=pytest.mark.long) for layout in ("scope", "slurm")),
+]
+pytestmark = pytest.mark.parametrize(
+    ("mode", "layout"), GUEST_WAYS if IN_GUEST else [("polling", None)], indirect=True
+)
 
 
 def pool_mib(pilot):
@@ -52,9 +60,9 @@ def test_among_equals_the_newest_goes_and_the_tiny_are_passed_over(pilot):
 
 
 @pytest.mark.long
-def test_without_strict_limits_the_one_over_its_request_goes_first(new_pilot, mode):
+def test_without_strict_limits_the_one_over_its_request_goes_first(new_pilot, mode, layout):
     loose = {"payload": {"strict": False}}
-    pilot = new_pilot(mode, loose, site_policy=loose, mib=256)
+    pilot = new_pilot(mode, loose, site_policy=loose, mib=256, layout=layout)
     room = pool_mib(pilot)
     greedy = pilot.resident(room // 2, 16)
     honest = pilot.resident(room * 6 // 10, 200)

@@ -80,7 +80,8 @@ def test_the_user_can_write_cpu_weight_and_no_other_file(prepared):
     assert run.go().outcome == "exited"
 
 
-def test_the_sites_policy_decides_the_writable_set_and_bounds_the_pilots(new_pilot):
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_the_sites_policy_decides_the_writable_set_and_bounds_the_pilots(new_pilot, layout):
     site_policy = {
         "user_writable": ["pids", "cpu.w*", "memory.*", "memory.swap.max"],
         "pool": {"overbook": 1.5},
@@ -91,7 +92,7 @@ def test_the_sites_policy_decides_the_writable_set_and_bounds_the_pilots(new_pil
         "pool": {"overbook": 3},
         "payload": {"memory_max": "100M", "strict": False},
     }
-    pilot = new_pilot("admin", wishes, "--memory", "100G", site_policy=site_policy)
+    pilot = new_pilot("admin", wishes, "--memory", "100G", site_policy=site_policy, layout=layout)
     assert pilot.environment["PILOTCG_ADVERTISE_MEMORY"] == "768"
     run = pilot.resident(1)
     files = writable_files(pilot, run.cgroup)
@@ -129,10 +130,12 @@ def test_roots_manager_never_lives_in_a_cgroup_that_the_user_could_freeze(new_pi
     assert pilot.slot.path.stat().st_uid == UID and not list(pilot.slot.path.glob("pilotcg-pool-*"))
 
 
-def test_a_slot_that_is_not_listed_is_refused_and_auto_falls_back(new_pilot):
-    pilot = new_pilot("admin", slot=Slot("flat", 512, under="unlisted"), start=False)
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_slot_that_is_not_listed_is_refused_and_auto_falls_back(new_pilot, layout):
+    elsewhere = {"site": {"users": [UID], "slots": ["/sys/fs/cgroup/elsewhere/*"]}}
+    pilot = new_pilot("admin", layout=layout, site_policy=elsewhere, start=False)
     assert "site.slots" in pilot.start(None, "--mode", "auto").started.stderr
-    assert pilot.environment["PILOTCG_MODE"] == "delegated"
+    assert pilot.environment["PILOTCG_MODE"] == ("polling" if layout == "slurm" else "delegated")
 
 
 @pytest.fixture(scope="module")
@@ -217,9 +220,9 @@ def test_a_policy_file_that_others_can_write_is_refused(sites):
     assert done.returncode == 2 and f"chmod go-w {config}" in done.stderr
 
 
-@pytest.fixture(scope="module")
-def delegated():
-    with Pilot("delegated") as pilot:
+@pytest.fixture(scope="module", params=["flat", pytest.param("scope", marks=pytest.mark.long)])
+def delegated(request):
+    with Pilot("delegated", layout=request.param) as pilot:
         yield pilot.start()
 
 
@@ -231,7 +234,7 @@ def test_without_root_tampering_is_undone_and_reported(delegated):
 
 
 def test_a_payload_that_moves_out_is_moved_back(delegated):
-    script = f"""echo $$ >{delegated.slot.pilots_cgroup}/cgroup.procs
+    script = f"""cd {delegated.slot.path} && mkdir hideout && echo $$ >hideout/cgroup.procs || exit
         until grep -q /job /proc/$$/cgroup; do sleep 0.1; done; exec tail /dev/zero"""
     run = delegated.run(["sh", "-c", script])
     assert (run.outcome, run.report["tampered"]) == ("memory_limit", ["cgroup.procs"])
@@ -245,6 +248,12 @@ def test_a_sealed_payload_cannot_lift_its_limit(delegated):
         done; exec tail /dev/zero"""
     run = delegated.run(["sh", "-c", script], seal=True)
     assert (run.outcome, run.output, run.report["tampered"]) == ("memory_limit", f"{UID}\nnested\n", [])
+
+
+@pytest.mark.long
+def test_seal_in_a_slot_that_nobody_delegated_is_refused_without_root(new_pilot):
+    run = new_pilot("delegated", None, "--mode", "auto", layout="slurm").run("say:ran", seal=True)
+    assert (run.code, run.output) == (125, "") and "cannot be sealed" in run.stderr
 
 
 def test_seal_without_user_namespaces_is_a_clear_error(delegated):
