@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
 from support import MIB, ROOT, is_alive, wait_for
 from support.pilots import steps
@@ -125,6 +126,23 @@ def test_cpu_shares_become_nice_values_behind_the_pilot(idle):
         os.getpriority(os.PRIO_PROCESS, pid) for pid in (0, heavy.status["pid"], light.status["pid"])
     )
     assert (heavys, lights) == (min(19, pilots + 1), min(19, pilots + 7))
+
+
+def test_children_born_while_the_order_changes_get_their_parents_new_place(idle):
+    def place(process):
+        return int(Path(f"/proc/{process.pid}/oom_score_adj").read_text()), process.nice()
+
+    idle.start(None, "--cpus", "8")
+    breed = "for i in $(seq {}); do sleep 999 & sleep 0.002; done".format
+    script = f"read line; {breed(50)}; echo $$; {breed(150)}; echo bred; read line"
+    breeders = [idle.launch(["sh", "-c", script], 100, priority=1) for _ in range(3)]
+    for breeder in breeders:
+        breeder.go()
+    parents = [psutil.Process(int(breeder.line())) for breeder in breeders]
+    idle.resident(1, cpus=4)
+    for breeder, parent in zip(breeders, parents):
+        breeder.expect("bred")
+        wait_for(lambda p=parent: place(p)[0] < 1000 and {place(c) for c in p.children()} == {place(p)})
 
 
 def test_doctor_explains_each_mode_and_warns_of_an_old_htcondor(idle):

@@ -9,9 +9,10 @@ from pilotcg.linux import proc
 from pilotcg.manager.payload import Payload
 from pilotcg.manager.pilot import Pilot
 from pilotcg.policy import shares, victims
-from pilotcg.serving.loop import Alarm
+from pilotcg.serving.loop import Alarm, Timer
 
 _SHARE_OF_TIME = 0.05
+_RECHECK_SECONDS = 2.0  # longer than polling takes to find a new process
 
 
 class Ranking:
@@ -22,6 +23,7 @@ class Ranking:
         self._weights: dict[int, int] = {}  # weight: nice value, as of the last update
         self._own_nice = os.getpriority(os.PRIO_PROCESS, 0)
         self._last_cost = 0.0
+        self._rechecks: dict[str, Timer] = {}  # by payload
 
     def outdate(self) -> None:
         """Ranking takes time in proportion to the payloads, so a crowd is ranked less often."""
@@ -49,6 +51,7 @@ class Ranking:
         for payload in self._pilot.loop.with_pulse(running):
             if scores[payload.id] != payload.score:
                 self._set_score(payload, scores[payload.id], payload.enclosure.pids())
+                self._recheck_later(payload)
         if not self._pilot.backend.is_kernel:
             by_nice = sorted(running, key=lambda payload: payload.nice or 0)
             current = {p.weight: p.nice for p in by_nice if p.nice is not None}
@@ -56,7 +59,26 @@ class Ranking:
             for payload in running:
                 if self._weights[payload.weight] != payload.nice:
                     self._set_nice(payload, self._weights[payload.weight], payload.enclosure.thread_ids())
+                    self._recheck_later(payload)
         self._last_cost = time.process_time() - start
+
+    def _recheck_later(self, payload: Payload) -> None:
+        """A child born while its family was being told has inherited the old values."""
+        if pending := self._rechecks.get(payload.id):
+            pending.cancel()
+        self._rechecks[payload.id] = self._pilot.loop.after(_RECHECK_SECONDS, lambda: self._recheck(payload))
+
+    def _recheck(self, payload: Payload) -> None:
+        self._rechecks.pop(payload.id, None)
+        if payload.id not in self._pilot.payloads or payload.is_ending or payload.score is None:
+            return
+        missed = [pid for pid in payload.enclosure.pids() if proc.oom_score(pid) != payload.score]
+        corrected = [pid for pid in missed if proc.set_oom_score(pid, payload.score, payload.enclosure.holds)]
+        if payload.nice is not None:
+            for tid in payload.enclosure.thread_ids():
+                proc.raise_nice(tid, payload.nice)
+        if corrected:  # they may have had children meanwhile
+            self._recheck_later(payload)
 
     def _nice_values(self, weights: set[int], current: dict[int, int]) -> dict[int, int]:
         return shares.nice_values(weights, current, self._own_nice)
