@@ -1,19 +1,18 @@
-"""advise against a real run. This checks a prediction, and times nothing against a fixed bound."""
+"""advise on a real journal. Comparing it with a real run goes by the clock, so `scripts/bench advice` does that."""
 
 import json
 
-import pytest
 from support import workload
 
 
-def test_a_journal_at_1_predicts_a_real_run_at_1_5(new_pilot):
+def test_a_journal_at_1_shows_the_gain_and_the_cost_of_overbooking(new_pilot):
     jobs = workload.make(seed=5, count=40, requests=[64, 96, 128], seconds=(1.5, 2.5))
-    recorded = new_pilot("polling", None, "--cpus", "8", mib=768)
-    workload.through(recorded, jobs)
-    advice = json.loads(recorded.cli("advise", "--json", recorded.state_dir / "journal.jsonl").stdout)
-    predicted = {row["overbook"]: row["payloads_per_hour"] for row in advice["forecasts"]}
+    pilot = new_pilot("polling", None, "--cpus", "8", mib=768)
+    workload.through(pilot, jobs)
+    advice = json.loads(pilot.cli("advise", "--json", pilot.state_dir / "journal.jsonl").stdout)
+    at = {row["overbook"]: row for row in advice["forecasts"]}
 
-    real = workload.through(new_pilot("polling", {"pool": {"overbook": 1.5}}, mib=768), jobs)
-    assert predicted[1.5] == pytest.approx(real.outcomes["exited"] / real.seconds * 3600, rel=0.15)
-    assert predicted[1.5] > 1.2 * predicted[1.0] and advice["recommended"] > 1
-    assert "Recommended: overbook:" in recorded.cli("advise", recorded.state_dir).stdout
+    assert advice["payloads"] == 40 and (at[1.0]["evictions"], at[1.0]["work_lost"]) == (0, 0)
+    assert at[3.0]["evictions"] > 0 and at[3.0]["work_lost"] > 0
+    assert at[advice["recommended"]]["payloads_per_hour"] > at[1.0]["payloads_per_hour"]
+    assert "Recommended: overbook:" in pilot.cli("advise", pilot.state_dir).stdout
