@@ -2,10 +2,9 @@
 
 import os
 import signal
-from pathlib import Path
 
 import pytest
-from support import IN_GUEST, LONG, MIB, wait_for
+from support import IN_GUEST, LONG, MIB, oom_score, wait_for
 
 TRIALS = 20 if LONG else 2
 GUEST_WAYS = [
@@ -125,18 +124,18 @@ def test_a_request_that_can_never_fit_is_invalid(pilot):
 
 
 def test_oom_scores_follow_the_eviction_order_from_the_inherited_floor(pilot):
-    def score(pid):
-        return int(Path(f"/proc/{pid}/oom_score_adj").read_text())
-
-    floor = 800 if pilot.slot else score(os.getpid())
+    floor = 800 if pilot.slot else oom_score(os.getpid())
     first = pilot.run(["sh", "-c", "cat /proc/self/oom_score_adj"])
     assert int(first.output) > floor
 
     runs = [pilot.launch("daemon:1 await", priority=priority) for priority in (5, 0, 9)]
     daemons = [int(run.line()) for run in runs]
-    wait_for(lambda: floor < score(daemons[2]) < score(daemons[0]) < score(daemons[1]) == 1000, "the order")
+    wait_for(
+        lambda: floor < oom_score(daemons[2]) < oom_score(daemons[0]) < oom_score(daemons[1]) == 1000,
+        "the order",
+    )
     runs[1].go().wait()
-    wait_for(lambda: score(daemons[0]) == 1000, "the order to be renewed")
+    wait_for(lambda: oom_score(daemons[0]) == 1000, "the order to be renewed")
 
 
 @pytest.mark.parametrize("blow", [signal.SIGSTOP, signal.SIGKILL], ids=["stopped", "killed"])

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from support import MIB, ROOT, is_alive, wait_for
+from support import MIB, ROOT, is_alive, oom_score, wait_for
 from support.pilots import steps
 
 from pilotcg import __version__
@@ -130,7 +130,7 @@ def test_cpu_shares_become_nice_values_behind_the_pilot(idle):
 
 def test_children_born_while_the_order_changes_get_their_parents_new_place(idle):
     def place(process):
-        return int(Path(f"/proc/{process.pid}/oom_score_adj").read_text()), process.nice()
+        return oom_score(process.pid), process.nice()
 
     idle.start(None, "--cpus", "8")
     breed = "for i in $(seq {}); do sleep 999 & sleep 0.002; done".format

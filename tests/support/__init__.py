@@ -31,5 +31,9 @@ def is_alive(pid):
     return state_of(pid) not in (None, "Z", "X")
 
 
+def oom_score(pid):
+    return int(Path(f"/proc/{pid}/oom_score_adj").read_text())
+
+
 def counters(path):
     return {name: int(value) for name, value in map(str.split, Path(path).read_text().splitlines())}
