@@ -10,13 +10,14 @@ from support.pilots import Pilot
 SLOT_MIB = 768
 FACTOR = 1.5
 TOLERANCE = 0.15
+LEAST_GAIN = 1.2
 
 
-def predicted_rate(jobs):
+def predicted_rates(jobs):
     with Pilot("polling", mib=SLOT_MIB) as pilot:
         workload.through(pilot.start(None, "--cpus", "8"), jobs)
         forecasts = json.loads(pilot.cli("advise", "--json", pilot.state_dir).stdout)["forecasts"]
-    return next(row["payloads_per_hour"] for row in forecasts if row["overbook"] == FACTOR)
+    return {row["overbook"]: row["payloads_per_hour"] for row in forecasts}
 
 
 def real_rate(jobs):
@@ -26,15 +27,18 @@ def real_rate(jobs):
 
 
 def main():
-    results, errors = Results("advice"), []
+    results, errors, gains = Results("advice"), [], []
     for seed in (5, 6, 7):
         jobs = workload.make(seed=seed, count=60, requests=[64, 96, 128], seconds=(6, 9))
-        predicted, real = predicted_rate(jobs), real_rate(jobs)
-        errors.append(predicted / real - 1)
-        figures = {"predicted": round(predicted), "real": round(real), "error": round(errors[-1], 3)}
-        results.add(f"seed {seed}", figures)
+        predicted, real = predicted_rates(jobs), real_rate(jobs)
+        errors.append(predicted[FACTOR] / real - 1)
+        gains.append(predicted[FACTOR] / predicted[1.0])
+        figures = {"predicted": predicted[FACTOR], "real": real, "error": errors[-1], "gain": gains[-1]}
+        results.add(f"seed {seed}", {name: round(value, 3) for name, value in figures.items()})
     if max(map(abs, errors)) > TOLERANCE:
         sys.exit(f"a prediction is off by more than {TOLERANCE:.0%}")
+    if min(gains) <= LEAST_GAIN:
+        sys.exit(f"a predicted gain is no more than {LEAST_GAIN}")
 
 
 if __name__ == "__main__":
