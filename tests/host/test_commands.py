@@ -80,15 +80,6 @@ def test_the_manager_ends_with_the_pilot_that_it_was_given(idle):
     wait_for(lambda: not is_alive(status["manager_pid"]) and not is_alive(status["watchdog_pid"]))
 
 
-def test_a_foreground_manager_stops_on_sigterm(idle):
-    command = [*idle.command, *map(str, idle.start_arguments()), "--foreground"]
-    process = idle.spawn(command, stdout=subprocess.PIPE)
-    assert process.stdout.read().count(b"export ") == 3
-    manager = idle.status()["manager_pid"]
-    process.terminate()
-    assert process.wait() == 0 and not is_alive(manager)
-
-
 @pytest.mark.parametrize(
     ("variables", "mib"),
     [

@@ -13,8 +13,9 @@ import time
 from pilotcg import client, grant, policy_file, statedir
 from pilotcg.cli import modes
 from pilotcg.cli.parsing import Parser, checked
+from pilotcg.cli.stop import stop_manager
 from pilotcg.config import parse_value
-from pilotcg.errors import PilotcgError
+from pilotcg.errors import PilotcgError, Unreachable
 from pilotcg.linux.slot import locked
 from pilotcg.plan import Wish
 from pilotcg.protocol import Message
@@ -80,7 +81,8 @@ def _prepare(flag: str | None) -> str:
     return path
 
 
-def _start_or_find(options: argparse.Namespace, wish: Wish) -> Message:
+def _start_or_find(options: argparse.Namespace, wish: Wish) -> tuple[Message, Message]:
+    """The manager's card and status."""
     state_dir = wish.state_dir
     with locked(state_dir, _OTHER_START_PATIENCE):
         card = statedir.read_card(client.locate(state_dir))
@@ -91,21 +93,32 @@ def _start_or_find(options: argparse.Namespace, wish: Wish) -> Message:
             raise PilotcgError(f"a manager in {card['mode']} mode already runs in {state_dir}. Stop it first")
         else:
             tell(f"a manager already runs in {state_dir}, and keeps the settings that it started with")
-    status: Message = client.ask(state_dir, {"op": "status"})["status"]
-    return status
+    card = statedir.read_card(client.locate(state_dir))
+    return card, client.ask(state_dir, {"op": "status"})["status"]
 
 
-def _stay(state_dir: str) -> None:
-    def stop(*_: object) -> None:
-        client.ask(state_dir, {"op": "stop"})
+def _hold_stop_signals() -> set[int]:
+    """Keep them pending, so that one which comes during the start leaves no manager behind."""
+    wanted = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+    held: set[int] = {number for number in wanted if signal.getsignal(number) != signal.SIG_IGN}
+    signal.pthread_sigmask(signal.SIG_BLOCK, held)
+    return held
 
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        signal.signal(number, stop)
+
+def _stay(state_dir: str, card: Message, stop_signals: set[int]) -> None:
+    """A manager removes its card before it ends, so the last one seen says whom to wait for."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     home = client.locate(state_dir)
-    card: Message = {}
     while statedir.is_tended(card := statedir.read_card(home) or card):
-        time.sleep(0.2)
+        if stop_signals.isdisjoint(signal.sigpending()):
+            time.sleep(0.2)
+            continue
+        signal.sigwait(stop_signals)
+        try:
+            stop_manager(state_dir)
+        except Unreachable:
+            if statedir.read_card(home):  # or it was already on its way out
+                raise
 
 
 def main(arguments: list[str]) -> int:
@@ -121,8 +134,9 @@ def main(arguments: list[str]) -> int:
         pilot_pid=options.pilot_pid,
         pilots_job_ad=os.environ.get("_CONDOR_JOB_AD") or None,
     )
+    stop_signals = _hold_stop_signals() if options.foreground else set()
     try:
-        status = _start_or_find(options, wish)
+        card, status = _start_or_find(options, wish)
     except PilotcgError:
         if statedir.named(options.state_dir) is None and not os.listdir(wish.state_dir):
             os.rmdir(wish.state_dir)
@@ -140,5 +154,5 @@ def main(arguments: list[str]) -> int:
     )
     sys.stdout.buffer.flush()
     if options.foreground:
-        _stay(wish.state_dir)
+        _stay(wish.state_dir, card, stop_signals)
     return 0

@@ -42,11 +42,14 @@ def _summary(status: Message) -> list[str]:
     ]
 
 
-def main(arguments: list[str]) -> int:
-    state_dir = statedir.required(parser().parse_args(arguments).state_dir)
+def stop_manager(state_dir: str) -> None:
     card = statedir.read_card(client.locate(state_dir))
     status = client.ask(state_dir, {"op": "stop"})["status"]
     statedir.await_keepers(card)
     statedir.replace_links(state_dir)
     tell(*_summary(status), f"  journal   {state_dir}/{statedir.JOURNAL}")
+
+
+def main(arguments: list[str]) -> int:
+    stop_manager(statedir.required(parser().parse_args(arguments).state_dir))
     return 0
