@@ -124,7 +124,7 @@ class ProcessTree:
         self.nested: list[ProcessTree] = []
         self._usage = Usage()
         self._activity: object = None
-        self._stopped: list[proc.Process] = []
+        self._stopped: dict[int, proc.Process] = {}
         self._searched_for_orphans = False
         if isinstance(spec.parent, ProcessTree):
             spec.parent.nested.append(self)
@@ -173,6 +173,8 @@ class ProcessTree:
     def measure(self) -> Usage:
         self._backend.scan()
         living = self._living()
+        if self._stopped:
+            self._stop_newborn(living)
         activity = [(pid, s.cpu_seconds, s.minor_faults, s.resident_pages) for pid, s in living.items()]
         if activity == self._activity:
             return self._usage
@@ -220,12 +222,19 @@ class ProcessTree:
 
     def freeze(self, frozen: bool) -> None:
         if frozen:
-            self._stopped = self._processes()
+            self._stopped = {process.pid: process for process in self._processes()}
         # After a restart, the new manager does not know which ones the old one stopped.
-        for process in self._stopped or self._processes():
+        for process in self._stopped.values() or self._processes():
             process.signal(signal.SIGSTOP if frozen else signal.SIGCONT)
         if not frozen:
-            self._stopped = []
+            self._stopped = {}
+
+    def _stop_newborn(self, living: dict[int, proc.Stat]) -> None:
+        """Children forked as the freeze began. The hook is new too, but its parent was not stopped."""
+        for pid, stat in living.items():
+            if pid not in self._stopped and stat.parent in self._stopped:
+                self._stopped[pid] = proc.Process(pid, stat.start)
+                self._stopped[pid].signal(signal.SIGSTOP)
 
     def kill(self) -> None:
         self._claim_orphans()
