@@ -4,6 +4,7 @@ import contextlib
 import os
 import signal
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -82,3 +83,14 @@ def test_a_payload_whose_cgroup_was_removed_under_it_is_unknown(pilot):
         os.rmdir(directory)
     run.process.send_signal(signal.SIGCONT)
     assert run.outcome == "unknown"
+
+
+def test_a_refused_oom_score_is_reported_once_and_harms_nobody(new_pilot):
+    pilot = new_pilot("delegated")
+    # PR_SET_DUMPABLE 0 gives the process's files in /proc to root.
+    program = "import ctypes; ctypes.CDLL(None).prctl(4, 0, 0, 0, 0); print('up', flush=True); input()"
+    hidden = [pilot.launch([sys.executable, "-IS", "-c", program], priority=1).expect("up") for _ in range(2)]
+    lesser = pilot.resident(1)  # both must now move up
+    wait_for(lambda: "refused an oom_score_adj" in str(pilot.status()["limitations"]))
+    assert pilot.log.count("refused an oom_score_adj") == 1
+    assert [run.go().outcome for run in (*hidden, lesser)] == ["exited"] * 3

@@ -61,6 +61,9 @@ def test_run_ends_by_a_deadline_when_its_payload_cannot_die(new_pilot, disk, mod
         assert (run.outcome, run.report["survivors"]) == ("stalled", [pid])
         assert "run it elsewhere" in run.stderr and is_alive(pid)
         assert pilot.status()["pool"]["used"] > 100 << 20
+        successor = pilot.run(["true"], name=run.name).report  # while the old cgroup cannot be removed
+        assert (successor["outcome"], successor["survivors"]) == ("exited", [])
+        assert successor["memory"]["peak"] < 20 << 20
     pilot.assert_settled()
     (disk / "unkillable").unlink(missing_ok=True)
 
