@@ -4,14 +4,14 @@ import os
 import signal
 import sys
 
-from pilotcg import client
+from pilotcg.wire import client
 
 state_dir, *names = sys.argv[1:]
 for name in names:
     pid = os.posix_spawn("/bin/sleep", ["sleep", "infinity"], {})
-    wishes = {"name": name, "memory": 8 << 20, "cpus": 1, "priority": 9, "wait": 600, "waited": 0}
-    grant = client.ask(state_dir, {"op": "launch", "pid": pid, **wishes}, patience=600)
+    demand = {"name": name, "memory": 8 << 20, "cpus": 1, "priority": 9, "wait": 600, "waited": 0}
+    admitted = client.ask(state_dir, {"op": "launch", "pid": pid, **demand}, patience=600)
     os.kill(pid, signal.SIGTERM)
     os.waitpid(pid, 0)
     ending = {"signal": int(signal.SIGTERM), "cpu_seconds": 0, "salvaged": []}
-    client.ask(state_dir, {"op": "finish", "id": grant["id"], **ending}, patience=600)
+    client.ask(state_dir, {"op": "finish", "id": admitted["id"], **ending}, patience=600)

@@ -4,7 +4,7 @@ import os
 import resource
 import sys
 
-from pilotcg import client, protocol
+from pilotcg.wire import client, protocol
 
 resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
 connections = []

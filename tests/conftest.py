@@ -11,7 +11,7 @@ from support import IN_GUEST, LONG
 from support.pilots import Pilot, Site
 
 MODES = ["delegated", "admin"] if IN_GUEST else ["polling"]
-collect_ignore = ["unit", "host", "packaging"] if IN_GUEST else ["kernel", "condor", "systemd"]
+collect_ignore = ["unit", "host", "packaging"] if IN_GUEST else ["kernel", "condor", "systemd", "static"]
 
 if not IN_GUEST:
     from hypothesis import settings

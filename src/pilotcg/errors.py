@@ -16,10 +16,14 @@ class Invalid(PilotcgError):
 
 
 class NoRoom(PilotcgError):
+    """The memory is not there now. The same request may succeed later."""
+
     kind = "no_room"
 
 
 class Denied(PilotcgError):
+    """The policy, or the caller's place in the pilot, does not allow it."""
+
     kind = "denied"
 
 
@@ -29,12 +33,32 @@ class Busy(PilotcgError):
     kind = "busy"
 
 
+class NotFound(PilotcgError):
+    """No running payload has that name."""
+
+    kind = "not_found"
+
+
 class Unreachable(PilotcgError):
+    """No manager answers."""
+
     kind = "unreachable"
 
 
+class Incompatible(PilotcgError):
+    """A message or saved state comes from a release whose format this one does not know."""
+
+    kind = "incompatible"
+
+
+class StillRunning(PilotcgError):
+    """A wait for a payload timed out."""
+
+    kind = "still_running"
+
+
 def of_kind(kind: str, message: str) -> PilotcgError:
-    classes = {error.kind: error for error in (Invalid, NoRoom, Denied, Busy)}
+    classes = {error.kind: error for error in PilotcgError.__subclasses__() if "kind" in vars(error)}
     return classes.get(kind, PilotcgError)(message)
 
 

@@ -8,7 +8,9 @@ import sys
 from typing import Any
 
 from pilotcg import payload
-from pilotcg.units import format_size
+from pilotcg.base.units import format_size
+
+__all__ = ["MemoryInterrupt", "load_ipython_extension"]
 
 
 class MemoryInterrupt(KeyboardInterrupt):

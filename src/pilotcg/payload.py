@@ -14,9 +14,9 @@ import signal
 from collections.abc import Callable
 from typing import NamedTuple
 
-from pilotcg import client
 from pilotcg.errors import PilotcgError
-from pilotcg.protocol import ID_VARIABLE
+from pilotcg.wire import client
+from pilotcg.wire.protocol import ID_VARIABLE
 
 __all__ = ["Memory", "memory", "on_warning"]
 

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 from support import PATIENCE, is_alive
 
-from pilotcg import client
+from pilotcg.wire import client
 
 pytestmark = pytest.mark.long
 

@@ -2,16 +2,23 @@
 
 import contextlib
 import json
+import os
+import signal
 import socket
+import subprocess
 import sys
+import time
+import typing
 
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from support import PATIENCE, wait_for
+from support import MIB, PATIENCE, wait_for
 
-from pilotcg import client
-from pilotcg.errors import Busy
+from pilotcg.errors import Busy, Incompatible
+from pilotcg.serving.server import SILENCE_SECONDS
+from pilotcg.wire import client
+from pilotcg.wire import messages as wire_messages
 
 # The real service, on a socket of its own. No slot is listed, so it can never touch a cgroup.
 SERVICE = """if True:
@@ -35,6 +42,8 @@ OPS = [
     "status",
     "watch",
     "set",
+    "resize",
+    "prioritise",
 ]
 FIELDS = [
     "pid",
@@ -126,3 +135,112 @@ def test_connections_and_requests_are_limited_per_user(service):
             silent.enter_context(contextlib.closing(client.Connection(str(path))))
         with pytest.raises(Busy, match="too many connections"):
             client.ask_once(str(path), {"op": "find", "tag": "x"})
+
+
+ODD_VALUES = [
+    None,
+    True,
+    -1,
+    0,
+    1,
+    2.5,
+    float("nan"),
+    2**70,
+    "",
+    "x",
+    "\ud800\0",
+    "9" * 5000,
+    [],
+    ["x"],
+    [7],
+    {},
+    {"a": 1},
+]
+
+
+def variations(shape, good):
+    """The good request, and then that with each field of its type missing, or odd in each way."""
+    yield good
+    for field in typing.get_type_hints(shape).keys() - {"op"}:
+        yield {name: value for name, value in good.items() if name != field}
+        yield from ({**good, field: value} for value in ODD_VALUES)
+
+
+@contextlib.contextmanager
+def sleeper():
+    with subprocess.Popen(["sleep", "1000"]) as child:
+        try:
+            yield child.pid
+        finally:
+            child.kill()
+
+
+def launch_of(pid):
+    return {"op": "launch", "pid": pid, "name": "probe", "memory": 8 * MIB, "cpus": 1, "priority": 0}
+
+
+def finish_of(id):
+    return {"op": "finish", "id": id, "signal": 9, "cpu_seconds": 0, "salvaged": []}
+
+
+def connect(pilot):
+    return contextlib.closing(client.Connection(str(pilot.state_dir / "manager.sock"), PATIENCE))
+
+
+@pytest.mark.parametrize(
+    "shape", ["Launch", "Finish", "SideTask", "SetFile", "SetPriority", "Resize", "HoldJob"]
+)
+def test_each_field_of_a_managers_request_is_reached_and_survived(pilot, shape):
+    """The caller is a real supervisor of a real payload, so nothing is turned away before its fields are used."""
+    manager, replies = pilot.status()["manager_pid"], []
+    for number in range(len(list(variations(getattr(wire_messages, shape), {})))):
+        with sleeper() as pid, connect(pilot) as connection:
+            id = None if shape == "Launch" else connection.exchange(launch_of(pid))["id"]
+            good = {
+                "Launch": launch_of(pid),
+                "Finish": finish_of(id),
+                "SideTask": {"op": "aide", "id": id, "pid": None},
+                "SetFile": {"op": "set", "name": id, "file": "cpu.weight", "value": "5"},
+                "SetPriority": {"op": "prioritise", "name": id, "priority": 1},
+                "Resize": {"op": "resize", "name": id, "memory": 9 * MIB},
+                "HoldJob": {"op": "hold", "job_id": "1.0", "slot": "slot1", "reason": "x"},
+            }[shape]
+            replies.append(connection.exchange(list(variations(getattr(wire_messages, shape), good))[number]))
+            if id := id or replies[-1].get("id"):
+                connection.exchange(finish_of(id))
+    assert replies[0].get("ok") and sum("error" in reply for reply in replies) > len(ODD_VALUES)
+    assert [reply for reply in replies if "internal" in reply.get("error", "")] == []
+    assert pilot.status()["manager_pid"] == manager
+
+
+def test_a_connection_that_keeps_asking_is_not_cut_and_a_silent_one_is(pilot):
+    with connect(pilot) as silent, connect(pilot) as talker:
+        opened = time.monotonic()
+        wait_for(
+            lambda: talker.exchange({"op": "status"})["ok"]
+            and time.monotonic() > opened + SILENCE_SECONDS + 1
+        )
+        with pytest.raises(ConnectionResetError):
+            silent.receive()
+
+
+def test_two_launches_over_one_connection_leak_no_booking(pilot):
+    program = f"""if True:
+        import os, subprocess
+        from pilotcg.wire import client
+        connection = client.Connection({str(pilot.state_dir / "manager.sock")!r})
+        for _ in range(2):
+            connection.exchange({{**{launch_of(0)}, "pid": subprocess.Popen(["sleep", "1000"]).pid}})
+        print("launched", flush=True)
+        os.read(0, 1)
+    """
+    process = pilot.spawn([sys.executable, "-c", program], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    assert process.stdout.readline() == b"launched\n" and pilot.status()["pool"]["booked"] == 16 * MIB
+    os.kill(process.pid, signal.SIGKILL)
+    process.communicate()
+    wait_for(lambda: pilot.status()["pool"]["booked"] == 0)
+
+
+def test_a_request_of_a_later_protocol_is_told_so(pilot):
+    with pytest.raises(Incompatible, match="format version 99"):
+        client.ask(str(pilot.state_dir), {"op": "status", "protocol": 99})

@@ -267,3 +267,23 @@ def test_seal_without_user_namespaces_is_a_clear_error(delegated):
     assert (run.code, run.outcome, run.output) == (125, "refused", "")
     assert "user.max_user_namespaces" in run.stderr
     wait_for(lambda: delegated.entries()[-1]["report"] == run.report)
+
+
+@pytest.mark.both_modes
+def test_the_brake_follows_a_limit_that_the_user_may_raise(new_pilot, mode):
+    policy = {"user_writable": ["memory.max"]}
+    pilot = new_pilot(mode, policy, site_policy=policy)
+    script = f"""cd "$PILOTCG_CGROUP"; echo 200M >memory.max
+        until grep -qx {180 * MIB} memory.high; do sleep 0.1; done; exec "$@" """
+    run = pilot.run(["sh", "-c", script, "sh", *steps("alloc:150")], 100, warn_signal="USR1")
+    assert (run.outcome, run.report["warnings"], run.report["memory"]["limit"]) == ("exited", 0, 200 * MIB)
+
+
+def test_root_touches_nothing_for_a_caller_in_a_cgroup_of_its_own_making(new_pilot):
+    pilot = new_pilot("admin", start=False)
+    own = pilot.slot.path / "own"
+    script = f'mkdir {own} && echo $$ >{own}/cgroup.procs && exec "$@"'
+    done = pilot.call(["sh", "-c", script, "sh", *PILOTCG, *map(str, pilot.start_arguments())])
+    assert done.returncode == 1 and "which is not root's" in done.stderr
+    assert not list(Path("/run/pilotcg/slots").glob(f"{pilot.slot.path.stat().st_ino}.json"))
+    assert [path.name for path in pilot.slot.path.iterdir() if path.is_dir()] == ["own"]

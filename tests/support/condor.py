@@ -9,7 +9,7 @@ from pathlib import Path
 
 import yaml
 
-from pilotcg import client, journal
+from pilotcg.wire import client, journal
 from support import ROOT, glidein, wait_for
 from support.pilots import steps
 

@@ -15,8 +15,9 @@ from pathlib import Path
 
 import yaml
 
-from pilotcg import boot, client, journal, statedir
+from pilotcg import boot
 from pilotcg.errors import PilotcgError
+from pilotcg.wire import client, journal, statedir
 from support import PATIENCE, is_alive, wait_for
 from support.slots import SLOT_GLOBS, UID, Slot
 
@@ -257,15 +258,15 @@ class Pilot:
             run.close()
 
     def close(self):
-        log, card = self.log, statedir.read_card(str(self.state_dir))
+        log, info = self.log, statedir.read_info(str(self.state_dir))
         self.end_payloads()
         if self.slot:
             self.slot.clean_up()
         else:
             with contextlib.suppress(PilotcgError):
                 client.ask(str(self.state_dir), {"op": "stop"})
-            statedir.await_keepers(card)
-            for pid, _ in card.get("keepers", ()) if statedir.is_tended(card) else ():
+            statedir.await_exit(info)
+            for pid, _ in info.get("keepers", ()) if statedir.is_tended(info) else ():
                 if is_alive(pid):
                     os.kill(pid, signal.SIGKILL)
         if "PYTEST_CURRENT_TEST" in os.environ:  # shown if the test failed

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import ROOT
 
-from pilotcg.htcondor.ads import Ad, format_ad
+from pilotcg.batch.htcondor.ads import Ad, format_ad
 
 awkward = st.text(st.sampled_from("\"\\\n\r\t\x1b ;[]{}=$()#'aé,/*"), max_size=12) | st.text(max_size=12)
 

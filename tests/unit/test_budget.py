@@ -2,9 +2,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import MIB
 
-from pilotcg.config import Policy
-from pilotcg.policy import budget, shares
-from pilotcg.policy.budget import Neighbour, Surroundings
+from pilotcg.decide import budget, limits, shares
+from pilotcg.decide.budget import Neighbour, Surroundings
+from pilotcg.decide.demand import Demand
+from pilotcg.decide.life import Life
+from pilotcg.policy.keys import Policy
 
 HOST = 2**44
 sizes = st.integers(64, 2**20).map(lambda mib: mib * MIB)
@@ -65,7 +67,9 @@ def test_a_private_manager_leaves_its_payload_the_whole_limit(request, headroom)
     result = budget.draw_up(
         policy, HOST, budget.private_claim(policy, request), Surroundings(HOST, HOST, HOST), 1, private=True
     )
-    assert budget.payload_limit(policy, request, result.limit) == budget.whole_pages(request * headroom)
+    assert limits.derive(
+        Demand(name="", request=request), policy, result, Life(0)
+    ).usable == budget.whole_pages(request * headroom)
 
 
 @given(st.lists(sizes, max_size=30), sizes, factors)

@@ -3,9 +3,9 @@
 import pytest
 from support import MIB
 
-from pilotcg.policy import replay, sampling, stalls, verdict, warnings
-from pilotcg.policy.verdict import Ending, Evidence
-from pilotcg.policy.warnings import Phase
+from pilotcg.decide import replay, sampling, stalls, verdict, warnings
+from pilotcg.decide.life import State
+from pilotcg.decide.verdict import Ending, Evidence
 
 
 @pytest.mark.parametrize(
@@ -32,7 +32,7 @@ def test_causes_are_found_in_order(ending, cause, outcome):
 
 
 def test_a_payload_living_at_95_percent_is_warned_once_and_then_left_alone():
-    phase, brakes = Phase.ARMED, []
+    phase, brakes = State.RUNNING, []
     for used, grace_is_over in [
         (80, True),
         (90, True),
@@ -42,7 +42,7 @@ def test_a_payload_living_at_95_percent_is_warned_once_and_then_left_alone():
         (95, True),
         (60, True),
     ]:
-        phase = warnings.next_phase(phase, used * MIB, 100 * MIB, 0.9, grace_is_over=grace_is_over)
+        phase = warnings.next_state(phase, used * MIB, 100 * MIB, 0.9, grace_is_over=grace_is_over)
         brakes.append((warnings.brake_for(phase, 100 * MIB, 0.9) or 0) // MIB)
     assert brakes == [90, 95, 95, 0, 0, 0, 90]
 

@@ -10,21 +10,23 @@ import sys
 import pytest
 from support import ROOT
 
-from pilotcg import policy_file
 from pilotcg.cli import COMMANDS
-from pilotcg.config import DEFAULTS
-from pilotcg.policy.verdict import OUTCOME_OF_CAUSE
-from pilotcg.report import OUTCOMES, new_report
+from pilotcg.decide.verdict import OUTCOME_OF_CAUSE
+from pilotcg.policy import file as policy_file
+from pilotcg.policy.keys import DEFAULTS
+from pilotcg.wire.report import OUTCOMES, new_report
 
 SOURCE = ROOT / "src/pilotcg"
 LAYERS = [
-    "__init__ errors text boot quickjson",
-    "units protocol linux",
-    "config report statedir",
-    "plan policy policy_file client journal serving",
-    "backends htcondor payload",
-    "supervisor manager grant ipython",
-    "site",
+    "__init__ errors boot",
+    "base",
+    "linux",
+    "wire",
+    "policy serving payload",
+    "decide batch ipython",
+    "backends",
+    "supervisor manager startup",
+    "site pilot",
     "cli",
     "__main__",
 ]
@@ -48,9 +50,41 @@ def test_imports_point_down_and_rich_stays_in_the_cli():
                 assert LEVEL[rest[0]] < LEVEL[own], f"{path} imports {rest[0]}"
 
 
+def test_the_design_lists_every_package():
+    design = (ROOT / "docs/design.md").read_text()
+    assert [
+        path.name for path in SOURCE.glob("[a-z]*/") if path.is_dir() and f"`{path.name}/`" not in design
+    ] == []
+
+
+def test_only_its_owner_changes_a_payload():
+    for path in (SOURCE / "manager").glob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if (
+                isinstance(node, ast.Attribute)
+                and isinstance(node.ctx, ast.Store)
+                and path.name != "payloads.py"
+            ):
+                assert not re.match(r"payload\b|record\.|child\.|member\.|parent\.", ast.unparse(node)), path
+
+
+def test_the_manager_never_asks_which_backend_it_has():
+    for path in (SOURCE / "manager").glob("*.py"):
+        assert not re.search(
+            r'is_kernel|"polling"|"delegated"|backends\.(kernel|polling)', path.read_text()
+        ), path
+
+
+@pytest.mark.parametrize("module", ["pilot", "payload", "ipython"])
+def test_the_reference_lists_the_public_python_names(reference, module):
+    names = importlib.import_module(f"pilotcg.{module}").__all__
+    row = re.search(rf"^\| `pilotcg.{module}` \|(.*)", reference, re.MULTILINE).group(1)
+    assert set(re.findall(r"`(\w+)`", row)) == set(names)
+
+
 def test_run_the_watchdog_and_the_cron_job_need_only_the_standard_library():
     modules = [f"supervisor.{path.stem}" for path in (SOURCE / "supervisor").glob("[a-z]*.py")]
-    modules += ["cli.run", "linux.seal", "manager.watchdog", "htcondor.cron", "payload"]
+    modules += ["cli.run", "linux.seal", "manager.watchdog", "batch.htcondor.cron", "payload"]
     program = f"import sys; sys.path.append({str(SOURCE.parent)!r}); " + "; ".join(
         f"import pilotcg.{m}" for m in modules
     )

@@ -3,9 +3,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import ROOT
 
-from pilotcg import policy_file
-from pilotcg.config import Policy, merge
 from pilotcg.errors import Invalid
+from pilotcg.policy import file as policy_file
+from pilotcg.policy.keys import Policy
+from pilotcg.policy.merge import merge
 
 CLEAN = "pool:\n  overbook: 1.5\npayload:\n  memory_max: 2G\n"
 

@@ -3,15 +3,13 @@
 import json
 import os
 
-from hypothesis import given
-from hypothesis import strategies as st
 from support import ROOT
 
-from pilotcg import journal, quickjson
 from pilotcg.cli.advise import advise
 from pilotcg.manager.ledger import Ledger
+from pilotcg.wire import journal
 
-RELEASED = ROOT / "tests/data/journal-schema-1.jsonl"
+RELEASED = ROOT / "tests/data/release-0.1.0/journal.jsonl"
 ENTRY = json.loads(RELEASED.read_text().splitlines()[0])
 
 
@@ -60,15 +58,3 @@ def test_a_ledger_hands_over_what_was_last_saved():
     assert sorted(inherited) == ["a", "c", "d"] and os.fstat(fd).st_size == 3 * 4096
     assert [int(inherited["d"]["notes"][index]) for index in (0, -1)] == [0, 49]
     os.close(fd)
-
-
-@given(
-    st.recursive(
-        st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text(),
-        lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner),
-        max_leaves=8,
-    )
-)
-def test_the_quick_codec_agrees_with_json(value):
-    assert quickjson.dumps(value) == json.dumps(value, separators=(",", ":"))
-    assert quickjson.loads(json.dumps(value) + "\n") == value

@@ -1,13 +1,13 @@
 import pytest
 
-from pilotcg.cli.doctor import htcondor_warning
+from pilotcg.base.units import parse_duration, parse_size
+from pilotcg.batch.htcondor.site import htcondor_warning
 from pilotcg.errors import Invalid
 from pilotcg.linux.signals import parse_signal
-from pilotcg.units import parse_duration, parse_size
 
 
 @pytest.mark.parametrize(
-    "text", ["4096", "4G", "4g", "4GB", "4 GiB", " 4 gb ", "4194304K", "0.00390625T", "4096.0"]
+    "text", ["4096", "4G", "4g", "4GB", "4Gi", "4 GiB", " 4 gb ", "4194304K", "0.00390625T", "4096.0"]
 )
 def test_every_spelling_of_four_gibibytes(text):
     assert parse_size(text) == 4294967296

@@ -1,8 +1,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pilotcg.policy import victims
-from pilotcg.policy.victims import Candidate
+from pilotcg.decide import victims
+from pilotcg.decide.victims import Candidate
 
 rows = st.tuples(st.integers(-2, 2), st.integers(1, 100), st.integers(0, 150))
 pools = st.lists(rows, max_size=12).map(

@@ -1,64 +1,94 @@
-"""What the manager needs from a backend."""
+"""What the manager needs from a backend. It never asks which one it has."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Protocol
+from typing import Literal, NamedTuple, Protocol, Union
 
 import attrs
 
+from pilotcg.decide.budget import Budget, Surroundings
+from pilotcg.decide.limits import Limits
+from pilotcg.decide.sampling import Pace
+from pilotcg.decide.verdict import Evidence
 from pilotcg.linux.proc import Process
-from pilotcg.policy.budget import Surroundings
-from pilotcg.policy.verdict import Evidence
+
+Callback = Callable[[], object]
+
+
+class InPayload(NamedTuple):
+    id: str
+
+
+Place = Union[InPayload, Literal["pilot", "outside", "other pool"]]
 
 
 @attrs.frozen
 class Usage:
     used: int = 0
     cache: int = 0
+    reclaimable: int = 0  # the cache, and whatever else the kernel can take back
     cpu_seconds: float | None = None
     major_faults: int = 0
     refaults: int | None = None
-    peak_with_cache: int | None = None
+    peak_with_reclaimable: int | None = None
     tmpfs: int | None = None
+    is_in_doubt: bool = attrs.field(
+        default=False, eq=False
+    )  # an exact figure was asked for, and is not in yet
+
+
+def _ignore(*_: object) -> None:
+    pass
 
 
 @attrs.frozen
 class Spec:
     id: str
-    limit: int | None
-    weight: int
     main: Process
-    supervisor: Process | None  # None for an aide, whose orphans are left to its payload
+    supervisor: Process | None  # None for a hook or a salvage, whose orphans are left to its payload
     parent: Enclosure | None = None
+    on_brake: Callback = _ignore
+    on_write: Callback = _ignore  # someone wrote one of its cgroup files
+    # The backend is about to kill this process, or with None all of them, for passing the limit.
+    before_kill: Callable[[int | None], object] = _ignore
 
 
 class Enclosure(Protocol):
-    """The processes of one payload, or of one aide: a hook or a salvage."""
+    """The processes of one payload, hook or salvage."""
 
     path: str | None
-    spec: Spec
 
-    def confine(self) -> None:
+    def confine(self, limits: Limits) -> None:
         """Set the limits, then put the main process under them. Safe to repeat."""
 
-    def guard(self, on_tampering: Callable[[], object]) -> None: ...
+    def apply(self, limits: Limits) -> None:
+        """Bring the limits in force in line with these. Safe to repeat."""
+
+    def enforce(self) -> None:
+        """After each measurement, do what the kernel does not do by itself."""
+
+    def fits_in(self, limit: int) -> bool:
+        """Whether a limit this low would kill nothing."""
+
     def repair(self) -> list[str]:
         """Undo tampering, and name what was tampered with."""
 
+    def users_changes(self) -> dict[str, str]:
+        """The user-writable files that are no longer as `apply` left them."""
+
+    def write(self, file: str, value: str) -> None: ...
     def pids(self) -> list[int]: ...
-    def thread_ids(self) -> list[int]: ...
     def holds(self, pid: int) -> bool: ...
     def has_run(self) -> bool:
         """False only if it has certainly not run since the last call."""
 
-    def measure(self) -> Usage: ...
+    def measure(self, *, exact: bool = False) -> Usage:
+        """Ask for an `exact` figure before harming a payload for it."""
+
+    def thread_ids(self) -> list[int]: ...
     def pressure(self) -> float | None: ...
     def evidence(self) -> Evidence: ...
-    def read(self, file: str) -> str | None: ...
-    def write(self, file: str, value: str) -> None: ...
-    def set_brake(self, level: int | None, on_brake: Callable[[], object]) -> None: ...
-    def freeze(self, frozen: bool) -> None: ...
     def kill(self) -> None:
         """Call it until `is_empty`."""
 
@@ -68,25 +98,27 @@ class Enclosure(Protocol):
 
 
 class Backend(Protocol):
-    is_kernel: bool
     pool_path: str | None
 
     def limitations(self) -> list[str]: ...
     def survey(self) -> Surroundings: ...
     def pool_used(self) -> int: ...
     def pool_ooms(self) -> int: ...
-    def set_pool(self, brake: int, backstop: int, on_brake: Callable[[], object]) -> None: ...
+    def set_pool(self, budget: Budget, brake: int, on_brake: Callback) -> None:
+        """Have `on_brake` called when the pool's use may have reached `brake`."""
+
     def enclosure(self, spec: Spec) -> Enclosure:
         """A handle on it, whether or not it has been confined yet."""
 
-    def whereabouts(self, pid: int) -> str:
-        """The id of the payload that the process is in, or PILOT, OUTSIDE or OTHER_POOL."""
+    def look_interval(self, pace: Pace) -> float: ...
+    def inspection_interval(self, pace: Pace) -> float: ...
+    def is_alive(self, process: Process) -> bool: ...
+    def whereabouts(self, pid: int) -> Place: ...
+    def is_free_to_move(self, child: int, parent: int) -> bool:
+        """False if confining the child would take it out of another payload."""
 
     def pilot_is_present(self) -> bool: ...
     def sweep(self, known_ids: set[str]) -> None:
         """End whatever is in the pool and is not among `known_ids`."""
 
     def dismantle(self) -> None: ...
-
-
-PILOT, OUTSIDE, OTHER_POOL = "pilot", "outside", "other pool"

@@ -6,15 +6,16 @@ import os
 import sys
 
 from pilotcg import __version__
-from pilotcg.errors import Invalid, PilotcgError, explain
-from pilotcg.text import tell
+from pilotcg.base.text import tell
+from pilotcg.errors import Invalid, NoRoom, PilotcgError, explain
 
 COMMANDS = {
     "start": "start a manager for this pilot",
     "run": "run one payload under a memory limit",
     "status": "show the pool and its payloads",
     "top": "watch the pool live",
-    "set": "change a running payload's cpu.weight",
+    "set": "change a running payload's priority or cpu.weight",
+    "resize": "change a running payload's memory request",
     "history": "show ended payloads, or one payload's timeline",
     "advise": "replay journals to choose an overbooking factor",
     "stop": "end the payloads and the manager",
@@ -75,5 +76,5 @@ def main() -> int:
             tell(explain(error))
         if isinstance(error, OSError):  # or Python would report at exit that it cannot flush
             os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
-        return 2 if isinstance(error, Invalid) else 1
+        return 2 if isinstance(error, Invalid) else 75 if isinstance(error, NoRoom) else 1
     return status

@@ -5,15 +5,16 @@ from __future__ import annotations
 import collections
 import json
 import statistics
+from typing import Any
 
 import attrs
 
+from pilotcg.base.units import format_size
 from pilotcg.cli import terminal
 from pilotcg.cli.history import read_entries
 from pilotcg.cli.parsing import Parser
-from pilotcg.policy import replay
-from pilotcg.protocol import Message
-from pilotcg.units import format_size
+from pilotcg.decide import replay
+from pilotcg.wire.documents import Entry
 
 _MOST_RUNS = 2000  # the latest; more would slow the replay without changing its answer
 
@@ -31,13 +32,19 @@ def parser() -> Parser:
     return result
 
 
-def _as_run(entry: Message) -> replay.Run | None:
+def _as_run(entry: Entry) -> replay.Run | None:
     """An evicted payload's record is cut short; its rerun stands for it."""
     report = entry["report"]
     ran_its_course = report["outcome"] in ("exited", "signaled", "memory_limit") and not entry["nested"]
-    if not (ran_its_course and (report["wall_seconds"] or 0) > 0 and report["memory"]["request"] > 0):
+    if not (
+        ran_its_course
+        and report["wall_seconds"]
+        and report["wall_seconds"] > 0
+        and report["memory"]["request"]
+        and report["memory"]["request"] > 0
+    ):
         return None
-    points = dict(sorted(map(tuple, entry["profile"]))) or {0.0: report["memory"]["peak"] or 0}
+    points = dict(sorted(entry["profile"])) or {0.0: report["memory"]["peak"] or 0}
     return replay.Run(
         request=report["memory"]["request"],
         priority=entry["priority"],
@@ -49,11 +56,11 @@ def _as_run(entry: Message) -> replay.Run | None:
     )
 
 
-def _commonest_slot(entries: list[Message]) -> replay.Slot | None:
+def _commonest_slot(entries: list[Entry]) -> replay.Slot | None:
     pools = [
         entry["pool"]
         for entry in entries
-        if min(entry["pool"][key] for key in ("allocation", "limit", "cpus")) > 0
+        if min(entry["pool"]["allocation"], entry["pool"]["limit"], entry["pool"]["cpus"]) > 0
     ]
     if not pools:
         return None
@@ -63,12 +70,18 @@ def _commonest_slot(entries: list[Message]) -> replay.Slot | None:
     return replay.Slot(shape[0], limit, shape[1], alike[-1]["admit_below"])
 
 
-def advise(entries: list[Message]) -> Message:
+def advise(entries: list[Entry]) -> dict[str, Any]:
     slot = _commonest_slot(entries)
     runs = [run for run in map(_as_run, entries) if run and slot and run.request <= slot.allocation][
         -_MOST_RUNS:
     ]
-    advice: Message = {"schema": 1, "payloads": len(runs), "slot": None, "forecasts": [], "recommended": None}
+    advice: dict[str, Any] = {
+        "schema": 1,
+        "payloads": len(runs),
+        "slot": None,
+        "forecasts": [],
+        "recommended": None,
+    }
     if slot and len(runs) >= replay.FEWEST_RUNS:
         forecasts = [replay.replay(runs, slot, factor) for factor in replay.FACTORS]
         advice.update(
@@ -79,7 +92,7 @@ def advise(entries: list[Message]) -> Message:
     return advice
 
 
-def _print(advice: Message) -> None:
+def _print(advice: dict[str, Any]) -> None:
     if advice["recommended"] is None:
         print(
             f"There is too little data: {advice['payloads']} payloads ran to their own end, and a replay needs "

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from pilotcg import policy_file
+from pilotcg.base.text import printable
 from pilotcg.cli.parsing import Parser
-from pilotcg.config import DEFAULTS, Settings
-from pilotcg.text import printable
+from pilotcg.policy import file as policy_file
+from pilotcg.policy.keys import DEFAULTS
+from pilotcg.wire.documents import Settings
 
 
 def parser() -> Parser:

@@ -8,10 +8,10 @@ from collections.abc import Mapping
 from rich.console import Console, Group, RenderableType
 from rich.text import Text
 
+from pilotcg.base.units import format_duration, format_size
 from pilotcg.cli.terminal import STYLES, clock, line, short_size, table
-from pilotcg.protocol import Message
-from pilotcg.report import OUTCOMES
-from pilotcg.units import format_duration, format_size
+from pilotcg.wire.documents import PayloadStatus, PoolStatus, Status
+from pilotcg.wire.report import OUTCOMES
 
 _WIDE = 120
 _FIXED_COLUMNS_WIDTH = 48
@@ -37,7 +37,7 @@ def _heat(share: float) -> str:
     return "red" if share >= 0.9 else "yellow" if share >= 0.75 else "green"
 
 
-def _header(status: Message) -> Text:
+def _header(status: Status) -> Text:
     totals, pool = status["totals"], status["pool"]
     parts = [
         status["mode"] + (" (best effort)" if status["mode"] == "polling" else " mode"),
@@ -51,15 +51,16 @@ def _header(status: Message) -> Text:
     return text
 
 
-def _pool_bars(pool: Message, pen: _Pen) -> list[Text]:
+def _pool_bars(pool: PoolStatus, pen: _Pen) -> list[Text]:
     scale = max(pool["bookable"], pool["allocation"], pool["limit"], 1)
     fill = pool["used"] / max(pool["limit"], 1)
     rows = [
-        ("used", _heat(fill), f"{fill:.0%} of the limit"),
-        ("limit", "blue", "evicts here"),
-        ("allocation", "blue", "from the site"),
+        ("used", pool["used"], _heat(fill), f"{fill:.0%} of the limit"),
+        ("limit", pool["limit"], "blue", "evicts here"),
+        ("allocation", pool["allocation"], "blue", "from the site"),
         (
             "booked",
+            pool["booked"],
             "cyan",
             f"{pool['booked'] / pool['allocation']:.2f}x of {pool['bookable'] / pool['allocation']:.2f}x",
         ),
@@ -68,17 +69,17 @@ def _pool_bars(pool: Message, pen: _Pen) -> list[Text]:
     return [
         Text.assemble(
             f"{name:11}",
-            pen.bar(pool[name] / scale, width, style),
-            f"{format_size(pool[name]):>11}  ",
+            pen.bar(size / scale, width, style),
+            f"{format_size(size):>11}  ",
             (remark, "dim"),
             no_wrap=True,
         )
-        for name, style, remark in rows
+        for name, size, style, remark in rows
     ]
 
 
 def _payload_table(
-    status: Message, payloads: list[Message], pen: _Pen, cpu: Mapping[str, float]
+    status: Status, payloads: list[PayloadStatus], pen: _Pen, cpu: Mapping[str, float]
 ) -> RenderableType:
     bar, trend = (24, 16) if pen.width >= _WIDE else (10, 8)
     result = table(
@@ -105,24 +106,21 @@ def _payload_table(
     return result
 
 
-def _urgency(payload: Message, status: Message) -> tuple[bool, bool, float]:
+def _urgency(payload: PayloadStatus, status: Status) -> tuple[bool, bool, float]:
     share = payload["memory"]["used"] / (payload["memory"]["limit"] or status["pool"]["limit"] or 1)
     return payload["state"] == "running", payload["id"] != status["next_victim"], -round(share, 2)
 
 
-def _footer(status: Message, events: int) -> list[Text]:
+def _footer(status: Status, events: int) -> list[Text]:
     payloads = status["payloads"]
     victim = next(
         (payload["name"] for payload in payloads if payload["id"] == status["next_victim"]), "nobody"
     )
-    stalled = [payload for payload in payloads if payload["stall"]]
+    stalled = [(payload["name"], payload["stall"]["detail"]) for payload in payloads if payload["stall"]]
     return [
         line(f"next to be evicted: {victim}", "bold"),
         *(line(problem, "red") for problem in status["problems"]),
-        *(
-            line(f"{payload['name']} is stalled: {payload['stall']['detail']}", "magenta")
-            for payload in stalled[:2]
-        ),
+        *(line(f"{name} is stalled: {detail}", "magenta") for name, detail in stalled[:2]),
         *(
             line(f"{clock(event['time'])} " + ": ".join(filter(None, (event["name"], event["text"]))), "dim")
             for event in status["events"][-events:]
@@ -131,7 +129,7 @@ def _footer(status: Message, events: int) -> list[Text]:
 
 
 def render(
-    status: Message,
+    status: Status,
     console: Console,
     *,
     height: int | None = None,

@@ -6,21 +6,23 @@ import json
 import os
 import re
 import textwrap
+from typing import TypedDict
 
-from pilotcg import grant, policy_file
-from pilotcg.backends.polling import BEST_EFFORT
-from pilotcg.cli import modes
+from pilotcg import batch
+from pilotcg.backends.polling.pool import BEST_EFFORT
+from pilotcg.base.text import printable
+from pilotcg.base.units import format_size
 from pilotcg.cli.config import policy_lines
 from pilotcg.cli.parsing import Parser
-from pilotcg.config import DEFAULTS, Settings
 from pilotcg.errors import PilotcgError
-from pilotcg.htcondor.ads import Ad
 from pilotcg.linux import host, slot
 from pilotcg.linux.cgroup import Cgroup
 from pilotcg.linux.mounts import Mounts
-from pilotcg.protocol import Message
-from pilotcg.text import printable
-from pilotcg.units import format_size
+from pilotcg.policy import file as policy_file
+from pilotcg.policy.keys import DEFAULTS
+from pilotcg.startup import modes
+from pilotcg.wire.documents import Mode, Settings
+from pilotcg.wire.messages import Probed
 
 _GUARANTEES = {
     "admin": "the kernel enforces limits that the pilot's user cannot change",
@@ -43,16 +45,22 @@ def parser() -> Parser:
     return result
 
 
-def htcondor_warning(version_string: str | None) -> str | None:
-    match = re.search(r"(\d+)\.(\d+)\.(\d+)", version_string or "")
-    version = tuple(map(int, match.groups())) if match else None
-    if version is None or version >= (24, 7, 3) or (24, 0, 7) <= version < (24, 1, 0):
-        return None
-    return (
-        f"the site runs HTCondor {'.'.join(map(str, version))}. Before 24.0.7 and 24.7.3, it holds or "
-        "requeues a pilot at its exit if the kernel killed anything inside it for memory, as it does a runaway payload. "
-        "The payloads are unharmed. Ask the site to upgrade"
-    )
+class Availability(TypedDict):
+    available: bool
+    reason: str | None
+
+
+class Findings(TypedDict):
+    schema: int
+    mode: Mode
+    modes: dict[Mode, Availability]
+    slot: str | None
+    suggested_slot_glob: str | None
+    allocation: int
+    limitations: list[str]
+    warnings: list[str]
+    policy: Settings
+    policy_keys_set: list[str]
 
 
 def _suggested_glob(mounts: Mounts) -> str | None:
@@ -73,12 +81,12 @@ def _suggested_glob(mounts: Mounts) -> str | None:
     return top + "/".join(names)
 
 
-def examine(settings: Settings, named_cgroup: str | None) -> Message:
+def examine(settings: Settings, named_cgroup: str | None) -> Findings:
     mounts = Mounts()
-    slots: dict[str, Cgroup | None] = {}
-    reasons: dict[str, str] = {}
+    slots: dict[Mode, Cgroup | None] = {}
+    reasons: dict[Mode, str] = {}
     try:
-        reply = modes.ask_site({"op": "probe", "settings": settings}, patience=10)
+        reply: Probed = modes.ask_site({"op": "probe", "settings": settings}, patience=10)
         slots["admin"], settings = Cgroup(reply["slot"]), reply["settings"]
     except PilotcgError as error:
         reasons["admin"] = str(error)
@@ -88,24 +96,23 @@ def examine(settings: Settings, named_cgroup: str | None) -> Message:
         reasons["delegated"] = str(error)
     slots["polling"] = None
     mode, found = next(iter(slots.items()))
-    old_htcondor = htcondor_warning(Ad.named_by("_CONDOR_MACHINE_AD").string("CondorVersion"))
     return {
         "schema": 1,
         "mode": mode,
         "modes": {name: {"available": name in slots, "reason": reasons.get(name)} for name in modes.MODES},
         "slot": found.path if found else None,
         "suggested_slot_glob": _suggested_glob(mounts),
-        "allocation": grant.memory() or host.memory_ceiling(found),
+        "allocation": batch.granted_memory() or host.memory_ceiling(found),
         "limitations": slot.missing_features(found) if found else [BEST_EFFORT],
-        "warnings": [old_htcondor] if old_htcondor else [],
+        "warnings": batch.cautions(),
         "policy": {key: settings.get(key, value) for key, value in DEFAULTS.items()},
         "policy_keys_set": sorted(settings),
     }
 
 
-def _print(findings: Message) -> None:
+def _print(findings: Findings) -> None:
     mode = findings["mode"]
-    rows = [("mode", f"{mode}: {_GUARANTEES[mode]}")]
+    rows: list[tuple[str, str | None]] = [("mode", f"{mode}: {_GUARANTEES[mode]}")]
     rows += [
         (f"not {name}", findings["modes"][name]["reason"]) for name in modes.MODES[: modes.MODES.index(mode)]
     ]

@@ -2,25 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Sequence
+from typing import Literal
 
-from pilotcg.htcondor.ads import format_ad
-from pilotcg.htcondor.startd_ads import pilot_attributes
-from pilotcg.protocol import Message
-from pilotcg.report import OUTCOMES
-from pilotcg.text import printable
-from pilotcg.units import MIB
+from pilotcg.base.text import printable
+from pilotcg.base.units import MIB
+from pilotcg.batch.htcondor.ads import format_ad
+from pilotcg.batch.htcondor.startd_ads import pilot_attributes
+from pilotcg.wire.documents import Status
+from pilotcg.wire.report import OUTCOMES
 
-Sample = tuple[dict[str, str], "float | None"]
+Samples = Sequence[tuple[dict[str, str], "float | None"]]
 
-_POOL_SIZES = {
+_POOL_SIZES: dict[Literal["allocation", "limit", "bookable", "booked", "used"], str] = {
     "allocation": "Memory that the site granted the pilot",
     "limit": "Use at which payloads are evicted",
     "bookable": "What requests may add up to",
     "booked": "Sum of the running payloads' requests",
     "used": "Memory in the pool that cannot be reclaimed",
 }
-_PAYLOAD_SIZES = {
+_PAYLOAD_SIZES: dict[Literal["request", "limit", "used", "cache"], str] = {
     "request": "Memory that the payload asked for",
     "limit": "The payload's own limit",
     "used": "The payload's memory that cannot be reclaimed",
@@ -28,7 +29,7 @@ _PAYLOAD_SIZES = {
 }
 
 
-def classad(status: Message) -> str:
+def classad(status: Status) -> str:
     payloads = status["payloads"]
     lists: dict[str, object] = {
         "PilotcgPayloadNames": [payload["name"] for payload in payloads],
@@ -42,7 +43,7 @@ def _label(text: str) -> str:
     return printable(text, keep="\n").replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
 
 
-def _family(pilot: str, name: str, purpose: str, samples: Iterable[Sample]) -> str:
+def _family(pilot: str, name: str, purpose: str, samples: Samples) -> str:
     kind = "counter" if name.endswith("_total") else "gauge"
     lines = [f"# HELP pilotcg_{name} {purpose}.\n", f"# TYPE pilotcg_{name} {kind}\n"]
     for labels, value in samples:
@@ -52,12 +53,12 @@ def _family(pilot: str, name: str, purpose: str, samples: Iterable[Sample]) -> s
     return "".join(lines)
 
 
-def prometheus(status: Message) -> str:
+def prometheus(status: Status) -> str:
     """Every series has a `pilot` label, because one collector reads the files of all a node's pilots."""
     pool, totals = status["pool"], status["totals"]
     payloads = [({"name": p["name"], "id": p["id"]}, p) for p in status["payloads"]]
-    states = [p["state"] for p in status["payloads"]]
-    families: list[tuple[str, str, list[Sample]]] = [
+    states: list[str] = [p["state"] for p in status["payloads"]]
+    families: list[tuple[str, str, Samples]] = [
         ("info", "The version and mode", [({"version": status["version"], "mode": status["mode"]}, 1)]),
         ("start_time_seconds", "When the pilot's first manager started", [({}, totals["started_at"])]),
         (

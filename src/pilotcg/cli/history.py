@@ -10,15 +10,15 @@ import statistics
 from rich.console import Console
 from rich.text import Text
 
-from pilotcg import client, journal, statedir
+from pilotcg.base.text import printable, tell
+from pilotcg.base.units import format_duration, format_size
 from pilotcg.cli import terminal
 from pilotcg.cli.parsing import Parser
 from pilotcg.cli.terminal import STYLES, clock, line, short_size
 from pilotcg.errors import PilotcgError
-from pilotcg.protocol import Message
-from pilotcg.report import LOST_TO_A_SHORTAGE
-from pilotcg.text import printable, tell
-from pilotcg.units import format_duration, format_size
+from pilotcg.wire import client, journal, statedir
+from pilotcg.wire.documents import Entry
+from pilotcg.wire.report import LOST_TO_A_SHORTAGE
 
 
 def parser() -> Parser:
@@ -36,7 +36,7 @@ def parser() -> Parser:
     return result
 
 
-def read_entries(paths: list[str]) -> list[Message]:
+def read_entries(paths: list[str]) -> list[Entry]:
     files = [file for path in paths for file in journal.files_at(path)]
     if not files:
         raise PilotcgError(
@@ -51,15 +51,15 @@ def read_entries(paths: list[str]) -> list[Message]:
     return entries
 
 
-def _print_table(entries: list[Message], console: Console) -> None:
+def _print_table(entries: list[Entry], console: Console) -> None:
     table = terminal.table("ENDED", "NAME", "OUTCOME", ">STATUS", ">REQUEST", ">PEAK", ">CPU", ">WALL")
     table.columns[1].max_width = max(8, console.width - 66)
     for entry in entries:
         report = entry["report"]
         status = f"sig {report['signal']}" if report.get("signal") else report.get("exit_code")
         times = (
-            "-" if report[key] is None else format_duration(report[key])
-            for key in ("cpu_seconds", "wall_seconds")
+            "-" if each is None else format_duration(each)
+            for each in (report["cpu_seconds"], report["wall_seconds"])
         )
         table.add_row(
             clock(entry["ended_at"], "%m-%d %H:%M:%S"),
@@ -73,22 +73,22 @@ def _print_table(entries: list[Message], console: Console) -> None:
     console.print(table)
 
 
-def summary(entries: list[Message]) -> list[str]:
+def summary(entries: list[Entry]) -> list[str]:
     outcomes = collections.Counter(entry["report"]["outcome"] for entry in entries)
     lines = [
         f"{len(entries)} payloads: " + ", ".join(f"{count} {name}" for name, count in outcomes.most_common())
     ]
     reports = [entry["report"] for entry in entries if not entry["nested"]]
     finished = [
-        r["memory"]
+        (r["memory"]["request"], r["memory"]["peak"])
         for r in reports
         if r["outcome"] == "exited" and r["memory"]["peak"] and r["memory"]["request"]
     ]
     if finished:
-        shares = [memory["peak"] / memory["request"] for memory in finished]
+        shares = [peak / request for request, peak in finished]
         lines.append(
-            f"those that exited requested {format_size(sum(memory['request'] for memory in finished))} and peaked at "
-            f"{format_size(sum(memory['peak'] for memory in finished))}: median {statistics.median(shares):.0%} "
+            f"those that exited requested {format_size(sum(request for request, _ in finished))} and peaked at "
+            f"{format_size(sum(peak for _, peak in finished))}: median {statistics.median(shares):.0%} "
             f"of the request, at most {max(shares):.0%}"
         )
     total = sum(report["cpu_seconds"] or 0 for report in reports)
@@ -99,11 +99,11 @@ def summary(entries: list[Message]) -> list[str]:
     return lines
 
 
-def _print_timeline(entry: Message, console: Console) -> None:
+def _print_timeline(entry: Entry, console: Console) -> None:
     report, memory = entry["report"], entry["report"]["memory"]
     outcome = (printable(report["outcome"]), STYLES.get(report["outcome"], ""))
     console.print(
-        Text.assemble((printable(report["name"]), "bold"), f" ({printable(report['id'])}): ", outcome)
+        Text.assemble((printable(report["name"]), "bold"), f" ({printable(report['id'] or '')}): ", outcome)
     )
     for moment, text in entry["timeline"]:
         console.print(f"  {clock(moment, '%Y-%m-%d %H:%M:%S')}  {printable(text)}", soft_wrap=True)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from pilotcg import client, statedir
+from pilotcg.base.text import tell
+from pilotcg.base.units import MIB
+from pilotcg.batch.htcondor.configure import configure
 from pilotcg.cli.parsing import Parser
-from pilotcg.config import Policy
 from pilotcg.errors import PilotcgError, explain
-from pilotcg.htcondor.configure import configure
-from pilotcg.text import tell
-from pilotcg.units import MIB
+from pilotcg.pilot import Pilot
+from pilotcg.policy.keys import Policy
 
 
 def parser() -> Parser:
@@ -27,13 +27,13 @@ def parser() -> Parser:
 
 def main(arguments: list[str]) -> int:
     options = parser().parse_args(arguments)
-    state_dir = statedir.required(options.state_dir)
-    status = client.ask(state_dir, {"op": "status"})["status"]
+    pilot = Pilot.connect(options.state_dir)
+    status = pilot.status(fresh=False)
     policy = Policy.of(status["policy"])
     try:
         written = configure(
             options.directory,
-            state_dir,
+            pilot.state_dir,
             status["pool"]["bookable"] // MIB,
             options.next_wrapper,
             hold=policy.on_memory_limit == "hold",

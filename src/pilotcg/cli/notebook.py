@@ -7,17 +7,11 @@ import os
 import re
 import sys
 
-from pilotcg.cli.parsing import Parser, checked
+from pilotcg.base.text import tell
+from pilotcg.base.units import format_size, parse_size
+from pilotcg.cli.parsing import Parser, checked, text_for
 from pilotcg.errors import Invalid
 from pilotcg.linux import files
-from pilotcg.protocol import Message
-from pilotcg.text import tell
-from pilotcg.units import format_size, parse_size
-
-
-def _size(text: str) -> str:
-    parse_size(text)
-    return text
 
 
 def _kernel_name(text: str) -> str:
@@ -34,13 +28,13 @@ def parser() -> Parser:
     )
     add = result.add_argument
     add("action", choices=["install"])
-    add("--memory", metavar="SIZE", type=checked(_size), required=True, help="the kernel's limit")
+    add("--memory", metavar="SIZE", type=text_for(parse_size), required=True, help="the kernel's limit")
     add("--name", metavar="NAME", type=checked(_kernel_name), default="pilotcg", help="(default: pilotcg)")
     add("--prefix", metavar="DIR", help="install under DIR/share/jupyter, instead of for this user")
     return result
 
 
-def kernelspec(python: str, memory: str) -> Message:
+def kernelspec(python: str, memory: str) -> dict[str, object]:
     run = ["run", "--name", "notebook", "--memory", memory, "--warn-signal", "USR1"]
     kernel = [
         "ipykernel_launcher",

@@ -37,3 +37,13 @@ def checked(parse: Callable[[str], T]) -> Callable[[str], T]:
             raise argparse.ArgumentTypeError(str(error)) from None
 
     return convert
+
+
+def text_for(parse: Callable[[str], object]) -> Callable[[str], str]:
+    """Checks a value now, and leaves it as text for whatever reads it later."""
+
+    def check(text: str) -> str:
+        parse(text)
+        return text
+
+    return checked(check)

@@ -4,22 +4,24 @@ from __future__ import annotations
 
 import os
 
-from pilotcg import client, statedir
+from pilotcg import batch
+from pilotcg.base.text import tell
+from pilotcg.base.units import parse_cpus, parse_duration, parse_integer, parse_size
+from pilotcg.batch.base import Job
 from pilotcg.errors import Invalid
-from pilotcg.htcondor.job import Job
 from pilotcg.linux.signals import parse_signal
-from pilotcg.protocol import MAX_NAME_LENGTH, PRIORITY_RANGE
-from pilotcg.report import refusal
 from pilotcg.supervisor.child import FAILED
 from pilotcg.supervisor.main import Delivery, supervise
 from pilotcg.supervisor.request import Request
-from pilotcg.text import tell
-from pilotcg.units import parse_cpus, parse_duration, parse_integer, parse_size
+from pilotcg.wire import client, statedir
+from pilotcg.wire.protocol import MAX_NAME_LENGTH, PRIORITY_RANGE, PROGRESS_FLAG
+from pilotcg.wire.report import refusal
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+    from pilotcg.batch.base import Option
     from pilotcg.cli.parsing import Parser
 
 
@@ -105,7 +107,7 @@ def _read_flags(request: Request, arguments: list[str]) -> Invalid | None:
 
 
 def _fill_in(request: Request, job: Job) -> None:
-    """What the flags leave open comes from the environment, then from HTCondor's ads."""
+    """What the flags leave open comes from the environment, then from the batch job."""
     if not request.command:
         raise Invalid("there is no command. Write it after the flags: pilotcg run --memory 1G -- COMMAND")
     request.memory = request.memory or job.memory
@@ -113,13 +115,13 @@ def _fill_in(request: Request, job: Job) -> None:
         raise Invalid("there is no memory request. Pass --memory, such as --memory 2G")
     request.cpus = request.cpus or min(max(job.cpus or 1.0, 0.01), 100_000)
 
-    def wish(variable: str, attribute: str) -> str | None:
-        return os.environ.get(variable) or job.ad.text(attribute)
+    def option(name: Option) -> str | None:
+        return os.environ.get(f"PILOTCG_{name.upper()}") or job.option(name)
 
-    request.on_warning = request.on_warning or wish("PILOTCG_ON_WARNING", "PilotcgOnWarning") or None
-    globs = (wish("PILOTCG_SALVAGE", "PilotcgSalvage") or "").split(",")
+    request.on_warning = request.on_warning or option("on_warning") or None
+    globs = (option("salvage") or "").split(",")
     request.salvage = request.salvage or [glob.strip() for glob in globs if glob.strip()]
-    if request.warn_signal is None and (text := wish("PILOTCG_WARN_SIGNAL", "PilotcgWarnSignal")):
+    if request.warn_signal is None and (text := option("warn_signal")):
         try:
             request.warn_signal = parse_signal(text)
         except Invalid as error:
@@ -130,10 +132,13 @@ def _fill_in(request: Request, job: Job) -> None:
 
 def main(arguments: list[str]) -> int:
     request = Request()
+    if arguments[:1] == [PROGRESS_FLAG]:
+        request.progress_fd, arguments = int(arguments[1]), arguments[2:]
+        os.set_inheritable(request.progress_fd, False)
     mistake = _read_flags(request, arguments)
     request.state_dir = statedir.named(request.state_dir)
-    card = statedir.read_card(client.locate(request.state_dir)) if request.state_dir else {}
-    job = Job(card.get("pilots_job_ad"))
+    info = statedir.read_info(client.locate(request.state_dir)) if request.state_dir else {}
+    job = batch.wrapped_job(info.get("pilots_job_ad"))
     program = os.path.basename("".join(request.command[:1]))
     request.name = request.name or (job.name or program or "payload")[:MAX_NAME_LENGTH]
     try:
@@ -142,7 +147,7 @@ def main(arguments: list[str]) -> int:
         _fill_in(request, job)
     except Invalid as error:
         Delivery(request.report, job).deliver(
-            refusal(request.name, card.get("mode"), request.memory, str(error))
+            refusal(request.name, info.get("mode"), request.memory, str(error))
         )
         return FAILED
     os._exit(supervise(request, job))  # nothing is buffered, and the interpreter's tidying up takes time

@@ -6,14 +6,14 @@ import logging
 import os
 import socket
 
-from pilotcg import policy_file
 from pilotcg.cli.parsing import Parser
 from pilotcg.errors import PilotcgError
 from pilotcg.linux.sockets import reach
-from pilotcg.protocol import DEFAULT_SITE_SOCKET
+from pilotcg.policy import file as policy_file
 from pilotcg.serving import server
-from pilotcg.serving.loop import log
+from pilotcg.serving.timers import log
 from pilotcg.site import service
+from pilotcg.wire.protocol import DEFAULT_SITE_SOCKET
 
 DEFAULT_CONFIG = "/etc/pilotcg/site.yaml"
 _SYSTEMDS_FIRST_FD = 3
@@ -61,9 +61,9 @@ def main(arguments: list[str]) -> int:
     policy_file.require_root_control(options.config)
     settings = policy_file.load(options.config)
     os.umask(0o022)
-    os.makedirs(service.HOMES, 0o711, exist_ok=True)
-    os.makedirs(service.CUSTODY, 0o700, exist_ok=True)
-    policy_file.require_root_control(service.HOMES)
+    os.makedirs(service.PILOT_DIRECTORIES, 0o711, exist_ok=True)
+    os.makedirs(service.OWNERSHIP_RECORDS, 0o700, exist_ok=True)
+    policy_file.require_root_control(service.PILOT_DIRECTORIES)
     logging.basicConfig(level=logging.INFO, format="pilotcg: %(message)s")
     listener = _listener(os.path.abspath(options.socket))
     log.info("serving pilots")

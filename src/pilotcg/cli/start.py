@@ -2,32 +2,22 @@
 
 from __future__ import annotations
 
-import argparse
 import os
 import shlex
 import signal
 import sys
-import tempfile
 import time
 
-from pilotcg import client, grant, policy_file, statedir
-from pilotcg.cli import modes
-from pilotcg.cli.parsing import Parser, checked
+from pilotcg.base.text import tell
+from pilotcg.base.units import MIB, format_size, parse_cpus, parse_integer, parse_size
+from pilotcg.cli.parsing import Parser, checked, text_for
 from pilotcg.cli.stop import stop_manager
-from pilotcg.config import parse_value
-from pilotcg.errors import PilotcgError, Unreachable
-from pilotcg.linux.slot import locked
-from pilotcg.plan import Wish
-from pilotcg.protocol import Message
-from pilotcg.text import tell
-from pilotcg.units import MIB, format_size, parse_cpus, parse_integer, parse_size
-
-_OTHER_START_PATIENCE = 180.0
-
-
-def _overbook(text: str) -> str:
-    parse_value("pool.overbook", text)
-    return text
+from pilotcg.errors import Unreachable
+from pilotcg.pilot import Pilot
+from pilotcg.policy.keys import parse_value
+from pilotcg.startup import modes
+from pilotcg.wire import client, statedir
+from pilotcg.wire.documents import ManagerInfo
 
 
 def parser() -> Parser:
@@ -47,7 +37,7 @@ def parser() -> Parser:
     add(
         "--memory",
         metavar="SIZE",
-        type=checked(parse_size),
+        type=text_for(parse_size),
         help="the allocation (default: what the site granted)",
     )
     add(
@@ -56,7 +46,12 @@ def parser() -> Parser:
         type=checked(parse_cpus),
         help="the pilot's CPUs (default: what the site granted)",
     )
-    add("--overbook", metavar="X", type=checked(_overbook), help="overrides pool.overbook")
+    add(
+        "--overbook",
+        metavar="X",
+        type=text_for(lambda text: parse_value("pool.overbook", text)),
+        help="overrides pool.overbook",
+    )
     add("--mode", choices=("auto", *modes.MODES), default="auto", help="auto takes the strongest")
     add("--cgroup", metavar="PATH", help="the slot, for delegated mode; root must name it")
     add(
@@ -69,34 +64,6 @@ def parser() -> Parser:
     return result
 
 
-def _prepare(flag: str | None) -> str:
-    path = statedir.named(flag) or tempfile.mkdtemp(prefix="pilotcg-")
-    try:
-        os.makedirs(path, 0o700, exist_ok=True)
-        tempfile.TemporaryFile(dir=path).close()
-    except OSError as error:
-        raise PilotcgError(
-            f"cannot use {path}: {error.strerror}. Give --state-dir a writable directory"
-        ) from None
-    return path
-
-
-def _start_or_find(options: argparse.Namespace, wish: Wish) -> tuple[Message, Message]:
-    """The manager's card and status."""
-    state_dir = wish.state_dir
-    with locked(state_dir, _OTHER_START_PATIENCE):
-        card = statedir.read_card(client.locate(state_dir))
-        if not statedir.is_tended(card):
-            _, reasons = modes.start(wish, options.mode, options.cgroup, log_to_stderr=options.foreground)
-            tell(*reasons)
-        elif options.mode not in ("auto", card["mode"]):
-            raise PilotcgError(f"a manager in {card['mode']} mode already runs in {state_dir}. Stop it first")
-        else:
-            tell(f"a manager already runs in {state_dir}, and keeps the settings that it started with")
-    card = statedir.read_card(client.locate(state_dir))
-    return card, client.ask(state_dir, {"op": "status"})["status"]
-
-
 def _hold_stop_signals() -> set[int]:
     """Keep them pending, so that one which comes during the start leaves no manager behind."""
     wanted = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
@@ -105,47 +72,43 @@ def _hold_stop_signals() -> set[int]:
     return held
 
 
-def _stay(state_dir: str, card: Message, stop_signals: set[int]) -> None:
-    """A manager removes its card before it ends, so the last one seen says whom to wait for."""
+def _stay(pilot: Pilot, info: ManagerInfo, stop_signals: set[int]) -> None:
+    """A manager removes pilot.json before it ends, so the last one seen says whom to wait for."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
-    home = client.locate(state_dir)
-    while statedir.is_tended(card := statedir.read_card(home) or card):
+    directory = client.locate(pilot.state_dir)
+    while statedir.is_tended(info := statedir.read_info(directory) or info):
         if stop_signals.isdisjoint(signal.sigpending()):
             time.sleep(0.2)
             continue
         signal.sigwait(stop_signals)
         try:
-            stop_manager(state_dir)
+            stop_manager(pilot)
         except Unreachable:
-            if statedir.read_card(home):  # or it was already on its way out
+            if statedir.read_info(directory):  # or it was already on its way out
                 raise
 
 
 def main(arguments: list[str]) -> int:
     options = parser().parse_args(arguments)
-    settings = policy_file.load(options.config)
-    if options.overbook:
-        settings["pool.overbook"] = options.overbook
-    wish = Wish(
-        settings=settings,
-        state_dir=_prepare(options.state_dir),
-        allocation=options.memory or grant.memory(),
-        cpus=options.cpus or grant.cpus(),
-        pilot_pid=options.pilot_pid,
-        pilots_job_ad=os.environ.get("_CONDOR_JOB_AD") or None,
-    )
     stop_signals = _hold_stop_signals() if options.foreground else set()
-    try:
-        card, status = _start_or_find(options, wish)
-    except PilotcgError:
-        if statedir.named(options.state_dir) is None and not os.listdir(wish.state_dir):
-            os.rmdir(wish.state_dir)
-        raise
+    pilot = Pilot.start(
+        memory=options.memory,
+        cpus=options.cpus,
+        overbook=options.overbook,
+        mode=options.mode,
+        config=options.config,
+        state_dir=statedir.named(options.state_dir),
+        cgroup=options.cgroup,
+        pilot_pid=options.pilot_pid,
+        log_to_stderr=options.foreground,
+    )
+    tell(*pilot.notes)
+    info, status = statedir.read_info(client.locate(pilot.state_dir)), pilot.status(fresh=False)
     pool = status["pool"]
     summary = f"{status['mode']} mode: {format_size(pool['limit'])} for payloads, {format_size(pool['bookable'])} to book"
     tell(summary, *status["limitations"])
     exports = {
-        "PILOTCG_STATE_DIR": wish.state_dir,
+        "PILOTCG_STATE_DIR": pilot.state_dir,
         "PILOTCG_MODE": status["mode"],
         "PILOTCG_ADVERTISE_MEMORY": str(pool["bookable"] // MIB),
     }
@@ -154,5 +117,5 @@ def main(arguments: list[str]) -> int:
     )
     sys.stdout.buffer.flush()
     if options.foreground:
-        _stay(wish.state_dir, card, stop_signals)
+        _stay(pilot, info, stop_signals)
     return 0

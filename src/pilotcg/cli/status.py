@@ -5,9 +5,9 @@ from __future__ import annotations
 import json
 import sys
 
-from pilotcg import client, statedir
 from pilotcg.cli import exports
 from pilotcg.cli.parsing import Parser
+from pilotcg.pilot import Pilot
 
 
 def parser() -> Parser:
@@ -27,7 +27,7 @@ def parser() -> Parser:
 
 def main(arguments: list[str]) -> int:
     options = parser().parse_args(arguments)
-    status = client.ask(statedir.required(options.state_dir), {"op": "status", "fresh": True})["status"]
+    status = Pilot.connect(options.state_dir).status()
     if options.json:
         print(json.dumps(status))
     elif options.classad or options.prometheus:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import time
 
-from pilotcg import client, statedir
+from pilotcg.base.text import tell
+from pilotcg.base.units import format_duration, format_size
 from pilotcg.cli.parsing import Parser
-from pilotcg.protocol import Message
-from pilotcg.report import OUTCOMES
-from pilotcg.text import tell
-from pilotcg.units import format_duration, format_size
+from pilotcg.pilot import Pilot
+from pilotcg.wire import statedir
+from pilotcg.wire.documents import Status
+from pilotcg.wire.report import OUTCOMES
 
 
 def parser() -> Parser:
@@ -23,7 +24,7 @@ def parser() -> Parser:
     return result
 
 
-def _summary(status: Message) -> list[str]:
+def _summary(status: Status) -> list[str]:
     pool, totals = status["pool"], status["totals"]
     outcomes = ", ".join(
         f"{totals['outcomes'][name]} {name}" for name in OUTCOMES if name in totals["outcomes"]
@@ -42,14 +43,10 @@ def _summary(status: Message) -> list[str]:
     ]
 
 
-def stop_manager(state_dir: str) -> None:
-    card = statedir.read_card(client.locate(state_dir))
-    status = client.ask(state_dir, {"op": "stop"})["status"]
-    statedir.await_keepers(card)
-    statedir.replace_links(state_dir)
-    tell(*_summary(status), f"  journal   {state_dir}/{statedir.JOURNAL}")
+def stop_manager(pilot: Pilot) -> None:
+    tell(*_summary(pilot.stop()), f"  journal   {pilot.state_dir}/{statedir.JOURNAL}")
 
 
 def main(arguments: list[str]) -> int:
-    stop_manager(statedir.required(parser().parse_args(arguments).state_dir))
+    stop_manager(Pilot.connect(parser().parse_args(arguments).state_dir))
     return 0

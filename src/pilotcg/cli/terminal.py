@@ -10,8 +10,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from pilotcg.text import printable
-from pilotcg.units import GIB, MIB
+from pilotcg.base.text import printable
+from pilotcg.base.units import GIB, MIB
 
 _PIPED_WIDTH = 160
 STYLES = {

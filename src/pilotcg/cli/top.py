@@ -15,15 +15,16 @@ from collections.abc import Iterator
 from rich.console import Console
 from rich.live import Live
 
-from pilotcg import client, statedir
+from pilotcg.base.text import tell
 from pilotcg.cli import dashboard, terminal
 from pilotcg.cli.parsing import Parser
 from pilotcg.errors import Unreachable
-from pilotcg.protocol import Message
-from pilotcg.text import tell
+from pilotcg.wire import client, statedir
+from pilotcg.wire.documents import Status
+from pilotcg.wire.messages import AskStatus
 
 _REFRESH_SECONDS = 1.0
-_REQUEST = {"op": "status", "fresh": True}
+_REQUEST: AskStatus = {"op": "status", "fresh": True}
 
 
 def parser() -> Parser:
@@ -34,10 +35,10 @@ def parser() -> Parser:
     return result
 
 
-def cpu_shares(before: Message, after: Message) -> dict[str, float]:
+def cpu_shares(before: Status, after: Status) -> dict[str, float]:
     earlier = {payload["id"]: payload for payload in before["payloads"]}
     return {
-        payload["id"]: max(0, payload["cpu_seconds"] - old["cpu_seconds"]) / seconds
+        payload["id"]: max(0, (payload["cpu_seconds"] or 0) - (old["cpu_seconds"] or 0)) / seconds
         for payload in after["payloads"]
         if (old := earlier.get(payload["id"]))
         and None not in (payload["cpu_seconds"], old["cpu_seconds"])
@@ -65,10 +66,10 @@ def _wants_to_leave() -> bool:
     return bool(select.select([0], [], [], _REFRESH_SECONDS)[0]) and os.read(0, 1) in (b"q", b"Q", b"")
 
 
-def _follow(state_dir: str, status: Message, console: Console) -> bool:
+def _follow(state_dir: str, status: Status, console: Console) -> bool:
     """True if the manager ended for good."""
     cpu: dict[str, float] = {}
-    banner, card = None, statedir.read_card(state_dir)
+    banner, info = None, statedir.read_info(state_dir)
     with _single_keys(), Live(console=console, screen=True, auto_refresh=False) as live:
         while True:
             live.update(
@@ -80,7 +81,7 @@ def _follow(state_dir: str, status: Message, console: Console) -> bool:
                 before, status = status, client.ask(state_dir, _REQUEST, patience=1)["status"]
                 cpu, banner = cpu_shares(before, status), None
             except Unreachable:
-                if not statedir.is_tended(card := statedir.read_card(state_dir) or card):
+                if not statedir.is_tended(info := statedir.read_info(state_dir) or info):
                     return True
                 banner = "the manager does not answer; waiting for its watchdog to replace it"
 

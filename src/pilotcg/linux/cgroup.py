@@ -25,8 +25,15 @@ class MemoryStat:
         self.shmem = total("shmem")
         files_held = total("file") - self.shmem
         locked = max(0, min(total("unevictable"), files_held - total("active_file", "inactive_file")))
-        self.used = max(0, total("anon", "sock") + self.shmem + locked + kernel)
+        # Pages freed with MADV_FREE still count as anonymous, but have moved to the file lists.
+        off_the_anon_lists = total("anon") + self.shmem - total("active_anon", "inactive_anon", "unevictable")
+        lazily_freed = max(
+            0, min(total("active_file", "inactive_file") - files_held + locked, off_the_anon_lists + locked)
+        )
+        self.used = max(0, total("anon", "sock") - lazily_freed + self.shmem + locked + kernel)
         self.cache = max(0, files_held - locked)
+        self.slab = total("slab_reclaimable")
+        self.reclaimable = self.cache + self.slab + lazily_freed
         self.major_faults = total("pgmajfault")
         self.refaults = total("workingset_refault_file", "workingset_refault_anon", "workingset_refault")
 

@@ -12,6 +12,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+
 _TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 _FORKED_BUT_DID_NOT_EXEC = 0x40
 
@@ -54,6 +55,12 @@ class Process:
 
     def __init__(self, pid: int, start: int) -> None:
         self.pid, self.start = pid, start
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Process) and self.identity == other.identity
+
+    def __hash__(self) -> int:
+        return hash(self.identity)
 
     @classmethod
     def find(cls, pid: int) -> Process | None:
@@ -112,38 +119,51 @@ def has_signal(fields: dict[str, str], number: int, *masks: str) -> bool:
     return any(int(fields.get(mask, "0"), 16) >> (number - 1) & 1 for mask in masks)
 
 
-def resident(pid: int) -> tuple[int, int]:
-    """Bytes that cannot be reclaimed, and bytes of mapped files. Shared pages count in full."""
-    for task in (pid, *thread_ids(pid)[1:2]):  # an exited first thread has no memory to show
-        fields = counters(try_read(f"/proc/{task}/status"))
-        if "RssAnon" in fields:
-            return (fields["RssAnon"] + fields["RssShmem"]) * 1024, fields["RssFile"] * 1024
-    return 0, 0
+def _live_task(pid: int, file: str, key: str) -> dict[str, int]:
+    """The counters in one of the process's files. An exited first thread has no memory to show."""
+    fields = counters(try_read(f"/proc/{pid}/{file}"))
+    if key not in fields and (others := thread_ids(pid)[1:2]):
+        return counters(try_read(f"/proc/{pid}/task/{others[0]}/{file}"))
+    return fields
 
 
-def proportional(pid: int) -> tuple[int, int]:
-    """As `resident`, with each shared page split among its users. This walks the page tables."""
-    fields = counters(try_read(f"/proc/{pid}/smaps_rollup"))
-    if "Pss_Anon" in fields:
-        return (fields["Pss_Anon"] + fields["Pss_Shmem"]) * 1024, fields["Pss_File"] * 1024
-    used, mapped = resident(pid)
-    return min(used, fields["Pss"] * 1024) if "Pss" in fields else used, mapped
+def resident(pid: int) -> tuple[int, int, int]:
+    """Bytes of anonymous memory, of shared memory and of mapped files. Shared pages count in full."""
+    fields = _live_task(pid, "status", "RssAnon")
+    return fields.get("RssAnon", 0) << 10, fields.get("RssShmem", 0) << 10, fields.get("RssFile", 0) << 10
+
+
+def proportional(pid: int) -> tuple[int, int] | None:
+    """Its share of anonymous and shared memory, and how much of that it has freed lazily.
+
+    This walks the page tables, at some 10 ms for each GiB. None if /proc will not say.
+    """
+    fields = _live_task(pid, "smaps_rollup", "Pss")
+    if "Pss" not in fields:
+        return None
+    share = fields["Pss_Anon"] + fields["Pss_Shmem"] if "Pss_Anon" in fields else fields["Pss"]
+    return share << 10, fields.get("LazyFree", 0) << 10
+
+
+def largest(pids: list[int]) -> list[tuple[int, str, int]]:
+    """The pid, name and bytes of the three that hold the most memory, without those too small to matter."""
+
+    def pages(pid: int) -> int:
+        return int((try_read(f"/proc/{pid}/statm") or "0 0").split()[1])
+
+    sizes = sorted(((sum(resident(pid)[:2]), pid) for pid in sorted(pids, key=pages)[-16:]), reverse=True)[:3]
+    return [(pid, found.name[:16], used) for used, pid in sizes if used >= 1 << 19 and (found := stat(pid))]
 
 
 def blocked_thread(tid: int) -> tuple[str, int] | None:
     """For a thread in D state: where it waits, and a count that moves whenever it has run."""
-    found = stat(tid)
-    if found is None or found.state != "D":
+    thread = f"/proc/{tid}/task/{tid}"  # /proc/TID/stat would add up every thread of its process
+    if (try_read(f"{thread}/stat") or "").rpartition(")")[2][1:2] != "D":
         return None
-    fields = counters(try_read(f"/proc/{tid}/status"))
+    fields = counters(try_read(f"{thread}/status"))
     switches = fields.get("voluntary_ctxt_switches", 0) + fields.get("nonvoluntary_ctxt_switches", 0)
-    wchan = (try_read(f"/proc/{tid}/wchan") or "").strip()
+    wchan = (try_read(f"{thread}/wchan") or "").strip()
     return (wchan if wchan not in ("", "0") else "unknown"), switches
-
-
-def waits_in_vfork(pid: int) -> bool:
-    wait = blocked_thread(pid)
-    return wait is not None and any(name in wait[0] for name in ("fork", "clone"))
 
 
 def raise_nice(tid: int, nice: int) -> None:

@@ -19,6 +19,7 @@ from pilotcg.linux.cgroup import Cgroup
 from pilotcg.linux.mounts import Mounts
 
 PILOT_LEAF = "pilotcg-pilot"
+LEAVES = (PILOT_LEAF,)
 POOL_PREFIX = "pilotcg-pool-"
 DELEGATED_FILES = ("cgroup.procs", "cgroup.subtree_control")
 _WANTED_CONTROLLERS = ("memory", "cpu", "pids", "io")

@@ -3,23 +3,23 @@
 from __future__ import annotations
 
 import signal
-import time
 
 import attrs
 
+from pilotcg.base.units import format_size
+from pilotcg.decide import budget
+from pilotcg.decide.life import Life
 from pilotcg.errors import Invalid, NoRoom, PilotcgError, explain
 from pilotcg.manager.arbiter import Arbiter
-from pilotcg.manager.endings import Endings
-from pilotcg.manager.monitor import Monitor
-from pilotcg.manager.payload import Payload
-from pilotcg.manager.pilot import Pilot
+from pilotcg.manager.context import Context
+from pilotcg.manager.finishing import Finishing
+from pilotcg.manager.payload import Findings, Payload, Record
+from pilotcg.manager.payloads import Payloads, note
 from pilotcg.manager.ranking import Ranking
-from pilotcg.manager.warner import Warner
-from pilotcg.policy import budget, shares
-from pilotcg.policy.warnings import Phase
-from pilotcg.serving.loop import Alarm
-from pilotcg.serving.server import Client
-from pilotcg.units import format_size
+from pilotcg.manager.supervisors import Supervisors
+from pilotcg.serving.server import Caller
+from pilotcg.serving.timers import Alarm
+from pilotcg.wire.documents import Report
 
 _RECHECK_SECONDS = 0.2
 _DEEPEST_NESTING = 4
@@ -27,8 +27,8 @@ _DEEPEST_NESTING = 4
 
 @attrs.frozen(eq=False)
 class Waiter:
-    payload: Payload
-    client: Client
+    record: Record
+    caller: Caller
     since: float
     until: float
 
@@ -36,145 +36,129 @@ class Waiter:
 class Admission:
     def __init__(
         self,
-        pilot: Pilot,
-        endings: Endings,
-        warner: Warner,
+        context: Context,
+        payloads: Payloads,
+        supervisors: Supervisors,
+        finishing: Finishing,
         arbiter: Arbiter,
-        monitor: Monitor,
         ranking: Ranking,
     ) -> None:
-        self._pilot, self._endings, self._warner = pilot, endings, warner
-        self._arbiter, self._monitor, self._ranking = arbiter, monitor, ranking
+        self._context, self._payloads, self._supervisors = context, payloads, supervisors
+        self._finishing, self._arbiter, self._ranking = finishing, arbiter, ranking
         self._queue: list[Waiter] = []
-        self._recheck = Alarm(pilot.loop, self._serve_queue)
-        pilot.on_change.append(lambda: self._recheck.within(0) if self._queue else None)
+        self._recheck = Alarm(context.timers, self._serve_queue)
+        context.on_change.append(self._serve_soon)
+        arbiter.count_waiters = lambda: self.waiting
 
-    def request(self, payload: Payload, client: Client, since: float, wait: float) -> None:
+    @property
+    def waiting(self) -> int:
+        return len(self._queue)
+
+    def _serve_soon(self) -> None:
+        if self._queue:
+            self._recheck.within(0)
+
+    def request(self, record: Record, caller: Caller, waited: float, wait: float) -> None:
         """A supervisor repeats its request to each new manager, so every step here can be repeated."""
-        pilot = self._pilot
-        client.keep(lambda: self._recheck.within(0))
-        if payload.id in self._endings.reports:
-            client.reply(report=self._endings.reports[payload.id], refusal=PilotcgError.kind)
-        elif payload.id in pilot.payloads:
-            self._confine(pilot.payloads[payload.id], client)
-        elif reason := self._why_never(payload):
-            self._refuse(payload, client, Invalid(reason))
-        elif payload.parent_id:
-            self._admit(payload, client)
+        id, since = record.origin.id, self._context.now() - waited
+        caller.keep(self._serve_soon)
+        if id in self._finishing.reports:
+            self._answer_refused(caller, self._finishing.reports[id], PilotcgError.kind)
+        elif id in self._payloads:
+            self._confine(self._payloads[id], caller)
+        elif reason := self._why_never(record):
+            self._refuse(record, caller, Invalid(reason))
+        elif record.origin.parent_id:
+            self._admit(record, caller)
         else:
-            self._queue = [waiter for waiter in self._queue if waiter.payload.id != payload.id]
-            self._queue.append(Waiter(payload, client, since, since + wait))
+            self._queue = [waiter for waiter in self._queue if waiter.record.origin.id != id]
+            self._queue.append(Waiter(record, caller, since, since + wait))
             self._queue.sort(key=lambda waiter: waiter.since)
             self._serve_queue()
 
-    def _why_never(self, payload: Payload) -> str | None:
-        pilot = self._pilot
-        if payload.parent_id is None:
-            return budget.why_never(pilot.policy, pilot.budget, payload.request)
-        depth, parent = 0, pilot.payloads.get(payload.parent_id)
-        if parent is None or parent.is_ending:
+    def _why_never(self, record: Record) -> str | None:
+        if record.origin.parent_id is None:
+            return budget.why_never(self._context.policy, self._payloads.budget, record.demand.request)
+        depth, parent = 0, self._payloads.get(record.origin.parent_id)
+        if parent is None or parent.life.is_ending:
             return "the payload that it would run inside has ended"
         while parent := parent.parent:
             depth += 1
         return f"payloads nest at most {_DEEPEST_NESTING} deep" if depth >= _DEEPEST_NESTING else None
 
-    def _why_not_now(self, payload: Payload) -> str | None:
-        pilot = self._pilot
-        if pilot.totals.is_stopping:
+    def why_not_now(self, request: int) -> str | None:
+        context, payloads = self._context, self._payloads
+        if context.is_stopping:
             return "the pilot is stopping"
-        used = pilot.backend.pool_used()
-        return budget.why_not_now(pilot.budget, pilot.policy.warn_at, pilot.booked, used, payload.request)
+        used = context.backend.pool_used()
+        return budget.why_not_now(payloads.budget, context.policy.warn_at, payloads.booked, used, request)
 
     def _serve_queue(self) -> None:
-        self._pilot.waiting = len(self._queue)
+        context = self._context
         self._arbiter.rebudget(survey=False)
         is_blocked = False
         for waiter in list(self._queue):
-            payload, client = waiter.payload, waiter.client
-            if not client.is_open and payload.supervisor.is_alive() and not self._pilot.totals.is_stopping:
-                continue  # it is about to ask again, or to end
-            if not client.is_open:
-                reason, is_final = "it was cancelled while it waited", True
-            else:
+            record, caller = waiter.record, waiter.caller
+            if caller.is_open:
                 queued = "there is no room: others are waiting ahead of it" if is_blocked else None
-                reason = queued or self._why_not_now(payload) or ""
-                is_final = not reason or time.monotonic() >= waiter.until or self._pilot.totals.is_stopping
-            if not is_final:
-                is_blocked = True
-                continue
-            self._queue.remove(waiter)
-            self._pilot.waiting = len(self._queue)
-            if reason:
-                could_queue = waiter.until == waiter.since and not self._pilot.totals.is_stopping
-                advice = "Try again later, or queue with --wait" if could_queue else "Try again later"
-                self._refuse(payload, client, NoRoom(f"{reason}. {advice}"))
+                reason = queued or self.why_not_now(record.demand.request)
+                if reason and context.now() < waiter.until and not context.is_stopping:
+                    is_blocked = True
+                    continue
+            elif context.backend.is_alive(record.origin.supervisor) and not context.is_stopping:
+                continue  # it is about to ask again, or to end
             else:
-                self._admit(payload, client)
-        self._pilot.waiting = len(self._queue)
+                reason = "it was cancelled while it waited"
+            self._queue.remove(waiter)
+            if reason:
+                could_queue = waiter.until == waiter.since and not context.is_stopping
+                advice = "Try again later, or queue with --wait" if could_queue else "Try again later"
+                self._refuse(record, caller, NoRoom(f"{reason}. {advice}"))
+            else:
+                self._admit(record, caller)
         if self._queue:
             self._recheck.within(_RECHECK_SECONDS)
 
-    def _refuse(self, payload: Payload, client: Client, error: PilotcgError) -> None:
-        refusal = self._endings.record_refusal(payload, str(error))
-        client.reply(report=refusal, refusal=error.kind, on_failure=self._pilot.policy.on_failure)
+    def _refuse(self, record: Record, caller: Caller, error: PilotcgError) -> None:
+        self._answer_refused(caller, self._finishing.record_refusal(record, str(error)), error.kind)
 
-    def _admit(self, payload: Payload, client: Client) -> None:
-        pilot = self._pilot
-        parent = pilot.payloads.get(payload.parent_id or "")
-        room = pilot.limit_of(parent) if parent else pilot.budget.limit
-        payload.limit = budget.payload_limit(pilot.policy, payload.request, room)
-        payload.weight = shares.weight_for(payload.cpus, pilot.plan.cpus)
-        payload.started = time.monotonic()
-        payload.pool_ooms_seen = pilot.backend.pool_ooms()
-        limit = format_size(payload.limit) if payload.limit else "none of its own"
-        payload.note(
-            f"started: request {format_size(payload.request)}, limit {limit}, priority {payload.priority}"
+    def _answer_refused(self, caller: Caller, report: Report, kind: str) -> None:
+        caller.reply({"report": report, "refusal": kind, "on_failure": self._context.policy.on_failure})
+
+    def _admit(self, record: Record, caller: Caller) -> None:
+        findings = Findings(pool_ooms_seen=self._context.backend.pool_ooms())
+        payload = self._payloads.add(attrs.evolve(record, life=Life(self._context.now()), findings=findings))
+        limit = format_size(payload.limits.shown) if payload.limits.shown else "none of its own"
+        demand = payload.demand
+        note(
+            payload,
+            f"started: request {format_size(demand.request)}, limit {limit}, priority {demand.priority}",
         )
-        pilot.enrol(payload)
-        pilot.save(payload)
-        self._monitor.follow(payload)
-        self._confine(payload, client)
+        self._payloads.save(payload)
+        self._confine(payload, caller)
 
-    def _confine(self, payload: Payload, client: Client) -> None:
-        pilot = self._pilot
-        self.attach(payload, client)
+    def _confine(self, payload: Payload, caller: Caller) -> None:
+        context = self._context
+        self._supervisors.attach(payload, caller)
         try:
-            payload.enclosure.confine()
-            self._warner.set_phase(payload, Phase.ARMED)
+            payload.enclosure.confine(payload.limits)
             self._ranking.place_newcomer(payload)
         except (OSError, PilotcgError) as error:
             if payload.enclosure.evidence().oom_kills:  # a limit too small even to start under
-                self._endings.finish(payload, None, signal.SIGKILL, client, salvaged=[])
-                return
-            payload.next_look.cancel()
-            self._refuse(payload, client, PilotcgError(f"it could not be confined ({explain(error)})"))
-            pilot.dispose_of(payload.enclosure)
-            pilot.discharge(payload)
+                self._finishing.finish(payload, None, int(signal.SIGKILL), caller, salvaged=[])
+            else:
+                self._refuse(payload, caller, PilotcgError(f"it could not be confined ({explain(error)})"))
+                self._payloads.remove(payload)
             return
-        client.reply(
-            id=payload.id,
-            mode=pilot.plan.mode,
-            limit=payload.limit,
-            cgroup=payload.enclosure.path,
-            seal=pilot.policy.seal,
-            nested=payload.parent is not None,
-            on_failure=pilot.policy.on_failure,
-            on_memory_limit=pilot.policy.on_memory_limit,
+        caller.reply(
+            {
+                "id": payload.id,
+                "mode": context.plan["mode"],
+                "limit": payload.limits.shown,
+                "cgroup": payload.enclosure.path,
+                "seal": context.policy.seal,
+                "on_failure": context.policy.on_failure,
+                "on_memory_limit": context.policy.on_memory_limit,
+            }
         )
-        payload.enclosure.guard(lambda: self._monitor.undo_tampering(payload))
-        pilot.changed()
-
-    def attach(self, payload: Payload, client: Client) -> None:
-        """From now on, this connection gets the payload's events, and its end is suspicious."""
-
-        def on_close() -> None:
-            if payload.client is client:
-                payload.client = None
-                # A dying process closes its descriptors a moment before it shows as dead.
-                self._pilot.loop.after(0.02, lambda: self._endings.check_supervisor(payload))
-
-        payload.client = client
-        client.keep(on_close)
-        if event := payload.undelivered:
-            payload.undelivered = None
-            client.send(event)
+        context.changed()

@@ -1,128 +1,116 @@
-"""Keeps the pool within its budget. The pool's brake wakes it, and it evicts no more than it must."""
+"""Keeps the pool within its budget. The pool's brake wakes it, and `decide.shortage` says what to do."""
 
 from __future__ import annotations
 
-import time
+from collections.abc import Callable
 
-from pilotcg.manager import reporting
-from pilotcg.manager.endings import Endings
+import attrs
+
+from pilotcg.decide import budget, shortage
+from pilotcg.decide.life import State
+from pilotcg.manager.context import Context
 from pilotcg.manager.payload import Payload
-from pilotcg.manager.pilot import Pilot
+from pilotcg.manager.payloads import Payloads
 from pilotcg.manager.warner import Warner
-from pilotcg.policy import victims, warnings
-from pilotcg.policy.warnings import Phase
-from pilotcg.serving.loop import Alarm
-from pilotcg.units import format_size
+from pilotcg.serving.timers import Alarm
 
 _FOLLOW_UP_SECONDS = 0.02
 _BORROWING_SECONDS = 0.1  # the host has no brake, so borrowed memory is watched closely
-_DYING_SECONDS = 3.0  # after this, a killed payload's memory is no longer expected back
-_FILLS_THE_POOL = 0.95
+
+
+def draw_up_budget(context: Context, around: budget.Surroundings, supervisors: int) -> budget.Budget:
+    plan = context.plan
+    return budget.draw_up(
+        context.policy, plan["allocation"], plan["claim"], around, supervisors, private=plan["is_private"]
+    )
 
 
 class Arbiter:
-    def __init__(self, pilot: Pilot, endings: Endings, warner: Warner) -> None:
-        self._pilot, self._endings, self._warner = pilot, endings, warner
-        self._follow_up = Alarm(pilot.loop, self.review)
-        self._next_survey = Alarm(pilot.loop, self.rebudget)
-        self._around = pilot.backend.survey()
-        self._doomed: list[Payload] = []
-        self._pool_ooms = pilot.backend.pool_ooms()
-        self._pool_ooms_settled = self._pool_ooms
+    def __init__(self, context: Context, payloads: Payloads, warner: Warner) -> None:
+        self._context, self._payloads, self._warner = context, payloads, warner
+        self._backend = context.backend
+        self._follow_up = Alarm(context.timers, self.review)
+        self._next_survey = Alarm(context.timers, self.rebudget)
+        self._around = self._backend.survey()
+        self._has_doomed = False
+        self._pool_ooms = self._pool_ooms_settled = self._backend.pool_ooms()
+        self.count_waiters: Callable[[], int] = lambda: 0
 
     def rebudget(self, *, survey: bool = True) -> None:
-        pilot = self._pilot
+        payloads = self._payloads
         if survey:
-            self._around = pilot.backend.survey()
-            pilot.totals.most_used = max(pilot.totals.most_used, self._around.pool_used)
-        before, pilot.budget = pilot.budget, pilot.draw_up_budget(self._around)
-        if survey or pilot.budget != before:
+            self._around = self._backend.survey()
+            self._note_use(self._around.pool_used)
+        drawn = draw_up_budget(self._context, self._around, len(payloads) + self.count_waiters())
+        if is_new := drawn != payloads.budget:
+            payloads.set_budget(drawn)
+        if survey or is_new:
             self._set_pool()
-        if self._around.pool_used >= pilot.budget.limit > 0:
+        if self._around.pool_used >= drawn.limit > 0:
             self._follow_up.within(0)
-        if pilot.policy.burst > 1 and pilot.booked:
+        if self._context.policy.burst > 1 and payloads.booked:
             self._next_survey.within(_BORROWING_SECONDS)
 
+    def _note_use(self, used: int) -> None:
+        self._context.totals["most_used"] = max(self._context.totals["most_used"], used)
+
     def _set_pool(self) -> None:
-        budget = self._pilot.budget
-        self._pilot.backend.set_pool(
-            budget.last_call if self._doomed else budget.limit, budget.backstop, self.review
-        )
+        drawn = self._payloads.budget
+        self._backend.set_pool(drawn, drawn.last_call if self._has_doomed else drawn.limit, self.review)
 
     def forget_old_ooms(self) -> None:
-        """Once a second. A pool OOM explains only the payloads that lost a process to it."""
-        settled, self._pool_ooms = self._pool_ooms, self._pilot.backend.pool_ooms()
+        """Once a second. The kernel counts an OOM for the pool, but does not say whom it killed.
+
+        When the count has stood still for a second, each payload that lost no process takes note of it.
+        If the host kills that payload later, the pool is then not taken for the cause.
+        """
+        settled, self._pool_ooms = self._pool_ooms, self._backend.pool_ooms()
         if settled == self._pool_ooms != self._pool_ooms_settled:
             self._pool_ooms_settled = settled
-            for payload in self._pilot.payloads.values():
+            for payload in self._payloads.values():
                 if not payload.enclosure.evidence().oom_kills:
-                    payload.pool_ooms_seen = settled
+                    self._payloads.update(
+                        payload, findings=attrs.evolve(payload.findings, pool_ooms_seen=settled)
+                    )
 
     def review(self) -> None:
-        pilot = self._pilot
-        if not self._doomed and pilot.backend.pool_used() < pilot.budget.limit:
+        if not self._has_doomed and self._backend.pool_used() < self._payloads.budget.limit:
             return
-        # Payloads first, then the pool: memory that is freed in between must not look like a shortage.
-        payloads = pilot.top_level()
-        for payload in pilot.loop.with_pulse(payloads):
-            payload.measure()
-        used = pilot.backend.pool_used()
-        pilot.totals.most_used = max(pilot.totals.most_used, used)
-        now = time.monotonic()
-        dying = [p for p in payloads if p.is_ending and now < (p.killed_at or p.ended or 0) + _DYING_SECONDS]
-        staying = used - sum(payload.usage.used for payload in dying)
+        members = self._payloads.top_level()
+        steps = self._weigh(members, exact=False)
+        if any(step.action == "condemn" for step in steps):
+            steps = self._weigh(members, exact=True)
+        is_in_doubt = any(payload.measured.usage.is_in_doubt for payload in members)
+        for step in [] if is_in_doubt else steps:
+            self._take(step, self._payloads[step.id])
 
-        had_doomed = bool(self._doomed)
-        staying -= self._settle_doomed(staying)
-        excess = staying - sum(payload.usage.used for payload in self._doomed) - pilot.budget.limit
-        if excess >= 0:
-            self._evict([p for p in payloads if not p.is_ending and not p.is_doomed], excess, used)
-        if had_doomed != bool(self._doomed):
+        had_doomed, self._has_doomed = self._has_doomed, any(p.life.state is State.DOOMED for p in members)
+        if had_doomed != self._has_doomed:
             self._set_pool()
-        if self._doomed or dying or had_doomed:
+        if steps or had_doomed or any(shortage.is_dying(p.life, self._context.now()) for p in members):
             self._follow_up.within(_FOLLOW_UP_SECONDS)
 
-    def _settle_doomed(self, staying: int) -> int:
-        """Kill or spare the victims whose grace is over. Returns what the kills will free."""
-        budget, freed = self._pilot.budget, 0
-        for payload in [p for p in self._doomed if not p.is_ending]:
-            is_urgent = staying - freed >= budget.last_call
-            is_due = self._warner.had_grace(payload, warnings.SHORTEST_GRACE if is_urgent else None)
-            if staying - freed < budget.limit - (0 if is_due else victims.relief(budget.limit)):
-                payload.intent = None
-                self._warner.set_phase(payload, Phase.SPENT)
-                self._pilot.announce("spared: the shortage has passed", payload)
-            elif is_due:
-                assert payload.intent
-                self._endings.kill(payload, payload.intent)
-                freed += payload.usage.used
-        self._doomed = [payload for payload in self._doomed if payload.is_doomed]
-        return freed
+    def _weigh(self, payloads: list[Payload], *, exact: bool) -> list[shortage.Step]:
+        # Payloads first, then the pool: memory that is freed in between must not look like a shortage.
+        for payload in self._context.timers.with_pulse(payloads):
+            self._payloads.measure(payload, exact=exact)
+        self._note_use(used := self._backend.pool_used())
+        members = [
+            shortage.Member(payload.candidate, payload.life, payload.limits.usable) for payload in payloads
+        ]
+        return shortage.resolve(
+            members, used, self._payloads.budget, self._context.policy.grace, self._context.now()
+        )
 
-    def _evict(self, running: list[Payload], excess: int, used: int) -> None:
-        pilot, limit = self._pilot, self._pilot.budget.limit
-        shortage = f"the pool used {format_size(used)} of {format_size(limit)}"
-        needed, in_all = excess + victims.relief(limit), sum(payload.usage.used for payload in running)
-        for payload in running:
-            its_use = payload.usage.used
-            fills_both = its_use >= _FILLS_THE_POOL * max(limit, pilot.limit_of(payload))
-            is_excused = pilot.budget.host_is_short and its_use <= payload.request
-            if fills_both and in_all - its_use < needed and not is_excused:
-                self._condemn(payload, "own_limit", f"{shortage}, and it alone filled the pool")
-                return
-        candidates = [payload.candidate for payload in running]
-        cause = "host_short" if pilot.budget.host_is_short else "pool"
-        for victim in victims.choose(candidates, needed):
-            reason = victims.why_chosen(victim, candidates)
-            self._condemn(pilot.payloads[victim.id], cause, f"{shortage}; chosen because {reason}")
-
-    def _condemn(self, payload: Payload, cause: str, reason: str) -> None:
-        if payload.wants_warning:
-            payload.intent = cause
-            self._doomed.append(payload)
-            self._warner.warn_of_eviction(payload)
+    def _take(self, step: shortage.Step, payload: Payload) -> None:
+        if step.action == "spare":
+            self._payloads.update(
+                payload, life=payload.life.spared(), event="spared: the shortage has passed"
+            )
+        elif step.action == "condemn" and payload.demand.wants_warning:
+            self._warner.doom(payload, step.cause)
         else:
-            payload.largest = reporting.largest_processes(payload.enclosure.pids()) or payload.largest
-            self._endings.kill(payload, cause)
-        self._pilot.announce(f"shortage: {reason}", payload)
-        self._follow_up.within(_FOLLOW_UP_SECONDS)
+            payload.measured.note_largest(payload.enclosure.pids())
+            self._payloads.kill(payload, step.cause)
+        if step.reason:
+            self._payloads.update(payload, event=f"shortage: {step.reason}")

@@ -1,16 +1,19 @@
 """What a manager leaves for its successor, in a memory file that the watchdog holds open.
 
-Each record has a page of its own, and a kill cannot tear a write to one page.
+Each record has a page of its own, because a kill cannot tear a write to one page. A page holds
+`[key, record]`, and a record its `version`; without one it is version 1.
 """
 
 from __future__ import annotations
 
 import json
 import os
+from typing import Any
 
-from pilotcg.protocol import Message
+from pilotcg.wire import protocol
 
 PAGE_BYTES = 4096
+VERSION = 2
 
 
 class Ledger:
@@ -18,19 +21,23 @@ class Ledger:
         self._fd = fd
         self._page_of: dict[str, int] = {}
         self._free: list[int] = []
-        self.inherited: dict[str, Message] = {}
+        self.inherited: dict[str, dict[str, Any]] = {}
         for page in range(os.fstat(fd).st_size // PAGE_BYTES):
             if text := os.pread(fd, PAGE_BYTES, page * PAGE_BYTES).strip(b" \0"):
                 key, record = json.loads(text)
+                protocol.require_version(
+                    "the manager's saved state", record.setdefault("version", 1), VERSION
+                )
                 self._page_of[key], self.inherited[key] = page, record
             else:
                 self._free.append(page)
 
-    def save(self, key: str, record: Message, trim: str) -> None:
-        """The list under `trim` loses items from its middle until the record fits."""
-        record = {**record, trim: list(record[trim])}
+    def save(self, key: str, record: dict[str, Any], trim: str) -> None:
+        """The lists that `trim` names lose items from their middle, the longest first, until the record fits."""
+        record = {**record, "version": VERSION, **{name: list(record[name]) for name in trim.split()}}
         while len(text := json.dumps([key, record], separators=(",", ":"))) > PAGE_BYTES:
-            del record[trim][len(record[trim]) // 2]
+            longest = max((record[name] for name in trim.split()), key=lambda items: len(json.dumps(items)))
+            del longest[len(longest) // 2]
         if key not in self._page_of:
             self._page_of[key] = self._free.pop() if self._free else len(self._page_of)
         self._write(self._page_of[key], text)

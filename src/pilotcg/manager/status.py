@@ -3,98 +3,96 @@
 from __future__ import annotations
 
 import os
-import time
-
-import attrs
 
 from pilotcg import __version__
+from pilotcg.decide import budget, returns, victims
+from pilotcg.decide.life import State
+from pilotcg.manager.core import Core
 from pilotcg.manager.payload import Payload
-from pilotcg.manager.pilot import Pilot
-from pilotcg.policy import budget, victims
-from pilotcg.protocol import Message
-
-_SHORTEST_BAR_SECONDS = 10.0
-_LONGEST_BAR_SECONDS = 600.0
+from pilotcg.wire.documents import PayloadStatus, PoolStatus, ShownState, Status
 
 
-def _is_barred(job: Message, pool_is_idle: bool) -> bool:
-    """A job that was sent back stays away until there is reason to think that it would fare better."""
-    age = time.monotonic() - job["since"]
-    if job["outcome"] == "stalled" or age < _SHORTEST_BAR_SECONDS:
-        return True
-    if job["outcome"] == "refused":
-        return bool(age < _LONGEST_BAR_SECONDS and not job.get("room_was_made"))
-    return bool(age < _LONGEST_BAR_SECONDS and not (pool_is_idle or job.get("room_was_made")))
+def _shown_state(payload: Payload) -> ShownState:
+    if payload.findings.is_stalled:
+        return "stalled"
+    was_warned = payload.life.state in (State.WARNED, State.RELEASED, State.DOOMED)
+    return "warned" if was_warned else "running"
 
 
-def _describe_payload(payload: Payload, with_pressure: bool) -> Message:
+def _describe_payload(payload: Payload, now: float, with_pressure: bool) -> PayloadStatus:
+    demand, findings, measured = payload.demand, payload.findings, payload.measured
     return {
         "id": payload.id,
-        "name": payload.name,
+        "name": demand.name,
         "cgroup": payload.enclosure.path,
-        "pid": payload.main.pid,
-        "supervisor_pid": payload.supervisor.pid,
-        "parent": payload.parent_id,
-        "state": payload.state,
-        "stall": {"kind": payload.stall_kind, "detail": payload.stall_detail} if payload.is_stalled else None,
-        "priority": payload.priority,
-        "cpu_weight": payload.weight,
-        "cpu_seconds": payload.usage.cpu_seconds,
-        "wall_seconds": round(time.monotonic() - payload.started, 3),
+        "pid": payload.origin.main.pid,
+        "supervisor_pid": payload.origin.supervisor.pid,
+        "parent": payload.origin.parent_id,
+        "state": _shown_state(payload),
+        "stall": {"kind": findings.stall_kind, "detail": findings.stall_detail}
+        if findings.is_stalled and findings.stall_kind
+        else None,
+        "priority": demand.priority,
+        "cpu_weight": demand.weight,
+        "cpu_seconds": measured.usage.cpu_seconds,
+        "wall_seconds": round(now - payload.life.started, 3),
         "pressure": payload.enclosure.pressure() if with_pressure else None,
-        "warnings": payload.warnings,
+        "warnings": payload.life.warnings,
         "memory": {
-            "request": payload.request,
-            "limit": payload.limit,
-            "used": payload.usage.used,
-            "cache": payload.usage.cache,
-            "peak": payload.peak,
+            "request": demand.request,
+            "limit": payload.limits.shown,
+            "used": payload.used,
+            "cache": measured.usage.cache,
+            "peak": measured.peak,
         },
-        "trend": list(payload.trend),
-        "job_id": payload.job_id,
-        "slot": payload.slot_name,
+        "trend": list(measured.trend),
+        "job_id": demand.job_id,
+        "slot": demand.slot_name,
     }
 
 
-def describe(pilot: Pilot, *, with_pressure: bool = False) -> Message:
-    limits, used = pilot.budget, pilot.backend.pool_used()
-    running = [payload.candidate for payload in pilot.top_level() if not payload.is_ending]
-    next_victims = victims.choose(running, victims.relief(limits.limit))
-    is_full = budget.why_not_now(limits, pilot.policy.warn_at, 0, used, 0)
-    is_open = not (is_full or pilot.waiting or pilot.totals.is_stopping)
-    room = min(limits.bookable - pilot.booked, budget.largest_request(pilot.policy, limits))
-    totals = attrs.asdict(
-        pilot.totals, filter=lambda field, _: field.name not in ("sent_back", "is_stopping")
-    )
+def _describe_pool(core: Core) -> PoolStatus:
+    context, drawn, booked = core.context, core.payloads.budget, core.payloads.booked
+    is_open = not (core.admission.waiting or core.admission.why_not_now(0))
+    room = min(drawn.bookable - booked, budget.largest_request(context.policy, drawn))
+    return {
+        "cgroup": context.backend.pool_path,
+        "allocation": drawn.allocation,
+        "limit": drawn.limit,
+        "backstop": drawn.backstop,
+        "reserve": drawn.reserve,
+        "bookable": drawn.bookable,
+        "booked": booked,
+        "used": context.backend.pool_used(),
+        "room": max(0, room) if is_open else 0,
+        "waiting": core.admission.waiting,
+    }
+
+
+def describe(core: Core, *, with_pressure: bool = False) -> Status:
+    context, now = core.context, core.context.now()
+    running = [payload.candidate for payload in core.payloads.running()]
+    next_victims = victims.choose(running, victims.relief(core.payloads.budget.limit))
     return {
         "schema": 1,
         "version": __version__,
-        "pilot_id": pilot.plan.id,
-        "mode": pilot.plan.mode,
+        "pilot_id": context.plan["id"],
+        "mode": context.plan["mode"],
         "manager_pid": os.getpid(),
         "watchdog_pid": os.getppid(),
-        "pool": {
-            "cgroup": pilot.backend.pool_path,
-            "allocation": limits.allocation,
-            "limit": limits.limit,
-            "backstop": limits.backstop,
-            "reserve": limits.reserve,
-            "bookable": limits.bookable,
-            "booked": pilot.booked,
-            "used": used,
-            "room": max(0, room) if is_open else 0,
-            "waiting": pilot.waiting,
-        },
+        "pool": _describe_pool(core),
         "payloads": [
-            _describe_payload(payload, with_pressure)
-            for payload in pilot.loop.with_pulse(pilot.payloads.values())
+            _describe_payload(p, now, with_pressure)
+            for p in context.timers.with_pulse(core.payloads.values())
         ],
         "next_victim": next_victims[0].id if next_victims else None,
-        "totals": totals,
-        "limitations": pilot.backend.limitations() + pilot.notices,
-        "problems": [pilot.journal.problem] if pilot.journal.problem else [],
-        "events": list(pilot.events),
-        "barred_jobs": [job["job_id"] for job in pilot.totals.sent_back if _is_barred(job, not running)],
-        "holds": pilot.holds,
-        "policy": pilot.plan.settings,
+        "totals": context.totals,
+        "limitations": context.backend.limitations() + context.notices,
+        "problems": [context.journal.problem] if context.journal.problem else [],
+        "events": list(context.events),
+        "barred_jobs": [
+            job.job_id for job in context.sent_back if returns.is_barred(job, now, pool_is_idle=not running)
+        ],
+        "holds": context.holds,
+        "policy": context.plan["settings"],
     }

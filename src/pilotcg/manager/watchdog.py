@@ -1,6 +1,6 @@
 """The manager's parent. When the manager dies or falls silent, it lifts every brake and starts another.
 
-    watchdog PLAN_FD LEDGER_FD
+    watchdog PLAN_FD LEDGER_FD [--detach]
 
 It says `ready` on standard output, once. It imports only the standard library, to stay small.
 """
@@ -12,14 +12,17 @@ import select
 import sys
 import time
 
-from pilotcg import boot, protocol
+from pilotcg import boot
+from pilotcg.base.text import tell
+from pilotcg.errors import Incompatible
 from pilotcg.linux import libc, proc
 from pilotcg.linux.cgroup import Cgroup
 from pilotcg.linux.signals import signal
-from pilotcg.text import tell
+from pilotcg.wire import plan
 
 BEAT, READY = b".", b"R"
 BEAT_SECONDS = 1.0
+HOPELESS = 78  # the exit status of a manager whose successor would fail in the same way
 _SILENCE_SECONDS = 5.0
 _STARTUP_SECONDS = 60.0
 # Silence is counted in ticks, not read off the clock: time that the whole slot spent frozen is no silence.
@@ -49,7 +52,7 @@ def _never_stay_stopped() -> None:
 class Watchdog:
     def __init__(self, shared_fds: list[str]) -> None:
         self._shared_fds = shared_fds
-        self._plan = protocol.decode(os.pread(int(shared_fds[0]), 1 << 20, 0))
+        self._plan = plan.read(int(shared_fds[0]))
         self._manager = 0
         self._was_ever_ready = os.fstat(int(shared_fds[1])).st_size > 0
         self._failures = 0
@@ -62,16 +65,20 @@ class Watchdog:
         _never_stay_stopped()
         while self._failures < _MAX_FAILURES_IN_A_ROW:
             self._failures += 1
+            exit_code = None
             try:
-                if self._tend_one_manager():
-                    return 0
+                exit_code = self._tend_one_manager()
             except OSError as error:
                 tell(f"watchdog: cannot start a manager: {error}")
+            if exit_code == 0:
+                return 0
             self._release_payloads()
             if not self._was_ever_ready:
                 return 1
+            if exit_code == HOPELESS:
+                break
             time.sleep(min(5.0, 0.25 * max(0, self._failures - 1)))
-        tell("watchdog: the manager keeps failing; payloads keep their hard limits")
+        tell("watchdog: no manager can run; payloads keep their hard limits")
         return 1
 
     def _forward(self, number: int, _frame: object) -> None:
@@ -82,8 +89,8 @@ class Watchdog:
         if self._plan["pool"]:
             release_payloads(Cgroup(self._plan["pool"]), own_their_brakes=self._plan["owns_payload_brakes"])
 
-    def _tend_one_manager(self) -> bool:
-        """True if it ended because its work was done."""
+    def _tend_one_manager(self) -> int | None:
+        """Its exit code."""
         beats, their_end = os.pipe()
         try:
             os.set_inheritable(their_end, True)
@@ -99,7 +106,7 @@ class Watchdog:
                 tell("watchdog: the manager fell silent")
                 os.kill(manager, signal.SIGKILL)
                 self._release_payloads()  # at once: reaping it can take a while
-            return self._reap(manager) == 0
+            return self._reap(manager)
         finally:
             os.close(beats)
 
@@ -132,14 +139,24 @@ class Watchdog:
         os.close(null)
 
     def _reap(self, manager: int) -> int | None:
-        """Its wait status. A manager stuck in the kernel is left behind, and reaped with a later one."""
+        """Its exit code. A manager stuck in the kernel is left behind, and reaped with a later one."""
         for _ in range(400):
             pid, status = os.waitpid(-1, os.WNOHANG)
             if pid == manager:
-                return status
+                return os.waitstatus_to_exitcode(status)
             time.sleep(0.005)
         return None
 
 
 def main() -> int:
-    return Watchdog(sys.argv[1:3]).run()
+    if (
+        "--detach" in sys.argv
+    ):  # so that a pilot which waits for its children does not find this one among them
+        if os.fork():
+            os._exit(0)
+        os.setsid()
+    try:
+        return Watchdog(sys.argv[1:3]).run()
+    except Incompatible as error:
+        tell(f"watchdog: {error}")
+        return HOPELESS

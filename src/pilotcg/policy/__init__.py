@@ -1,1 +1,1 @@
-"""Decisions, as pure functions over frozen snapshots. Every mode runs this same code."""
+"""The policy: its keys, how a site's and a pilot's combine, and its file."""

@@ -10,18 +10,20 @@ import select
 import socket
 import struct
 import time
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from typing import Any, Generic, Protocol, TypeVar, get_args, get_type_hints
 
 import attrs
 
-from pilotcg import protocol
-from pilotcg.errors import Busy, Denied, Invalid, PilotcgError, explain
+from pilotcg.errors import Busy, Denied, Incompatible, Invalid, PilotcgError, explain
 from pilotcg.linux import proc
 from pilotcg.linux.sockets import reach
-from pilotcg.protocol import Message
-from pilotcg.serving.fields import Fields
-from pilotcg.serving.loop import Callback, Loop, log
+from pilotcg.serving.loop import Loop
+from pilotcg.serving.timers import Callback, log
+from pilotcg.wire import protocol, shapes
+from pilotcg.wire.messages import Event, Failure, Reply
 
+R = TypeVar("R")
 SILENCE_SECONDS = 10.0
 _MAX_UNSENT_BYTES = 16 * 1024 * 1024
 
@@ -44,7 +46,35 @@ class Quota:
     requests_per_second: int
 
 
-Handler = Callable[["Client", Fields], "Message | None"]  # None: the handler answers later, or never
+class Caller(Protocol):
+    """One connection, as the handlers of its requests see it."""
+
+    peer: Peer
+    is_open: bool
+
+    def keep(self, on_close: Callback | None = None) -> None:
+        """Let it stay open without speaking, and call `on_close` when it ends."""
+
+    def reply(self, reply: Reply) -> None: ...
+    def send(self, message: Event | Failure) -> None: ...
+    def close(self) -> None: ...
+
+
+@attrs.frozen
+class Route(Generic[R]):
+    """One kind of request. Its type gives its name, and the fields that are checked before anything else."""
+
+    shape: type[R]
+    check_access: Callable[[Peer, R], object]  # raises Denied
+    handle: Callable[[Caller, R], Reply | None]  # None: the handler answers later, or never
+
+    @property
+    def op(self) -> str:
+        return str(get_args(get_type_hints(self.shape)["op"])[0])
+
+
+def anyone(peer: Peer, request: object) -> None:
+    """The access rule of a request that is open to every caller that the server admits."""
 
 
 def listen(path: str, mode: int) -> socket.socket:
@@ -68,22 +98,35 @@ class Client:
     def __init__(self, server: Server, connection: socket.socket, peer: Peer, quota: Quota) -> None:
         self.peer, self.quota = peer, quota
         self.is_open = True
-        self.on_close: Callback | None = None
+        self._on_close: list[Callback] = []
+        self._last_heard = server.loop.now()
         self._server, self._socket = server, connection
         self._received = b""
         self._unsent = bytearray()
-        self._deadline = server.loop.after(SILENCE_SECONDS, self.close)
+        self._deadline = server.loop.after(SILENCE_SECONDS, self._close_if_silent)
         server.loop.watch(connection.fileno(), self._read)
 
+    def _close_if_silent(self) -> None:
+        left = self._last_heard + SILENCE_SECONDS - self._server.loop.now()
+        if left > 0:
+            self._deadline = self._server.loop.after(left, self._close_if_silent)
+        else:
+            self.close()
+
     def keep(self, on_close: Callback | None = None) -> None:
-        """Let this connection stay open without speaking."""
         self._deadline.cancel()
-        self.on_close = on_close
+        if on_close and not self.is_open:
+            self._server.loop.after(0, on_close)
+        elif on_close and on_close not in self._on_close:
+            self._on_close.append(on_close)
 
-    def reply(self, **fields: object) -> None:
-        self.send({"ok": True, **fields})
+    def reply(self, reply: Reply) -> None:
+        self._queue({"ok": True, **reply})
 
-    def send(self, message: Message) -> None:
+    def send(self, message: Event | Failure) -> None:
+        self._queue(message)
+
+    def _queue(self, message: Mapping[str, object]) -> None:
         if self.is_open:
             self._unsent += protocol.encode(message)
             self._write()
@@ -96,8 +139,8 @@ class Client:
         self._server.loop.unwatch(self._socket.fileno())
         self._socket.close()
         self._server.forget(self)
-        if self.on_close:
-            self._server.loop.after(0, self.on_close)
+        for callback in self._on_close:
+            self._server.loop.after(0, callback)
 
     def _write(self) -> None:
         try:
@@ -127,6 +170,7 @@ class Client:
             self.close()
         for line in lines:
             if self.is_open:
+                self._last_heard = self._server.loop.now()
                 self._server.dispatch(self, line)
         if not data:
             self.close()
@@ -134,11 +178,12 @@ class Client:
 
 class Server:
     def __init__(
-        self, loop: Loop, handlers: Mapping[str, Handler], admit: Callable[[Peer], Quota], spare_fds: int = 64
+        self, loop: Loop, routes: Iterable[Route[Any]], admit: Callable[[Peer], Quota], spare_fds: int = 64
     ) -> None:
         """`admit` raises Denied for a caller who may not ask at all."""
         self.loop = loop
-        self._handlers, self._admit, self._spare_fds = handlers, admit, spare_fds
+        self._routes = {route.op: route for route in routes}
+        self._admit, self._spare_fds = admit, spare_fds
         self._listener: socket.socket | None = None
         self._open: collections.Counter[Hashable] = collections.Counter()
         self._second = 0
@@ -190,12 +235,14 @@ class Server:
         try:
             if self._is_over_rate(client.quota):
                 raise Busy(f"more than {client.quota.requests_per_second} requests in a second. Try again")
-            fields = Fields(protocol.decode(line))
-            handler = self._handlers.get(fields.text("op"))
-            if handler is None:
-                raise Invalid("unknown request. Use the same version of pilotcg on both sides")
-            if (reply := handler(client, fields)) is not None:
-                client.reply(**reply)
+            message = protocol.decode(line)
+            protocol.require_version("the request", message.get("protocol", 1), protocol.VERSION)
+            if (route := self._routes.get(str(message.get("op")))) is None:
+                raise Incompatible("unknown request. Use the same version of pilotcg on both sides")
+            request = shapes.parse(route.shape, message)
+            route.check_access(client.peer, request)
+            if (reply := route.handle(client, request)) is not None:
+                client.reply(reply)
         except PilotcgError as error:
             client.send(protocol.failure(error))
             if isinstance(error, Busy):

@@ -8,11 +8,11 @@ import grp
 import os
 import pwd
 
-from pilotcg.config import Policy
 from pilotcg.errors import Denied, PilotcgError
 from pilotcg.linux import proc, slot
 from pilotcg.linux.cgroup import Cgroup
 from pilotcg.linux.mounts import Mounts
+from pilotcg.policy.keys import Policy
 from pilotcg.serving.server import Peer
 
 
@@ -87,3 +87,15 @@ def _require_fit(cgroup: Cgroup, uid: int) -> None:
                     "Ask the site to list the highest cgroup that the job's user owns in site.slots"
                 )
     slot.require_memory(cgroup)
+
+
+def require_roots_cgroups(in_slot: Cgroup, callers: Cgroup) -> None:
+    """Root's manager starts where the caller is, and a cgroup's owner can freeze or kill what is in it."""
+    below_the_slot = callers.lineage()[: -len(in_slot.lineage())]
+    ours = [child for child in in_slot.children() if child.name in slot.LEAVES]
+    for cgroup in below_the_slot + ours:
+        if os.stat(cgroup.path).st_uid != 0:
+            raise PilotcgError(
+                f"the manager would run in {cgroup.path}, which is not root's. "
+                "Start pilotcg before the pilot makes cgroups of its own"
+            )

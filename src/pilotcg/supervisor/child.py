@@ -5,15 +5,22 @@ from __future__ import annotations
 import errno
 import os
 
-from pilotcg import protocol
 from pilotcg.errors import PilotcgError, explain
 from pilotcg.linux import proc
 from pilotcg.linux.signals import signal
-from pilotcg.protocol import Message
+from pilotcg.wire import protocol
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
+    from typing import TypedDict
+
+    class Orders(TypedDict, total=False):
+        """What is known only once the manager has answered."""
+
+        seal: bool
+        variables: dict[str, str | None]  # None takes one out of the environment
+
 
 FAILED, NOT_EXECUTABLE, NOT_FOUND = 125, 126, 127
 
@@ -25,7 +32,7 @@ class CannotRun(PilotcgError):
 
 
 class Child:
-    def __init__(self, prepare: Callable[[], None], act: Callable[[Message], None]) -> None:
+    def __init__(self, prepare: Callable[[], None], act: Callable[[Orders], object]) -> None:
         """In the child, `prepare` runs at once, and `act` at the release."""
         gate, self._gate = os.pipe()
         self._complaint, complaint = os.pipe2(os.O_CLOEXEC | os.O_NONBLOCK)
@@ -54,7 +61,7 @@ class Child:
     def has_ended(self) -> bool:
         return self.wait_status is not None
 
-    def release(self, orders: Message) -> None:
+    def release(self, orders: Orders) -> None:
         try:
             os.write(self._gate, protocol.encode(orders))
         except BrokenPipeError:

@@ -6,14 +6,17 @@ import fcntl
 import os
 import time
 
-from pilotcg import client, protocol, statedir
 from pilotcg.errors import Busy, Unreachable, explain
-from pilotcg.protocol import Message
 from pilotcg.supervisor.relay import Relay
+from pilotcg.wire import client, protocol, statedir
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from typing import Any, overload
+
+    from pilotcg.wire import messages as m
+    from pilotcg.wire.documents import ManagerInfo
 
 _TICK_SECONDS = 1.0
 
@@ -22,13 +25,13 @@ class Link:
     def __init__(self, state_dir: str | None, relay: Relay) -> None:
         """Without a state directory there is no manager, and this only waits."""
         self._state_dir, self._relay = state_dir, relay
-        self._home = client.locate(state_dir) if state_dir else ""
-        self.card = statedir.read_card(self._home) if state_dir else {}
-        self.greeting: Message | None = None  # said first to each new manager
-        self.events: list[Message] = []
+        self._directory = client.locate(state_dir) if state_dir else ""
+        self.info: ManagerInfo = statedir.read_info(self._directory) if state_dir else {}
+        self.greeting: m.Request | None = None  # said first to each new manager
+        self.events: list[m.Event] = []
         self._connection: client.Connection | None = None
-        self._make_request: Callable[[], Message] | None = None
-        self._reply: Message | None = None
+        self._make_request: Callable[[], m.Request] | None = None
+        self._reply: Any = None
         self._cause = "it did not answer in time"
         self._pause = self._next_attempt = 0.0
         self._is_untended = state_dir is None
@@ -42,17 +45,19 @@ class Link:
 
     def _connect(self) -> None:
         try:
-            self._connection = client.Connection(os.path.join(self._home, statedir.SOCKET), timeout=0)
+            self._connection = client.Connection(os.path.join(self._directory, statedir.SOCKET), timeout=0)
             fcntl.fcntl(self._connection.socket.fileno(), fcntl.F_SETOWN, os.getpid())
             fcntl.fcntl(self._connection.socket.fileno(), fcntl.F_SETFL, os.O_ASYNC | os.O_NONBLOCK)
-            for message in filter(None, (self.greeting, self._make_request and self._make_request())):
-                self._connection.send(message)
+            if self.greeting:
+                self._connection.send(self.greeting)
+            if self._make_request:
+                self._connection.send(self._make_request())
             self._is_untended = False
         except OSError as error:
             self._cause = explain(error)
             self.hang_up()
-            self.card = statedir.read_card(self._home) or self.card
-            self._is_untended = isinstance(error, PermissionError) or not statedir.is_tended(self.card)
+            self.info = statedir.read_info(self._directory) or self.info
+            self._is_untended = isinstance(error, PermissionError) or not statedir.is_tended(self.info)
             if self._is_untended and self.greeting:
                 self.events.append({"event": "untended"})
 
@@ -89,12 +94,23 @@ class Link:
             if seconds is not None:
                 seconds -= min(time.monotonic() - start, 2 * _TICK_SECONDS)
 
+    if TYPE_CHECKING:
+
+        @overload
+        def call(
+            self, make_request: Callable[[], m.Launch], seconds: float, unless: Callable[[], object]
+        ) -> m.Admitted | m.Refused: ...
+        @overload
+        def call(self, make_request: Callable[[], m.Finish]) -> m.Finished: ...
+        @overload
+        def call(self, make_request: Callable[[], m.PlainRequest], seconds: float = ...) -> m.Done: ...
+
     def call(
         self,
-        make_request: Callable[[], Message],
+        make_request: Callable[[], m.Request],
         seconds: float = client.PATIENCE_SECONDS,
         unless: Callable[[], object] = lambda: False,
-    ) -> Message:
+    ) -> Any:
         """The request is made again, to each new manager, until one answers."""
         self._make_request, self._reply = make_request, None
         if self._connection:

@@ -5,17 +5,20 @@ from __future__ import annotations
 import os
 import time
 
-from pilotcg import protocol
+from pilotcg.base.text import tell
+from pilotcg.batch.base import Job
 from pilotcg.errors import PilotcgError, explain
-from pilotcg.htcondor.job import Job
 from pilotcg.linux import files
 from pilotcg.linux.signals import signal
-from pilotcg.protocol import Message
-from pilotcg.report import refusal
 from pilotcg.supervisor import child, notice
 from pilotcg.supervisor.request import Request
 from pilotcg.supervisor.supervise import Supervisor
-from pilotcg.text import tell
+from pilotcg.wire import protocol
+from pilotcg.wire.report import refusal
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from pilotcg.wire.documents import Report
 
 _DELIVERY_SECONDS = 5.0
 
@@ -34,7 +37,7 @@ class Delivery:
             except OSError:
                 pass
 
-    def deliver(self, report: Message, *, is_jobs_fault: bool = False) -> None:
+    def deliver(self, report: Report, *, is_jobs_fault: bool = False) -> None:
         if not (report["stalled"] or report["survivors"]):
             self._deliver(report, is_jobs_fault)
         elif (worker := os.fork()) == 0:  # the filesystem that the payload hung on may be ours too
@@ -47,11 +50,11 @@ class Delivery:
             while os.waitpid(worker, os.WNOHANG)[0] == 0 and time.monotonic() < deadline:
                 time.sleep(0.01)
 
-    def _deliver(self, report: Message, is_jobs_fault: bool) -> None:
+    def _deliver(self, report: Report, is_jobs_fault: bool) -> None:
         try:
             self._job.conclude(report, is_jobs_fault=is_jobs_fault)
         except OSError as error:
-            tell(f"cannot ask HTCondor to run the job again: {explain(error)}")
+            tell(f"cannot ask the batch system to run the job again: {explain(error)}")
         tell(*notice.lines(report))
         if self._path:
             try:
@@ -90,6 +93,7 @@ def supervise(request: Request, job: Job) -> int:
 
         private.stop(private_dir)
     delivery.deliver(report, is_jobs_fault=supervisor.is_jobs_fault)
+    supervisor.tell_pilot({"report": report, "refusal": supervisor.refusal})
     supervisor.await_hold(report)
     if supervisor.fatal_signal is None:
         return supervisor.exit_code or 0
@@ -103,4 +107,6 @@ def _start_private_manager(request: Request) -> str | None:
     if "error" in answer and answer.get("on_failure") == "run_unmanaged" and not request.seal:
         tell(f"running without limits, as on_failure allows: {answer['error']}")
         return None
-    return str(protocol.checked(answer)["state_dir"])
+    if "error" in answer:
+        raise PilotcgError(answer["error"])
+    return answer["state_dir"]

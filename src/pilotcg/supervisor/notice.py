@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from pilotcg.protocol import Message
-from pilotcg.units import MIB, format_duration, format_size
+from pilotcg.base.units import MIB, format_duration, format_size
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from pilotcg.wire.documents import Report
 
 
-def lines(report: Message) -> list[str]:
+def lines(report: Report) -> list[str]:
     memory, told = report["memory"], []
     if report["cause"] or report["oom_kills"] or report["outcome"] in ("refused", "unknown"):
         told.append(f"{report['name']}: {report['message']}")

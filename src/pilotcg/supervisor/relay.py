@@ -12,8 +12,8 @@ import os
 
 from pilotcg.linux import proc
 from pilotcg.linux.signals import signal
-from pilotcg.protocol import WITNESS_MARK
 from pilotcg.supervisor.child import Child
+from pilotcg.wire.protocol import WITNESS_MARK
 
 ALL_SIGNALS = signal.valid_signals()
 _FROM_KERNEL = 0x80
@@ -26,7 +26,7 @@ class Relay:
 
     def __init__(self, payload: Child) -> None:
         self.payload = payload
-        self.aides: list[Child] = []
+        self.side_tasks: list[Child] = []
         self.signals_received = 0
         self._witness: tuple[int, int] | None = None  # its pid, and the pipe that keeps it alive
         self._seen_by_old_witness: set[int] = set()
@@ -122,7 +122,7 @@ class Relay:
                     stop = os.WSTOPSIG(status) if os.WIFSTOPPED(status) else None
                     self._stopped_by = stop if stop in _JOB_CONTROL_STOPS else None
                 continue
-            for child in (self.payload, *self.aides):
+            for child in (self.payload, *self.side_tasks):
                 if child.pid == pid:
                     child.wait_status = status
             if self._witness and self._witness[0] == pid:

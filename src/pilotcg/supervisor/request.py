@@ -20,3 +20,4 @@ class Request:
         self.exit_code = False
         self.config: str | None = None
         self.state_dir: str | None = None
+        self.progress_fd: int | None = None  # where `pilotcg.pilot` listens

@@ -1,4 +1,4 @@
-"""Saves a payload's logs. This runs in an aide, since any file operation may hang."""
+"""Saves a payload's logs. This runs in a side task, since any file operation may hang."""
 
 from __future__ import annotations
 
@@ -7,12 +7,21 @@ import os
 import stat
 from collections.abc import Iterator
 
-from pilotcg import protocol
+from pilotcg.base.text import printable
+from pilotcg.base.units import KIB, MIB, format_size
 from pilotcg.errors import explain
 from pilotcg.linux import files
-from pilotcg.protocol import Message
-from pilotcg.text import printable
-from pilotcg.units import KIB, MIB, format_size
+from pilotcg.wire import protocol
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import TypedDict
+
+    class Result(TypedDict, total=False):
+        saved: str
+        note: str | None
+        tail: str
+
 
 SECONDS = 15.0
 MOST_FILES = 100
@@ -92,7 +101,7 @@ def _copy(source: int, start: int, size: int, directory: str, relative: str) -> 
     return path
 
 
-def _save(path: str, relative: str, directory: str | None, allowance: int) -> tuple[Message, int]:
+def _save(path: str, relative: str, directory: str | None, allowance: int) -> tuple[Result, int]:
     source, size = _open_regular(path)
     try:
         kept = min(size, allowance if directory else min(allowance, TAIL_BYTES))
@@ -116,6 +125,7 @@ def salvage(patterns: list[str], directory: str | None, results: int) -> None:
             except OSError as error:
                 output.write(protocol.encode({"note": f"cannot salvage into {explain(error)}"}))
                 directory = None
+        result: Result
         allowance, path_bytes = COPY_BYTES if directory else ALL_TAILS_BYTES, 0
         for count, (path, relative) in enumerate(_matches(patterns, directory)):
             path_bytes += len(protocol.encode({"": os.path.join(directory or path, relative)}))

@@ -2,37 +2,42 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import time
 
-from pilotcg import client
 from pilotcg.errors import PilotcgError
 from pilotcg.linux import proc
 from pilotcg.linux.cgroup import Cgroup
 from pilotcg.linux.signals import signal
-from pilotcg.protocol import Message
-from pilotcg.report import new_report
 from pilotcg.supervisor.relay import Relay
 from pilotcg.supervisor.request import Request
+from pilotcg.wire import client
+from pilotcg.wire.report import new_report
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from pilotcg.wire.documents import Cause, Outcome, Report
+    from pilotcg.wire.messages import Admitted, Finish
 
 _KILL_SECONDS = 5.0
 
 
-def lift_brakes(grant: Message, frozen: list[proc.Process]) -> None:
+def lift_brakes(admitted: Admitted, frozen: list[proc.Process]) -> None:
     """Only when manager and watchdog have both gone."""
-    if not grant.get("cgroup"):
+    if not admitted["cgroup"]:
         for process in frozen:
             process.signal(signal.SIGCONT)
         return
-    payload = Cgroup(grant["cgroup"])
-    if grant["mode"] != "admin":
+    payload = Cgroup(admitted["cgroup"])
+    if admitted["mode"] != "admin":
         payload.try_write("cgroup.freeze", 0)
         for cgroup in (payload, payload.parent):
             cgroup.try_write("memory.high", "max")
     elif payload.number("cgroup.freeze") or payload.parent.number("memory.high"):
-        with contextlib.suppress(OSError, PilotcgError):  # this is called again for as long as it is needed
+        try:
             client.ask_once(client.site_socket(), {"op": "release"}, timeout=5)
+        except (OSError, PilotcgError):
+            pass  # this is called again for as long as it is needed
 
 
 def _clear_out(cgroup: Cgroup | None, relay: Relay) -> list[int]:
@@ -45,20 +50,26 @@ def _clear_out(cgroup: Cgroup | None, relay: Relay) -> list[int]:
     return left
 
 
-def finish(request: Request, grant: Message, status: Message, relay: Relay) -> Message:
-    cgroup = Cgroup(grant["cgroup"]) if grant.get("cgroup") else None
+def finish(request: Request, admitted: Admitted | None, ending: Finish, relay: Relay) -> Report:
+    cgroup = Cgroup(admitted["cgroup"]) if admitted and admitted["cgroup"] else None
     survivors = _clear_out(cgroup, relay)
-    outcome, cause, message = "exited", None, f"The payload exited with {status['exit_code']}."
-    if status["signal"] == 9 and cgroup and cgroup.counters("memory.events.local").get("oom"):
+    outcome: Outcome = "exited"
+    cause: Cause | None = None
+    message = f"The payload exited with {ending['exit_code']}."
+    if ending["signal"] == 9 and cgroup and cgroup.counters("memory.events.local").get("oom"):
         outcome, cause = "memory_limit", "own_limit"
         message = "The payload went over its memory limit and was killed; ask for more memory."
-    elif status["signal"] == 9:
+    elif ending["signal"] == 9:
         outcome, message = "unknown", "The payload was killed, and no manager was there to tell why."
-    elif status["signal"]:
-        outcome, message = "signaled", f"The payload was ended by signal {status['signal']}."
-    report = new_report(request.name, grant.get("mode"), request.memory, outcome, message)
-    report.update(status, id=grant.get("id"), cause=cause, survivors=survivors)
-    report["memory"]["limit"] = grant.get("limit")
+    elif ending["signal"]:
+        outcome, message = "signaled", f"The payload was ended by signal {ending['signal']}."
+    report = new_report(
+        request.name, admitted["mode"] if admitted else None, request.memory, outcome, message
+    )
+    report["exit_code"], report["signal"] = ending["exit_code"], ending["signal"]
+    report["cause"], report["cpu_seconds"], report["survivors"] = cause, ending["cpu_seconds"], survivors
+    if admitted:
+        report["id"], report["memory"]["limit"] = admitted["id"], admitted["limit"]
     if cgroup:
         cgroup.remove()
     return report

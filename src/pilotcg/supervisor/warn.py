@@ -5,8 +5,11 @@ from __future__ import annotations
 import os
 
 from pilotcg.linux import files, proc
-from pilotcg.protocol import Message
 from pilotcg.supervisor import child
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from pilotcg.wire.messages import WarningEvent
 
 _SHELLS = frozenset({"sh", "ash", "bash", "busybox", "csh", "dash", "fish", "ksh", "mksh", "tcsh", "zsh"})
 # These pass on what they catch, so the program below would be warned twice.
@@ -46,8 +49,8 @@ def send_signal(pids: list[int], number: int) -> None:
             pass
 
 
-def exec_hook(command: str, warning: Message, variables: dict[str, str], payload_pid: int) -> None:
-    """In the aide. Its output goes to standard error, since standard output is the payload's alone."""
+def exec_hook(command: str, warning: WarningEvent, variables: dict[str, str], payload_pid: int) -> None:
+    """In the side task. Its output goes to standard error, since standard output is the payload's alone."""
     null = os.open(os.devnull, os.O_RDONLY)
     os.dup2(null, 0)
     os.dup2(2, 1)

@@ -1,0 +1,1 @@
+"""The backend for delegated and admin mode, where the kernel enforces through cgroup v2."""

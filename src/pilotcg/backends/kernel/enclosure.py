@@ -1,0 +1,222 @@
+"""One payload's cgroup: the limits in `payload-<id>/`, and the processes in its `job/`."""
+
+from __future__ import annotations
+
+import os
+import stat
+
+import attrs
+
+from pilotcg.backends.base import Spec, Usage
+from pilotcg.backends.kernel.watches import BrakeWatch, WriteWatches
+from pilotcg.decide.limits import Limits
+from pilotcg.decide.verdict import Evidence
+from pilotcg.errors import PilotcgError
+from pilotcg.linux.cgroup import Cgroup
+from pilotcg.linux.mounts import Mounts, is_within
+from pilotcg.policy.keys import Policy
+from pilotcg.serving.loop import Loop
+
+PREFIX = "payload-"
+_MAX_DEPTH, _MAX_DESCENDANTS = 12, 1024  # so that root's walks over what a user nests are bounded
+_JOBS_OWN = (".", "cgroup.procs", "cgroup.threads", "cgroup.subtree_control")
+_CHARGED_AHEAD = 256 * 1024  # the kernel charges in batches, so memory.current runs a little ahead
+_FOLLOWED = ("memory.max", "cpu.weight")  # the user-writable files that are inputs to the limits
+_ESSENTIAL = ("memory.max", "memory.oom.group")
+
+
+@attrs.frozen
+class Context:
+    """What all the enclosures of one pool share."""
+
+    loop: Loop
+    mounts: Mounts
+    policy: Policy
+    pool: Cgroup
+    controllers: list[str]
+    user: tuple[int, int] | None  # in admin mode, who gets `job/` and the writable files
+    write_watches: WriteWatches | None  # where the user can write a file that the manager must follow
+
+
+def _files_for(limits: Limits) -> dict[str, str]:
+    """In the order of writing."""
+    return {
+        "memory.swap.max": str(limits.swap),
+        "memory.oom.group": str(int(limits.oom_group)),
+        "memory.max": str(limits.own or "max"),
+        "memory.high": str(limits.brake or "max"),
+        "pids.max": str(limits.pids or "max"),
+        "cpu.weight": str(limits.weight),
+        "cgroup.freeze": str(int(limits.is_frozen)),
+    }
+
+
+class CgroupEnclosure:
+    def __init__(self, context: Context, spec: Spec) -> None:
+        self._spec, self._context = spec, context
+        self._is_users = context.policy.user_may_write
+        above = Cgroup(spec.parent.path) if spec.parent and spec.parent.path else context.pool
+        self._cgroup = above.child(PREFIX + spec.id)
+        self._job = self._cgroup.child("job")
+        self.path: str | None = self._cgroup.path
+        self._written: dict[str, str] = {}
+        self._brake_watch: BrakeWatch | None = None
+        self._write_watches: list[int] | None = None
+        self._cpu_stat: str | None = None
+
+    def confine(self, limits: Limits) -> None:
+        self._cgroup.create()
+        self._cgroup.enable(self._context.controllers)
+        self._job.create()  # before the limit, which a tiny payload's own cgroup would not fit in
+        self._written = self._wanted(limits)
+        for file, value in self._written.items():
+            if file in _ESSENTIAL or self._cgroup.has(file):
+                self._cgroup.write(file, value)
+        if self._context.user:
+            self._hand_over(*self._context.user)
+        self._watch(limits)
+        self._move_in()
+
+    def _wanted(self, limits: Limits) -> dict[str, str]:
+        files = _files_for(limits)
+        if self._is_users("memory.high"):  # warnings then come from the periodic look
+            del files["memory.high"]
+        return files
+
+    def apply(self, limits: Limits) -> None:
+        if not self._cgroup.exists():
+            return  # its launch, or its removal, was cut short
+        self._watch(limits)
+        for file, value in self._wanted(limits).items():
+            # A manager that takes over leaves the user's files as it finds them.
+            if self._written.get(file, value if self._is_users(file) else None) != value:
+                self._cgroup.try_write(file, value)
+            self._written[file] = value
+
+    def _watch(self, limits: Limits) -> None:
+        if limits.brake and self._brake_watch is None:
+            self._brake_watch = BrakeWatch(self._context.loop, self._cgroup, self._spec.on_brake)
+        if self._context.write_watches and self._write_watches is None:
+            files = {"memory.max", *filter(self._is_guarded, _files_for(limits))}
+            paths = [self._cgroup.file(file) for file in files if self._cgroup.has(file)]
+            self._write_watches = self._context.write_watches.add(paths, self._spec.on_write)
+
+    def _is_guarded(self, file: str) -> bool:
+        return not (self._context.user or self._is_users(file) or file == "cgroup.freeze")
+
+    def enforce(self) -> None:
+        """The kernel does it all."""
+
+    def fits_in(self, limit: int) -> bool:
+        """A lower memory.high takes back page cache as a lower memory.max would, but never kills."""
+        brake = self._cgroup.read("memory.high")
+        self._cgroup.try_write("memory.high", limit)
+        try:
+            return (self._cgroup.number("memory.current") or 0) <= limit + _CHARGED_AHEAD
+        finally:
+            self._cgroup.try_write("memory.high", brake)
+
+    def _hand_over(self, uid: int, gid: int) -> None:
+        self._cgroup.try_write("cgroup.max.depth", _MAX_DEPTH)
+        self._cgroup.try_write("cgroup.max.descendants", _MAX_DESCENDANTS)
+        for name in filter(self._is_users, os.listdir(self._cgroup.path)):
+            mode = os.lstat(self._cgroup.file(name)).st_mode
+            if stat.S_ISREG(mode) and mode & stat.S_IWUSR:
+                os.chown(self._cgroup.file(name), uid, gid)
+        for name in _JOBS_OWN:
+            os.chown(self._job.file(name), uid, gid)
+
+    def _move_in(self) -> None:
+        """cgroup.procs takes a bare pid, so the process's identity is checked on both sides of the move."""
+        main = self._spec.main
+        origin = self._context.mounts.cgroup_of(main.pid)
+        if origin and main.is_alive():
+            self._job.write("cgroup.procs", main.pid)
+            if main.is_alive():
+                return
+            Cgroup(origin).try_write("cgroup.procs", main.pid)  # whoever has the pid now is no payload
+        raise PilotcgError("its process ended before it could be confined")
+
+    def users_changes(self) -> dict[str, str]:
+        changes = {
+            file: value
+            for file in filter(self._is_users, self._written)
+            if (value := self._cgroup.read(file)) and value != self._written[file] and file in _FOLLOWED
+        }
+        self._written.update(changes)
+        return changes
+
+    def repair(self) -> list[str]:
+        if self._context.user:
+            return []
+        changed = [
+            file
+            for file, value in self._written.items()
+            if self._is_guarded(file)
+            and self._cgroup.read(file) not in (value, None)
+            and self._cgroup.try_write(file, value)
+        ]
+        main = self._spec.main
+        if not self.holds(main.pid) and main.is_alive() and self._job.try_write("cgroup.procs", main.pid):
+            changed.append("cgroup.procs")
+        return changed
+
+    def pids(self) -> list[int]:
+        return self._cgroup.pids()
+
+    def thread_ids(self) -> list[int]:
+        return self._cgroup.thread_ids()
+
+    def holds(self, pid: int) -> bool:
+        return is_within(self._context.mounts.cgroup_of(pid) or "", self._cgroup.path)
+
+    def has_run(self) -> bool:
+        before, self._cpu_stat = self._cpu_stat, self._cgroup.read("cpu.stat")
+        return before is None or before != self._cpu_stat
+
+    def measure(self, *, exact: bool = False) -> Usage:
+        memory = self._cgroup.memory()
+        microseconds = self._cgroup.counters("cpu.stat").get("usage_usec")
+        return Usage(
+            used=memory.used,
+            cache=memory.cache,
+            reclaimable=memory.reclaimable,
+            cpu_seconds=None if microseconds is None else microseconds / 1e6,
+            major_faults=memory.major_faults,
+            refaults=memory.refaults,
+            peak_with_reclaimable=self._cgroup.number("memory.peak"),
+            tmpfs=memory.shmem,
+        )
+
+    def pressure(self) -> float | None:
+        return self._cgroup.pressure()
+
+    def evidence(self) -> Evidence:
+        events = self._cgroup.counters("memory.events")
+        if not events:
+            return Evidence(is_lost=True)
+        own = (self._cgroup.counters("memory.events.local") or events).get("oom", 0)
+        kills = events.get("oom_kill", 0)
+        if not kills:  # where the hierarchy is mounted with memory_localevents
+            kills = self._job.counters("memory.events").get("oom_kill", 0)
+        return Evidence(oom_kills=kills, own_ooms=own, nested_ooms=events.get("oom", 0) - own)
+
+    def write(self, file: str, value: str) -> None:
+        self._cgroup.write(file, value)
+
+    def kill(self) -> None:
+        self._cgroup.kill()
+        if not self._context.user and not self.holds(self._spec.main.pid):
+            self._spec.main.signal(9)  # it may have moved out
+
+    def is_empty(self) -> bool:
+        return not self._cgroup.is_populated()
+
+    def remove(self) -> bool:
+        if self._brake_watch:
+            self._brake_watch.close()
+            self._brake_watch = None
+        if self._context.write_watches:
+            self._context.write_watches.remove(self._write_watches or [])
+            self._write_watches = []
+        return self._cgroup.remove()

@@ -1,0 +1,176 @@
+"""The pool's cgroup, and the slot around it."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING
+
+from pilotcg.backends import base
+from pilotcg.backends.kernel.enclosure import PREFIX, CgroupEnclosure, Context
+from pilotcg.backends.kernel.watches import BrakeWatch, WriteWatches
+from pilotcg.decide import sampling
+from pilotcg.decide.budget import Budget, Neighbour, Surroundings, whole_pages
+from pilotcg.linux import ownership, proc, slot
+from pilotcg.linux.cgroup import Cgroup
+from pilotcg.linux.mounts import Mounts, is_within
+from pilotcg.policy.keys import Policy
+from pilotcg.serving.loop import Loop
+
+if TYPE_CHECKING:
+    from pilotcg.wire.plan import Plan
+
+_IDLE_AFTER_SECONDS = 5.0
+
+
+class KernelBackend:
+    def __init__(self, loop: Loop, plan: Plan, policy: Policy) -> None:
+        assert plan["pool"]
+        self.pool_path: str | None = plan["pool"]
+        self._plan, self._pool = plan, Cgroup(plan["pool"])
+        self._slot = self._pool.parent
+        is_admin = plan["mode"] == "admin"
+        self._context = Context(
+            loop=loop,
+            mounts=Mounts(),
+            policy=policy,
+            pool=self._pool,
+            controllers=self._pool.words("cgroup.subtree_control"),
+            user=(plan["uid"], plan["gid"]) if is_admin else None,
+            write_watches=WriteWatches(loop) if not is_admin or policy.user_may_write("memory.max") else None,
+        )
+        self._missing = slot.missing_features(self._pool)
+        self._brake_watch: BrakeWatch | None = None
+        self._pilot_process: proc.Process | None = None
+
+    def limitations(self) -> list[str]:
+        watches = self._context.write_watches
+        return self._missing + ([watches.problem] if watches and watches.problem else [])
+
+    def survey(self) -> Surroundings:
+        total, available = proc.host_memory()
+        ceiling, holder = self._slot.tightest_limit() or (total, self._slot)
+        if (
+            len(pools := slot.pools_in(self._slot)) > 1
+            and (lock := slot.try_lock(self._slot.path)) is not None
+        ):
+            try:
+                slot.sweep(self._slot)
+            finally:
+                os.close(lock)
+        # The pools are read on both sides, so that their own growth or end is not put down to the pilot.
+        before = [pool.memory().used for pool in pools]
+        in_slot = self._slot.memory().used
+        under_ceiling = in_slot if holder.path == self._slot.path else holder.memory().used
+        after = {pool.path: pool.memory().used for pool in pools}
+        in_pools = sum(map(max, before, after.values()))
+        return Surroundings(
+            ceiling=min(ceiling, total),
+            host_total=total,
+            host_available=available,
+            pool_used=after.get(self._pool.path, 0),
+            pilots_use=max(0, in_slot - in_pools),
+            others_use=max(0, under_ceiling - in_pools),
+            neighbours=tuple(
+                Neighbour(slot.claim_of(pool), pool.number("memory.max") or 0)
+                for pool in pools
+                if pool.path != self._pool.path
+            ),
+        )
+
+    def pool_used(self) -> int:
+        return self._pool.memory().used
+
+    def pool_ooms(self) -> int:
+        return self._pool.counters("memory.events.local").get("oom", 0)
+
+    def set_pool(self, budget: Budget, brake: int, on_brake: base.Callback) -> None:
+        """Lowering memory.max below what is in use would kill everything, so that waits for evictions."""
+        if self._brake_watch is None:
+            self._brake_watch = BrakeWatch(self._context.loop, self._pool, on_brake)
+        if self._pool.number("memory.high") != brake:
+            self._pool.write("memory.high", brake)
+        if (now := self._pool.number("memory.max")) != budget.backstop:
+            needed = whole_pages((self._pool.number("memory.current") or 0) * 1.02)
+            safe = max(budget.backstop, needed if now is None else min(now, needed))
+            if safe != now:
+                self._pool.write("memory.max", safe)
+        if self._pool.read("memory.oom.group") != "0":
+            self._pool.write("memory.oom.group", 0)
+
+    def enclosure(self, spec: base.Spec) -> CgroupEnclosure:
+        return CgroupEnclosure(self._context, spec)
+
+    def look_interval(self, pace: sampling.Pace) -> float:
+        is_idle = pace.idle_for > _IDLE_AFTER_SECONDS and not pace.may_be_stuck
+        return sampling.kernel_interval(pace.payloads, pace.age, pace.stall_after, is_idle=is_idle)
+
+    def inspection_interval(self, pace: sampling.Pace) -> float:
+        return sampling.inspection_interval(
+            pace.payloads, pace.stall_after, is_idle=pace.is_idle, is_kernel=True
+        )
+
+    def is_alive(self, process: proc.Process) -> bool:
+        return process.is_alive()
+
+    def is_free_to_move(self, child: int, parent: int) -> bool:
+        return self.whereabouts(child) == self.whereabouts(parent)
+
+    def whereabouts(self, pid: int) -> base.Place:
+        path = self._context.mounts.cgroup_of(pid) or ""
+        if not is_within(path, self._pool.path):
+            ours = set(self._slot.path.split("/"))  # a pilot may itself be another pilot's payload
+            if any(part.startswith(slot.POOL_PREFIX) and part not in ours for part in path.split("/")):
+                return "other pool"
+            return "pilot" if is_within(path, self._slot.path) else "outside"
+        innermost: base.Place = "other pool"
+        for part in path[len(self._pool.path) + 1 :].split("/"):
+            if not part.startswith(PREFIX):
+                break  # below job/, the names are the payload's to choose
+            innermost = base.InPayload(part[len(PREFIX) :])
+        return innermost
+
+    def pilot_is_present(self) -> bool:
+        if not self._pool.exists():
+            return False
+        if self._plan["pilot"] or not self._plan["started_in_slot"]:
+            return True
+        known = self._pilot_process
+        if known and known.is_alive() and self.whereabouts(known.pid) == "pilot":
+            return True
+        # A pilot of short-lived processes can slip between the listing and the look, so list until calm.
+        for _ in range(10):
+            pids = self._pids_outside_pools()
+            for pid in pids:
+                command = proc.command_line(pid)
+                if command and not any(word.startswith("pilotcg.manager.") for word in command):
+                    self._pilot_process = proc.Process.find(pid)
+                    return True
+            if pids == self._pids_outside_pools():
+                return False
+        return True
+
+    def _pids_outside_pools(self) -> list[int]:
+        others = [child for child in self._slot.children() if not child.name.startswith(slot.POOL_PREFIX)]
+        return self._slot.own_pids() + [pid for cgroup in others for pid in cgroup.pids()]
+
+    def sweep(self, known_ids: set[str]) -> None:
+        for cgroup in self._pool.children():
+            if cgroup.name[len(PREFIX) :] not in known_ids:
+                self._remove_stray(cgroup)
+
+    def _remove_stray(self, cgroup: Cgroup) -> None:
+        cgroup.kill()
+        if not cgroup.remove():  # its processes take a moment to die
+            self._context.loop.after(1, lambda: self._remove_stray(cgroup))
+
+    def dismantle(self) -> None:
+        if not self._slot.exists():
+            return
+        with slot.locked(self._slot.path, patience=3, insist=False):
+            self._pool.kill()
+            self._pool.remove()
+            others = [pool for pool in slot.pools_in(self._slot) if pool.path != self._pool.path]
+            if all(not slot.is_tended(pool) and pool.remove() for pool in others):
+                slot.put_back(self._slot, self._plan["controllers_before"])
+                if records := self._plan["ownership_records"]:
+                    ownership.give_back(self._slot, records)

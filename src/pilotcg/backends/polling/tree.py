@@ -1,0 +1,227 @@
+"""One payload's processes, and the manager standing in for the kernel: it freezes, and kills at the limit."""
+
+from __future__ import annotations
+
+import signal
+import time
+
+import attrs
+import psutil
+
+from pilotcg.backends.base import Callback, Spec, Usage
+from pilotcg.backends.polling.census import Census
+from pilotcg.backends.polling.memory import TreeMemory
+from pilotcg.backends.polling.nices import Nices
+from pilotcg.decide.limits import Limits
+from pilotcg.decide.verdict import Evidence
+from pilotcg.errors import Invalid
+from pilotcg.linux import proc
+from pilotcg.wire.protocol import ID_VARIABLE
+
+_SMALL_OVERSHOOT = 1.25
+
+
+@attrs.define
+class Shared:
+    """What all the trees of one pool share."""
+
+    census: Census
+    nices: Nices
+    used: int = 0
+    brake: int = 2**62
+    on_brake: Callback = lambda: None
+
+
+class ProcessTree:
+    path: str | None = None
+
+    def __init__(self, shared: Shared, spec: Spec) -> None:
+        self.id, self._spec, self._shared, self._census = spec.id, spec, shared, shared.census
+        self.members: dict[int, int] = {}  # pid: start time
+        self._parent = spec.parent if isinstance(spec.parent, ProcessTree) else None
+        self._nested: list[ProcessTree] = []
+        self._limits: Limits | None = None
+        self._memory, self._usage = TreeMemory(), Usage()
+        self._stopped: dict[int, proc.Process] = {}
+        self._last_killed: int | None = None
+        self._is_killed = self._searched_for_orphans = False
+        if self._parent:
+            self._parent._nested.append(self)
+        if spec.supervisor and spec.supervisor.is_alive():
+            self._census.adopters[spec.supervisor.pid] = self
+        if spec.main.is_alive():
+            self._census.assign(spec.main.pid, self, spec.main.start)
+
+    def confine(self, limits: Limits) -> None:
+        """Membership began with the handle."""
+        self.apply(limits)
+
+    def apply(self, limits: Limits) -> None:
+        if limits.is_frozen != bool(self._limits and self._limits.is_frozen):
+            self._freeze(limits.is_frozen)
+        if self._spec.supervisor and not self._parent:
+            self._shared.nices.weigh(self.thread_ids, limits.weight)
+        self._limits = limits
+
+    def enforce(self) -> None:
+        if self._is_over_its_limit():
+            if self._parent:  # if that is over its limit too, the kernel would have killed it first
+                self._parent.measure()
+                self._parent.enforce()
+            if not (self._parent and self._parent._is_killed):
+                self._kill_for_the_limit()
+        if self._shared.used >= self._shared.brake:
+            self._shared.on_brake()
+
+    def _is_over_its_limit(self) -> bool:
+        limits = self._limits
+        if (
+            self._is_killed
+            or not (limits and limits.own)
+            or limits.is_frozen
+            or self._usage.used <= limits.own
+        ):
+            return False
+        usage = self.measure(exact=True)
+        reprieve = limits.reprieve[usage.used > limits.own * _SMALL_OVERSHOOT]
+        return usage.used > limits.own and not usage.is_in_doubt and time.monotonic() >= reprieve
+
+    def _kill_for_the_limit(self) -> None:
+        largest = [] if self._limits and self._limits.oom_group else proc.largest(self.pids())
+        if not largest:
+            self._spec.before_kill(None)
+            self.kill()
+            return
+        pid = largest[0][0]
+        if pid != self._last_killed:
+            self._last_killed = pid
+            self._spec.before_kill(pid)
+        proc.signal_if(pid, signal.SIGKILL, lambda: self.holds(pid))
+
+    def fits_in(self, limit: int) -> bool:
+        return self.measure(exact=True).used <= limit
+
+    def repair(self) -> list[str]:
+        """The limit is in the manager's memory, out of the payload's reach."""
+        return []
+
+    def users_changes(self) -> dict[str, str]:
+        return {}
+
+    def _living(self) -> dict[int, proc.Stat]:
+        living = {}
+        for pid, start in list(self.members.items()):
+            stat = proc.stat(pid)
+            if stat is None or stat.start != start:
+                del self.members[pid]
+                self._census.owners.pop(pid, None)
+            elif not stat.ended:
+                living[pid] = stat
+        for tree in self._nested:
+            living.update(tree._living())
+        return living
+
+    def pids(self) -> list[int]:
+        self._census.scan()
+        return list(self._living())
+
+    def thread_ids(self) -> list[int]:
+        return [tid for pid in self._living() for tid in proc.thread_ids(pid)]
+
+    def holds(self, pid: int) -> bool:
+        if pid in self.members:
+            return proc.Process(pid, self.members[pid]).is_alive()
+        return any(tree.holds(pid) for tree in self._nested)
+
+    def has_run(self) -> bool:
+        return True
+
+    def measure(self, *, exact: bool = False) -> Usage:
+        self._census.scan()
+        living = self._living()
+        if self._stopped:
+            self._stop_newborn(living)
+        used, files, is_in_doubt = self._memory.measure(living, exact=exact)
+        self._record(
+            Usage(
+                used=used,
+                cache=files,
+                cpu_seconds=max(self._usage.cpu_seconds or 0, sum(s.cpu_seconds for s in living.values())),
+                major_faults=sum(stat.major_faults for stat in living.values()),
+                is_in_doubt=is_in_doubt,
+            )
+        )
+        return self._usage
+
+    def _record(self, usage: Usage) -> None:
+        if self._parent is None:
+            self._shared.used += usage.used - self._usage.used
+        self._usage = usage
+
+    def pressure(self) -> float | None:
+        return None
+
+    def evidence(self) -> Evidence:
+        return Evidence()
+
+    def write(self, file: str, value: str) -> None:
+        if file != "cpu.weight":
+            raise Invalid(f"there is no {file} in polling mode. Only cpu.weight can be set")
+
+    def _processes(self) -> list[proc.Process]:
+        self._census.scan(now=True)
+        return [proc.Process(pid, stat.start) for pid, stat in self._living().items()]
+
+    def _freeze(self, frozen: bool) -> None:
+        if frozen:
+            self._stopped = {process.pid: process for process in self._processes()}
+        for process in self._stopped.values():
+            process.signal(signal.SIGSTOP if frozen else signal.SIGCONT)
+        if not frozen:
+            self._stopped = {}
+
+    def _stop_newborn(self, living: dict[int, proc.Stat]) -> None:
+        """Children forked as the freeze began. The hook is new too, but its parent was not stopped."""
+        for pid, stat in living.items():
+            if pid not in self._stopped and stat.parent in self._stopped:
+                self._stopped[pid] = proc.Process(pid, stat.start)
+                self._stopped[pid].signal(signal.SIGSTOP)
+
+    def kill(self) -> None:
+        self._is_killed = True
+        self._claim_orphans()
+        processes = self._processes()
+        # All stop before any dies, so that no shell gets to act on the death of its child.
+        for number in (signal.SIGSTOP, signal.SIGKILL):
+            for process in processes:
+                process.signal(number)
+
+    def _claim_orphans(self) -> None:
+        """A dead supervisor's orphans go to init, and only their environment tells whose they are."""
+        supervisor = self._spec.supervisor
+        if supervisor is None or self._searched_for_orphans or supervisor.is_alive():
+            return
+        self._searched_for_orphans = True
+        mark = f"{ID_VARIABLE}={self._spec.id}"
+        for process in filter(None, map(proc.Process.find, psutil.pids())):
+            if process.start >= supervisor.start and mark in proc.environment(process.pid):
+                self._census.assign(process.pid, self, process.start)
+
+    def is_empty(self) -> bool:
+        self._claim_orphans()
+        return not self._processes()
+
+    def remove(self) -> bool:
+        supervisor = self._spec.supervisor
+        if supervisor and self._census.adopters.get(supervisor.pid) is self:
+            del self._census.adopters[supervisor.pid]
+        if self._living():
+            self.measure()  # survivors still count
+            return False
+        self._record(Usage())
+        for pid in list(self.members):
+            self._census.assign(pid, None, 0)
+        self._shared.nices.forget(self.thread_ids)
+        if self._parent and self in self._parent._nested:
+            self._parent._nested.remove(self)
+        return True

@@ -1,0 +1,1 @@
+"""Text and units, which every other package uses."""

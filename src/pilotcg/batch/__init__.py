@@ -1,0 +1,40 @@
+"""HTCondor and Slurm, behind the interface in `base`. Standard library only."""
+
+from __future__ import annotations
+
+import os
+
+from pilotcg.batch.base import Job, Site
+
+
+def _sites() -> list[Site]:
+    from pilotcg.batch.htcondor.site import HTCondor
+    from pilotcg.batch.slurm import Slurm
+
+    return [HTCondor(), Slurm()]
+
+
+def granted_memory() -> int | None:
+    return next(filter(None, (site.memory() for site in _sites())), None)
+
+
+def granted_cpus() -> float:
+    cpus = next(filter(None, (site.cpus() for site in _sites())), len(os.sched_getaffinity(0)))
+    return min(max(cpus, 0.01), 100_000)
+
+
+def cautions() -> list[str]:
+    return [text for site in _sites() for text in site.cautions()]
+
+
+def own_job() -> str | None:
+    return next(filter(None, (site.own_job() for site in _sites())), None)
+
+
+def wrapped_job(pilots_own: str | None) -> Job:
+    """`pilots_own` is what `own_job` said when the pilot started."""
+    if not any(name.startswith("_CONDOR_") for name in os.environ):
+        return Job()
+    from pilotcg.batch.htcondor.job import HTCondorJob
+
+    return HTCondorJob(pilots_own)

@@ -1,0 +1,54 @@
+"""What pilotcg needs from a batch system. The defaults here are what holds without one."""
+
+from __future__ import annotations
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Literal
+
+    from pilotcg.wire.documents import Report
+
+    Option = Literal["warn_signal", "on_warning", "salvage"]
+
+
+class Site:
+    """The batch system that runs the pilot."""
+
+    def memory(self) -> int | None:
+        """The bytes that it granted."""
+        return None
+
+    def cpus(self) -> float | None:
+        return None
+
+    def cautions(self) -> list[str]:
+        """What an operator should know about running pilotcg under it."""
+        return []
+
+    def own_job(self) -> str | None:
+        """What tells the pilot's own job from the jobs that it runs."""
+        return None
+
+
+class Job:
+    """The job that one `pilotcg run` wraps: what it asks for, and how its owner is told the outcome."""
+
+    id: str | None = None
+    name: str | None = None
+    slot: str | None = None
+    memory: int | None = None
+    cpus: float | None = None
+    joins: int | None = None  # for a login, the supervisor of the job that it belongs to
+    can_be_held = False
+
+    def option(self, name: Option) -> str | None:
+        return None
+
+    def note_warnings(self, count: int) -> None:
+        """Never waits."""
+
+    def note_stall(self, is_stalled: bool, detail: str) -> None:
+        """Never waits."""
+
+    def conclude(self, report: Report, *, is_jobs_fault: bool) -> None:
+        """Publish the outcome, and send the job back to its queue if it should run again."""

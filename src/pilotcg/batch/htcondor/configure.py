@@ -1,0 +1,88 @@
+"""Writes the startd's configuration fragment, the job wrapper and the cron job."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+
+from pilotcg import boot
+from pilotcg.errors import Invalid
+from pilotcg.linux import files
+
+FRAGMENT = "90-pilotcg.config"
+SCRIPTS = "pilotcg.d"  # HTCondor reads every file in its configuration directory, but no subdirectory
+
+_FRAGMENT_TEXT = """\
+# Written by `pilotcg htcondor configure`, for one run of one pilot.
+
+# The allocation times pool.overbook.
+MEMORY = {memory}
+USER_JOB_WRAPPER = {scripts}/job-wrapper
+
+# pilotcg makes the payloads' cgroups, so HTCondor must not.
+BASE_CGROUP =
+CREATE_CGROUP_WITHOUT_ROOT = false
+CGROUP_ALL_DAEMONS = false
+
+STARTD_CRON_JOBLIST = $(STARTD_CRON_JOBLIST) PILOTCG
+STARTD_CRON_PILOTCG_EXECUTABLE = {scripts}/startd-cron
+STARTD_CRON_PILOTCG_MODE = WaitForExit
+STARTD_CRON_PILOTCG_PERIOD = 5s
+STARTD_CRON_PILOTCG_PREFIX =
+
+# Behind eval(), or the negotiator would count the id as significant, and give each job its own autocluster.
+PILOTCG_JOB_ID = eval("TARGET.GlobalJobId")
+
+# Keep away jobs that would be refused, and jobs that were just sent back. A claimed slot's own
+# job is already booked, so it is compared with the room only when it has no payload.
+PILOTCG_HAS_ROOM = (MY.PilotcgState ?: "idle") != "idle" || (TARGET.RequestMemory <= MY.PilotcgPoolRoom) =!= false
+PILOTCG_IS_BARRED = (stringListMember($(PILOTCG_JOB_ID), MY.PilotcgBarredJobs, ",") =?= true)
+START = ($(START)) && {healthy}($(PILOTCG_HAS_ROOM)) && !$(PILOTCG_IS_BARRED)
+"""
+
+_HOLD_TEXT = """
+# htcondor.on_memory_limit: hold
+PILOTCG_HOLD = ((MY.PilotcgHoldJob == $(PILOTCG_JOB_ID)) =?= true)
+PREEMPT = $(PILOTCG_HOLD) || ($(PREEMPT:false))
+WANT_HOLD = $(PILOTCG_HOLD) || ($(WANT_HOLD:false))
+WANT_SUSPEND = !$(PILOTCG_HOLD) && ($(WANT_SUSPEND:false))
+WANT_HOLD_REASON = ifThenElse($(PILOTCG_HOLD), MY.PilotcgHoldReason, $(WANT_HOLD_REASON:undefined))
+WANT_HOLD_SUBCODE = ifThenElse($(PILOTCG_HOLD), 102, $(WANT_HOLD_SUBCODE:undefined))
+MAXJOBRETIREMENTTIME = ifThenElse($(PILOTCG_HOLD), 0, $(MAXJOBRETIREMENTTIME:0))
+"""
+
+
+def _script(purpose: str, command: list[str], arguments: str = "") -> bytes:
+    return os.fsencode(f"#!/bin/sh\n# {purpose}\nexec {shlex.join(command)}{arguments}\n")
+
+
+def configure(
+    directory: str,
+    state_dir: str,
+    memory_mib: int,
+    next_wrapper: str | None,
+    *,
+    hold: bool,
+    run_unmanaged: bool,
+) -> list[str]:
+    """Returns the files written. The fragment comes last, so a failure leaves the startd as it was."""
+    scripts = os.path.join(os.path.abspath(directory), SCRIPTS)
+    if re.search(r"\$[\w$]*\(|[\x00-\x1f]", scripts):
+        raise Invalid(f"HTCondor's configuration cannot hold the path {scripts!r}. Use a plainer directory")
+    chain = [os.path.abspath(next_wrapper)] if next_wrapper else []
+    if chain == [f"{scripts}/job-wrapper"]:
+        raise Invalid("--next-wrapper names pilotcg's own wrapper. Name the one that the startd had before")
+    run = [*boot.command_for("pilotcg.cli"), "run", "--state-dir", state_dir, "--", *chain]
+    cron = [*boot.command_for("pilotcg.batch.htcondor.cron"), state_dir]
+    healthy = "" if run_unmanaged else "MY.PilotcgHealthy =!= false && "
+    fragment = _FRAGMENT_TEXT.format(memory=memory_mib, scripts=scripts, healthy=healthy) + _HOLD_TEXT * hold
+    contents = {
+        f"{scripts}/job-wrapper": (_script("Runs each job under pilotcg.", run, ' "$@"'), 0o755),
+        f"{scripts}/startd-cron": (_script("Publishes pilotcg's state in the startd's ads.", cron), 0o755),
+        os.path.join(os.path.dirname(scripts), FRAGMENT): (os.fsencode(fragment), 0o644),
+    }
+    os.makedirs(scripts, exist_ok=True)
+    for path, (data, mode) in contents.items():
+        files.replace(path, data, mode)
+    return list(contents)

@@ -1,0 +1,100 @@
+"""The HTCondor job that `pilotcg run` wraps: what it asks for, and how its owner is told the outcome."""
+
+from __future__ import annotations
+
+import os
+import time
+
+from pilotcg.base.units import MIB
+from pilotcg.batch.base import Job
+from pilotcg.batch.htcondor.ads import Ad
+from pilotcg.batch.htcondor.chirp import Chirp
+from pilotcg.linux.proc import Process
+from pilotcg.wire.protocol import ID_VARIABLE
+from pilotcg.wire.report import NOT_THE_JOBS_FAULT
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from pilotcg.batch.base import Option
+    from pilotcg.wire.documents import Report
+
+_ATTRIBUTES: dict[Option, str] = {
+    "warn_signal": "PilotcgWarnSignal",
+    "on_warning": "PilotcgOnWarning",
+    "salvage": "PilotcgSalvage",
+}
+# A hold may hang on the outcome of a killed job, so the starter gets longer to take that one.
+_CHIRP_SECONDS_AFTER_EXIT, _CHIRP_SECONDS_AFTER_KILL = 0.5, 2.0
+
+
+def in_mib(size: int | None) -> int | None:
+    return None if size is None else -(-size // MIB)
+
+
+class HTCondorJob(Job):
+    def __init__(self, pilots_job_ad: str | None) -> None:
+        job, machine = Ad.named_by("_CONDOR_JOB_AD"), Ad.named_by("_CONDOR_MACHINE_AD")
+        memory = machine.positive_number("Memory") or job.positive_number("RequestMemory")
+        self.memory = int(memory * MIB) if memory else None
+        self.cpus = machine.positive_number("Cpus") or job.positive_number("RequestCpus")
+        self.joins = _running_job()
+
+        # A pilot without a startd has its own job's ads, and a nested `run` has its payload's.
+        is_pilot = pilots_job_ad is not None and os.environ.get("_CONDOR_JOB_AD") == pilots_job_ad
+        speaks_for_job = not (is_pilot or ID_VARIABLE in os.environ or self.joins)
+        self._ad = job if speaks_for_job else Ad()
+        self.id = self._ad.string("GlobalJobId")
+        self.slot = machine.string("Name") if self.id else None
+        cluster, process = self._ad.text("ClusterId"), self._ad.text("ProcId")
+        self.name = f"{cluster}.{process}" if cluster and process else None
+
+        environment = os.environ if speaks_for_job else {}
+        self._error_file = environment.get("_CONDOR_WRAPPER_ERROR_FILE")
+        self._chirp = None
+        if config := environment.get("_CONDOR_CHIRP_CONFIG"):
+            self._chirp = Chirp(
+                config, at_once=job.is_true("WantIOProxy") or job.is_true("WantRemoteUpdates")
+            )
+        self.can_be_held = bool(self.id and self.slot and self._error_file)
+
+    def option(self, name: Option) -> str | None:
+        return self._ad.text(_ATTRIBUTES[name])
+
+    def note_warnings(self, count: int) -> None:
+        self._update(Warnings=count)
+
+    def note_stall(self, is_stalled: bool, detail: str) -> None:
+        self._update(
+            StallReason=detail, StalledAt=int(time.time()) if is_stalled else None, Stalled=is_stalled
+        )
+
+    def _update(self, **attributes: object) -> None:
+        if self._chirp:
+            self._chirp.publish_in_background({f"ChirpPilotcg{name}": v for name, v in attributes.items()})
+
+    def conclude(self, report: Report, *, is_jobs_fault: bool) -> None:
+        outcome = report["outcome"]
+        if self._chirp:
+            attributes: dict[str, object] = {
+                "ChirpPilotcgOutcome": outcome,
+                "ChirpPilotcgReason": report["message"],
+                "ChirpPilotcgPeakMemory": in_mib(report["memory"]["peak"]),
+                "ChirpPilotcgWarnings": report["warnings"],
+                "ChirpPilotcgStalled": outcome == "stalled",
+                "ChirpPilotcgStallKind": report["stall_kind"],
+            }
+            if report["suggested_request"]:  # else an earlier run's suggestion stands
+                attributes["ChirpPilotcgSuggestedMemory"] = in_mib(report["suggested_request"])
+            seconds = _CHIRP_SECONDS_AFTER_KILL if report["cause"] else _CHIRP_SECONDS_AFTER_EXIT
+            self._chirp.publish(attributes, seconds)
+        should_rerun = outcome in NOT_THE_JOBS_FAULT or report["cause"] == "pilot_stopped"
+        if self._error_file and should_rerun and not is_jobs_fault:
+            flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW | os.O_NONBLOCK
+            with open(os.open(self._error_file, flags, 0o644), "w", errors="backslashreplace") as file:
+                file.write(f"pilotcg: {outcome}: {report['message']}\n")
+
+
+def _running_job() -> int | None:
+    """For condor_ssh_to_job, the wrapper of the job to join. A restarted job's old pids are dead."""
+    pids = [int(word) for word in os.environ.get("_CONDOR_JOB_PIDS", "").split() if word.isdecimal()]
+    return next((pid for pid in pids if pid != os.getpid() and 0 < pid <= 2**22 and Process.find(pid)), None)

@@ -1,0 +1,101 @@
+"""A manager's status as attributes of the startd's ads."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from pilotcg.base.units import MIB
+from pilotcg.batch.htcondor.ads import format_ad, literal
+from pilotcg.wire.documents import Status
+from pilotcg.wire.report import OUTCOMES
+
+_POOL_SIZES: tuple[Literal["allocation", "limit", "bookable", "booked", "used", "room"], ...] = (
+    "allocation",
+    "limit",
+    "bookable",
+    "booked",
+    "used",
+    "room",
+)
+UNHEALTHY: dict[str, object] = {"PilotcgHealthy": False}
+_IDLE_SLOT: dict[str, object] = {
+    "PilotcgState": "idle",
+    "PilotcgMemoryUsed": None,
+    "PilotcgMemoryLimit": None,
+    "PilotcgStallReason": None,
+    "PilotcgHoldJob": "",
+    "PilotcgHoldReason": "",
+}
+
+
+def pilot_attributes(status: Status) -> dict[str, object]:
+    """Sizes are MiB, as everywhere in HTCondor."""
+    pool, payloads, outcomes = status["pool"], status["payloads"], status["totals"]["outcomes"]
+    sizes = {name: pool[name] // MIB for name in _POOL_SIZES}
+    return {
+        "PilotcgVersion": status["version"],
+        "PilotcgMode": status["mode"],
+        "PilotcgHealthy": True,
+        "PilotcgProblems": "; ".join(status["problems"]),
+        **{f"PilotcgPool{name.title()}": size for name, size in sizes.items()},
+        "PilotcgPayloads": len(payloads),
+        "PilotcgWarned": sum(payload["state"] == "warned" for payload in payloads),
+        "PilotcgStalled": sum(payload["state"] == "stalled" for payload in payloads),
+        **{f"PilotcgTotal{name.title().replace('_', '')}": outcomes.get(name, 0) for name in OUTCOMES},
+        "PilotcgBarredJobs": ",".join(status["barred_jobs"]),
+    }
+
+
+class Publisher:
+    """Writes STARTD_CRON output. The startd keeps each tagged ad, so a slot's is overwritten when it ends."""
+
+    def __init__(self) -> None:
+        self._published: dict[str, dict[str, object]] = {}
+
+    def changes(self, status: Status | None, *, with_figures: bool) -> str:
+        """The ads that have changed. Memory use alone counts as a change only `with_figures`."""
+        ads = dict.fromkeys(self._published, _IDLE_SLOT)
+        if status is None:
+            ads = {**self._published, "": {**self._published.get("", {}), **UNHEALTHY}}
+        else:
+            ads.update(self._slot_ads(status), **{"": pilot_attributes(status)})
+        output = ""
+        for slot, attributes in ads.items():
+            before = self._published.get(slot, {})
+            is_news = any(
+                before.get(name) != v for name, v in attributes.items() if not name.endswith("Used")
+            )
+            if is_news or (with_figures and attributes != before):
+                output += _cron_ad(slot, attributes, push=is_news)
+                self._published[slot] = attributes
+        self._published = {slot: ad for slot, ad in self._published.items() if ad is not _IDLE_SLOT}
+        return output
+
+    @staticmethod
+    def _slot_ads(status: Status) -> dict[str, dict[str, object]]:
+        ads: dict[str, dict[str, object]] = {}
+        for payload in status["payloads"]:
+            if payload["slot"]:
+                memory = payload["memory"]
+                ads[payload["slot"]] = {
+                    **_IDLE_SLOT,
+                    "PilotcgState": payload["state"],
+                    "PilotcgMemoryUsed": memory["used"] // MIB,
+                    "PilotcgMemoryLimit": memory["limit"] and memory["limit"] // MIB,
+                    "PilotcgStallReason": payload["stall"] and payload["stall"]["detail"],
+                }
+        for hold in status["holds"]:
+            if hold["slot"] and hold["job_id"]:
+                ads[hold["slot"]] = {
+                    **_IDLE_SLOT,
+                    "PilotcgHoldJob": hold["job_id"],
+                    "PilotcgHoldReason": hold["reason"],
+                }
+        return ads
+
+
+def _cron_ad(slot: str, attributes: dict[str, object], *, push: bool) -> str:
+    # SlotName would match by prefix, and slot1_1 is a prefix of slot1_10.
+    constraint = f"SlotMergeConstraint = Name == {literal(slot)}\n" if slot else ""
+    tag = "".join(c if c.isalnum() else "_" for c in slot.partition("@")[0]) or "pilot"
+    return f"{constraint}{format_ad(attributes)}- {tag} update:{str(push).lower()}\n"

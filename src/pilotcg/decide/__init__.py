@@ -1,0 +1,1 @@
+"""Decisions, as pure functions over frozen snapshots. Every mode runs this same code."""

@@ -1,0 +1,157 @@
+"""How much memory the pool gets, and who is let in."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import attrs
+
+from pilotcg.base.units import GIB, MIB, format_size
+from pilotcg.policy.keys import Policy
+
+PAGE = 64 * 1024  # a multiple of every page size, so that a limit reads back as it was written
+STEP = 4 * MIB  # measured figures move in steps, so that limits are not rewritten at every look
+BASE_RESERVE = 96 * MIB
+PRIVATE_RESERVE = 48 * MIB
+SUPERVISOR_COST = 6 * MIB
+SMALLEST_POOL = 8 * MIB
+
+
+@attrs.frozen
+class Neighbour:
+    """Another pilot's pool in the same slot."""
+
+    claim: int
+    backstop: int
+
+
+@attrs.frozen
+class Surroundings:
+    ceiling: int  # the tightest limit above the pool, or the host's RAM
+    host_total: int
+    host_available: int
+    pool_used: int = 0
+    pilots_use: int = 0  # in the slot, outside every pool
+    others_use: int = 0  # under the ceiling, outside every pool
+    neighbours: tuple[Neighbour, ...] = ()
+
+
+@attrs.frozen
+class Budget:
+    allocation: int
+    bookable: int
+    reserve: int
+    backstop: int
+    limit: int
+    host_is_short: bool = False
+    waits_for_neighbour: bool = False
+
+    @property
+    def last_call(self) -> int:
+        """Where the pool's brake sits while a victim has its grace."""
+        return whole_pages((self.limit + self.backstop) / 2)
+
+
+def whole_pages(size: float) -> int:
+    return int(size) // PAGE * PAGE
+
+
+def _steps_above(size: float) -> int:
+    return math.ceil(size / STEP) * STEP
+
+
+def _brake_gap(backstop: int) -> float:
+    return 0.08 if backstop < 8 * GIB else 0.055
+
+
+def claim_for(policy: Policy, allocation: int) -> int:
+    return int(allocation * policy.burst)
+
+
+def private_claim(policy: Policy, request: int) -> int:
+    """The claim that leaves one payload its whole limit."""
+    return _steps_above(request * policy.headroom / 0.9 + SMALLEST_POOL + PRIVATE_RESERVE)
+
+
+def fair_share(total: int, claim: int, other_claims: Sequence[int]) -> int:
+    """Max-min fairness: small claims are met in full, and the large ones split the rest evenly."""
+    others = sorted(other_claims)
+    while others and others[0] < min(claim, total // (len(others) + 1)):
+        total -= others.pop(0)
+    return min(claim, total // (len(others) + 1))
+
+
+def planned_reserve(policy: Policy, share: int, supervisors: int) -> int:
+    for_supervisors = SUPERVISOR_COST * 4 * math.ceil(max(supervisors, 1) / 4)
+    if policy.reserve is not None:
+        return policy.reserve + SUPERVISOR_COST * supervisors
+    return min(BASE_RESERVE + min(share // 50, GIB) + for_supervisors, share // 4)
+
+
+def draw_up(
+    policy: Policy,
+    allocation: int,
+    claim: int,
+    around: Surroundings,
+    supervisors: int,
+    *,
+    private: bool = False,
+) -> Budget:
+    other_claims = [neighbour.claim for neighbour in around.neighbours]
+    share = fair_share(around.ceiling, claim, other_claims)
+    # Its share at most, or two pilots would each book the whole slot.
+    own_part = min(allocation, share) if other_claims else allocation
+    reserve = min(PRIVATE_RESERVE, share // 4) if private else planned_reserve(policy, share, supervisors)
+    margin = min(32 * MIB, share // 16)
+    if not private:  # a pilot that outgrows its reserve takes the difference from its pool
+        all_shares = min(around.ceiling, claim + sum(other_claims))
+        reserve = max(reserve, _steps_above(around.pilots_use * share / max(all_shares, 1) + margin))
+
+    host_is_short = False
+    if policy.burst > 1 and not private:
+        cushion = max(256 * MIB, around.host_total // 10)
+        idle = (around.pool_used + reserve + around.host_available - cushion) // STEP * STEP
+        host_is_short = share > max(allocation, idle)
+        share = min(share, max(allocation, idle))
+
+    under_ceiling = around.ceiling - _steps_above(around.others_use + margin)
+    deserved = min(share - reserve, under_ceiling)
+    # A neighbour that started first still holds more than its share, until its manager shrinks it.
+    free = under_ceiling - sum(neighbour.backstop for neighbour in around.neighbours)
+    backstop = whole_pages(max(0, min(deserved, free)))
+    return Budget(
+        allocation=allocation,
+        bookable=int(own_part * policy.overbook),
+        reserve=reserve,
+        backstop=backstop,
+        limit=whole_pages(backstop * (1 - _brake_gap(backstop))),
+        host_is_short=host_is_short,
+        waits_for_neighbour=free < deserved - 2 * STEP,
+    )
+
+
+def largest_request(policy: Policy, budget: Budget) -> int:
+    return min(budget.bookable, policy.memory_max or budget.bookable)
+
+
+def why_never(policy: Policy, budget: Budget, request: int) -> str | None:
+    """Why waiting would not help this request."""
+    if request <= (largest := largest_request(policy, budget)):
+        return None
+    bound = "the policy's payload.memory_max" if largest == policy.memory_max else "all that this pilot has"
+    return f"{format_size(request)} is more than {bound}, {format_size(largest)}. Ask for less"
+
+
+def why_not_bookable(budget: Budget, booked: int, request: int) -> str | None:
+    if booked + request <= budget.bookable:
+        return None
+    return f"there is no room for {format_size(request)}: {format_size(booked)} of {format_size(budget.bookable)} is booked"
+
+
+def why_not_now(budget: Budget, admit_below: float, booked: int, used: int, request: int) -> str | None:
+    if reason := why_not_bookable(budget, booked, request):
+        return reason
+    if used >= admit_below * budget.limit:
+        return f"there is no room: the pool is using {format_size(used)} of {format_size(budget.limit)}"
+    return None

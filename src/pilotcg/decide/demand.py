@@ -1,0 +1,25 @@
+"""What a payload asked for."""
+
+from __future__ import annotations
+
+import attrs
+
+
+@attrs.frozen(kw_only=True)
+class Demand:
+    """`resize` and `set` change the request, the priority, the weight and the user's limit."""
+
+    name: str
+    request: int
+    cpus: float = 1.0
+    priority: int = 0
+    weight: int = 100
+    users_limit: int | None = None  # written to a user-writable memory.max; 0 stands for `max`
+    warn_signal: int | None = None
+    has_hook: bool = False
+    job_id: str | None = None
+    slot_name: str | None = None
+
+    @property
+    def wants_warning(self) -> bool:
+        return self.warn_signal is not None or self.has_hook

@@ -1,0 +1,84 @@
+"""A payload's life, as named states and the moves between them. Times are on the monotonic clock."""
+
+from __future__ import annotations
+
+import enum
+
+import attrs
+
+from pilotcg.wire.documents import Cause
+
+
+class State(enum.Enum):
+    RUNNING = "running"  # if it asked for a warning, its brake waits at the threshold
+    WARNED = "warned"  # near its limit, and having its grace
+    RELEASED = "released"  # its grace is over; it has no brake until it is well below the threshold
+    DOOMED = "doomed"  # chosen for eviction, and having its grace
+    KILLED = "killed"  # the manager has sent SIGKILL
+    ENDED = "ended"  # its main process has gone, and its report is being made
+
+
+_ALWAYS = {State.DOOMED, State.KILLED, State.ENDED}
+MOVES = {
+    State.RUNNING: {State.WARNED, *_ALWAYS},
+    State.WARNED: {State.RUNNING, State.RELEASED, *_ALWAYS},
+    State.RELEASED: {State.RUNNING, *_ALWAYS},
+    State.DOOMED: {State.RELEASED, State.KILLED, State.ENDED},
+    State.KILLED: {State.ENDED},
+    State.ENDED: set(),
+}
+
+
+@attrs.frozen
+class Life:
+    started: float
+    state: State = attrs.field(default=State.RUNNING, converter=State)
+    intent: Cause | None = None  # why the manager doomed or killed it
+    use_when_doomed: int = 0
+    warnings: int = 0
+    warned_at: float | None = None
+    warned_of: Cause | None = None
+    hook_until: float | None = None  # it is frozen for its hook until then, at the latest
+    killed_at: float | None = None
+    ended_at: float | None = None
+    exit_code: int | None = None
+    signal: int | None = None
+
+    @property
+    def is_ending(self) -> bool:
+        return self.state in (State.KILLED, State.ENDED)
+
+    @property
+    def ending_since(self) -> float:
+        return self.killed_at or self.ended_at or 0.0
+
+    def has_had(self, grace: float, now: float) -> bool:
+        return self.warned_at is None or now >= self.warned_at + grace
+
+    def moved(self, state: State) -> Life:
+        assert state in MOVES[self.state], f"a payload cannot go from {self.state} to {state}"
+        return attrs.evolve(self, state=state)
+
+    def told(self, cause: Cause, now: float, hook_seconds: float | None) -> Life:
+        """It has been sent a warning."""
+        hook_until = None if hook_seconds is None else now + hook_seconds
+        return attrs.evolve(
+            self, warnings=self.warnings + 1, warned_at=now, warned_of=cause, hook_until=hook_until
+        )
+
+    def thawed(self) -> Life:
+        return attrs.evolve(self, hook_until=None)
+
+    def doomed(self, cause: Cause, used: int) -> Life:
+        return attrs.evolve(self.moved(State.DOOMED), intent=cause, use_when_doomed=used)
+
+    def spared(self) -> Life:
+        return attrs.evolve(self.moved(State.RELEASED), intent=None)
+
+    def killed(self, cause: Cause, now: float) -> Life:
+        return attrs.evolve(self.moved(State.KILLED), intent=cause, killed_at=now, hook_until=None)
+
+    def ended(self, now: float, exit_code: int | None, signal: int | None) -> Life:
+        return attrs.evolve(
+            self.moved(State.ENDED), ended_at=now, exit_code=exit_code, signal=signal, hook_until=None
+        )

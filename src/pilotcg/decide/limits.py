@@ -1,0 +1,88 @@
+"""A payload's limits. They are never stored: they follow from its demand, the policy, the budget and its life."""
+
+from __future__ import annotations
+
+import attrs
+
+from pilotcg.base.units import MIB
+from pilotcg.decide import warnings
+from pilotcg.decide.budget import PAGE, Budget, whole_pages
+from pilotcg.decide.demand import Demand
+from pilotcg.decide.life import Life, State
+from pilotcg.policy.keys import Policy
+
+_VICTIMS_ALLOWANCE = 16 * MIB
+_SIDE_TASK_MEMORY = (32 * MIB, 256 * MIB)
+_SECONDS_TO_HEAR = 0.1
+
+
+@attrs.frozen(kw_only=True)
+class Limits:
+    own: int | None  # using more than this is the payload's fault
+    usable: int  # what it can really have: no more than the pool, or the payload that it runs inside
+    weight: int
+    swap: int
+    oom_group: bool
+    pids: int | None
+    brake: int | None = None
+    is_frozen: bool = False
+    # Where no brake holds a payload that was just warned, it may pass its limit a little until the
+    # first of these times, and by any amount until the second.
+    reprieve: tuple[float, float] = (0.0, 0.0)
+
+    @property
+    def shown(self) -> int | None:
+        """The limit in its report and its status."""
+        return self.own and self.usable
+
+
+def own_limit(policy: Policy, demand: Demand) -> int | None:
+    if demand.users_limit is not None:
+        return demand.users_limit or None
+    bounds = [
+        bound for bound in (policy.strict and demand.request * policy.headroom, policy.memory_max) if bound
+    ]
+    return max(PAGE, whole_pages(min(bounds))) if bounds else None
+
+
+def derive(
+    demand: Demand, policy: Policy, budget: Budget, life: Life, parent: Limits | None = None
+) -> Limits:
+    own = own_limit(policy, demand)
+    room = parent.usable if parent else max(PAGE, budget.limit)
+    usable = min(own or room, room)
+    reprieve = (0.0, 0.0)
+    if life.warned_at is not None:
+        reprieve = (
+            life.warned_at + min(policy.grace, warnings.SHORTEST_GRACE),
+            life.warned_at + min(policy.grace, _SECONDS_TO_HEAR),
+        )
+    return Limits(
+        own=own,
+        usable=usable,
+        weight=demand.weight,
+        swap=whole_pages(policy.swap_max),
+        oom_group=policy.oom_group,
+        pids=policy.pids_max,
+        brake=_brake(policy, budget, life, usable) if demand.wants_warning else None,
+        is_frozen=life.hook_until is not None,
+        reprieve=reprieve,
+    )
+
+
+def _brake(policy: Policy, budget: Budget, life: Life, usable: int) -> int | None:
+    if life.state is not State.DOOMED:
+        return warnings.brake_for(life.state, usable, policy.warn_at)
+    # A victim has its grace under its own brake, because the pool's would slow every other payload too.
+    allowance = min(_VICTIMS_ALLOWANCE, (budget.last_call - budget.limit) // 2)
+    return whole_pages(life.use_when_doomed + allowance) or None
+
+
+def for_side_task(payloads: Limits, budget: Budget, life: Life) -> Limits:
+    """A hook or a salvage runs in the pool, under a limit, so that it cannot spend the pilot's reserve."""
+    least, most = _SIDE_TASK_MEMORY
+    room = budget.backstop - budget.limit
+    if life.state is State.ENDED:  # the payload's memory is free and still booked, and a copy may go to tmpfs
+        room = max(room, payloads.usable)
+    limit = whole_pages(max(least, min(most, room)))
+    return attrs.evolve(payloads, own=limit, usable=limit, brake=None, is_frozen=False, reprieve=(0.0, 0.0))

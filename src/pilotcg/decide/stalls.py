@@ -1,0 +1,76 @@
+"""Tells a stuck payload from one that sleeps, works, or is held by pilotcg."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import attrs
+
+from pilotcg.wire.documents import StallKind
+
+# D states that say nothing about storage: the memory brake, a freezer, a parent waiting in vfork.
+_HARMLESS_WAITS = ("over_high", "refrigerator", "freezer", "vfork", "kernel_clone", "do_fork")
+_THRASHING_PRESSURE = 0.25
+_THRASHING_FAULTS_PER_SECOND = 20  # where there is no PSI; readahead can hide thrashing from this count
+_THRASHING_SHARE_OF_LIMIT = 0.75
+
+
+@attrs.frozen
+class Look:
+    time: float
+    blocked: Mapping[int, tuple[str, int]]  # thread in D state: its wchan, and its context switches
+    major_faults: int
+    refaults: int | None
+    share_of_limit: float
+    pressure: float | None = None
+
+
+@attrs.frozen
+class Stall:
+    kind: StallKind
+    detail: str
+
+
+@attrs.frozen
+class History:
+    last: Look | None = None
+    blocked_since: Mapping[int, float] = attrs.field(factory=dict)
+    thrashing_since: float | None = None
+
+    @property
+    def is_suspect(self) -> bool:
+        return bool(self.blocked_since) or self.thrashing_since is not None
+
+
+def _is_thrashing(before: Look, now: Look) -> bool:
+    """Its own memory leaves so little room that pages are dropped and read again, and it waits for them."""
+    rereads = now.refaults is None or now.refaults != before.refaults
+    if not rereads or now.share_of_limit < _THRASHING_SHARE_OF_LIMIT:
+        return False
+    if now.pressure is not None:
+        return now.pressure >= _THRASHING_PRESSURE
+    return now.major_faults - before.major_faults > _THRASHING_FAULTS_PER_SECOND * (now.time - before.time)
+
+
+def advance(history: History, look: Look) -> History:
+    last = history.last
+    blocked_since = {
+        tid: history.blocked_since[tid] if last and last.blocked.get(tid) == wait else look.time
+        for tid, wait in look.blocked.items()
+        if not any(harmless in wait[0] for harmless in _HARMLESS_WAITS)
+    }
+    thrashing_since = None
+    if last and _is_thrashing(last, look):
+        thrashing_since = last.time if history.thrashing_since is None else history.thrashing_since
+    return History(look, blocked_since, thrashing_since)
+
+
+def diagnose(history: History, after: float) -> Stall | None:
+    if (look := history.last) is None:
+        return None
+    for tid, since in history.blocked_since.items():
+        if look.time - since >= after:
+            return Stall("d_state", f"thread {tid} is stuck in the kernel, in {look.blocked[tid][0]}")
+    if history.thrashing_since is not None and look.time - history.thrashing_since >= after:
+        return Stall("memory_thrash", "it is so near its memory limit that it keeps rereading its own pages")
+    return None

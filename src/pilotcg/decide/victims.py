@@ -1,0 +1,82 @@
+"""Who dies first."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable
+
+import attrs
+
+from pilotcg.base.units import MIB, format_size
+
+HIGHEST_SCORE = 1000
+_AGE_STEPS = 4  # few, so that one launch does not change every payload's score
+
+
+@attrs.frozen
+class Candidate:
+    id: str
+    priority: int
+    request: int
+    used: int
+    started: float
+
+    @property
+    def standing(self) -> tuple[int, bool]:
+        """Lower dies first."""
+        return self.priority, self.used <= self.request
+
+
+def in_eviction_order(candidates: Iterable[Candidate]) -> list[Candidate]:
+    return sorted(candidates, key=lambda candidate: (candidate.standing, -candidate.started, candidate.id))
+
+
+def relief(pool_limit: int) -> int:
+    """How far below its limit an eviction must bring the pool to be worth a payload."""
+    return max(MIB, min(pool_limit // 100, 64 * MIB))
+
+
+def choose(candidates: Iterable[Candidate], needed: int) -> list[Candidate]:
+    """The least valuable payloads that free `needed` bytes, with none that could be spared."""
+    chosen, freed = [], 0
+    for candidate in in_eviction_order(candidates):
+        if freed < needed and candidate.used > 0:
+            chosen.append(candidate)
+            freed += candidate.used
+    for candidate in reversed(chosen[:-1]):
+        if freed - candidate.used >= needed:
+            chosen.remove(candidate)
+            freed -= candidate.used
+    return chosen
+
+
+def why_chosen(victim: Candidate, candidates: Iterable[Candidate]) -> str:
+    others = [candidate for candidate in candidates if candidate.id != victim.id]
+    equals = [other for other in others if other.priority == victim.priority]
+    if not others:
+        return "it was the only payload"
+    if victim.used > victim.request and equals:
+        return f"it used {format_size(victim.used)}, more than the {format_size(victim.request)} it asked for"
+    if equals:
+        return f"it was the newest at priority {victim.priority} that was large enough to help"
+    return f"its priority, {victim.priority}, was the lowest among those large enough to help"
+
+
+def score_for(standing: tuple[int, bool], standings: list[tuple[int, bool]], age: float, floor: int) -> int:
+    """oom_score_adj, above the pilot's `floor`. `age` is 0 for the newest of its standing, and below 1."""
+    lowest = min(max(floor, 0) + 1, HIGHEST_SCORE)
+    rank = standings.index(standing)
+    # Age gets a fifth of each step, so that standing weighs most against the kernel's regard for size.
+    position = (rank + int(age * _AGE_STEPS) / _AGE_STEPS / 5) / max(len(standings) - 0.8, 1)
+    return round(HIGHEST_SCORE - (HIGHEST_SCORE - lowest) * position)
+
+
+def scores(candidates: Iterable[Candidate], floor: int) -> dict[str, int]:
+    ordered = in_eviction_order(candidates)
+    standings = sorted({candidate.standing for candidate in ordered})
+    result = {}
+    for standing, group in itertools.groupby(ordered, key=lambda candidate: candidate.standing):
+        equals = list(group)
+        for index, candidate in enumerate(equals):
+            result[candidate.id] = score_for(standing, standings, index / len(equals), floor)
+    return result

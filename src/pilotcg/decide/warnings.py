@@ -1,0 +1,31 @@
+"""When to warn a payload, and where its brake belongs."""
+
+from __future__ import annotations
+
+from pilotcg.decide.budget import whole_pages
+from pilotcg.decide.life import State
+
+# A victim or a runaway gets at least this long, if the policy's grace allows, however short memory is.
+SHORTEST_GRACE = 1.0
+# The brake acts on memory.current, a little of which is neither used nor reclaimable in practice.
+_NEAR_ENOUGH = 0.98
+_REARM_BELOW = 0.85
+
+
+def threshold(limit: int, warn_at: float) -> int:
+    return whole_pages(limit * warn_at)
+
+
+def next_state(state: State, used: int, limit: int, warn_at: float, *, grace_is_over: bool) -> State:
+    """For a payload that asked for a warning, and is neither doomed nor ending."""
+    level = threshold(limit, warn_at)
+    if state is State.RUNNING:
+        return State.WARNED if used >= level * _NEAR_ENOUGH else state
+    if used < level * _REARM_BELOW:
+        return State.RUNNING
+    return State.RELEASED if grace_is_over else state
+
+
+def brake_for(state: State, limit: int, warn_at: float) -> int | None:
+    level = threshold(limit, warn_at)
+    return {State.RUNNING: level, State.WARNED: whole_pages((level + limit) / 2)}.get(state) or None

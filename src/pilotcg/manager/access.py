@@ -1,0 +1,91 @@
+"""Who may ask the manager for what. Callers are known by uid and cgroup, never by their word."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import attrs
+
+from pilotcg.backends.base import InPayload, Place
+from pilotcg.errors import Denied
+from pilotcg.linux import proc
+from pilotcg.manager.core import Core
+from pilotcg.manager.payload import Payload
+from pilotcg.serving.server import Peer, Quota
+from pilotcg.wire import messages as m
+
+PILOT_QUOTA = Quota("pilot", connections=4096, requests_per_second=2000)
+# For each payload with all that it nests, and for all the callers outside the slot together.
+OTHERS_QUOTA = Quota("outside", connections=64, requests_per_second=200)
+
+
+class Access:
+    def __init__(self, core: Core) -> None:
+        self._core, self._payloads, self._backend = core, core.payloads, core.context.backend
+        self._uid = core.context.plan["uid"]
+        self._is_roots = core.context.plan["mode"] == "admin"
+
+    def admit(self, peer: Peer) -> Quota:
+        if peer.uid not in (self._uid, 0):
+            raise Denied(f"this manager serves uid {self._uid}, not uid {peer.uid}")
+        place = self._place_of(peer)
+        if place == "pilot":
+            return PILOT_QUOTA
+        payload = self._payloads.get(place.id) if isinstance(place, InPayload) else None
+        while payload and payload.parent:
+            payload = payload.parent
+        return attrs.evolve(OTHERS_QUOTA, group=payload.id) if payload else OTHERS_QUOTA
+
+    def _place_of(self, peer: Peer) -> Place:
+        place = self._backend.whereabouts(peer.process.pid)
+        if not peer.process.is_alive():
+            raise Denied("the caller has gone")
+        if place == "other pool":
+            raise Denied("the caller is a payload of another pilot. Use that pilot's state directory")
+        is_operator = not self._is_roots or peer.uid == 0
+        return "pilot" if place == "outside" and is_operator else place
+
+    def enclosing_payload(self, peer: Peer) -> Payload | None:
+        """The payload that the caller is in, or None for the pilot itself."""
+        place = self._place_of(peer)
+        if isinstance(place, InPayload) and place.id in self._payloads:
+            return self._payloads[place.id]
+        if place != "pilot":
+            raise Denied("the caller is not part of this pilot. Call from inside the pilot's job")
+        return None
+
+    def child_of(self, peer: Peer, pid: int) -> proc.Process:
+        """The only processes that are ever moved: the caller's own children, from where the caller is."""
+        stat = proc.stat(pid)
+        if stat and stat.parent == peer.process.pid and proc.uids(pid) == {peer.uid}:
+            child = proc.Process(pid, stat.start)
+            inside = not self._is_roots or self._backend.whereabouts(pid) not in ("outside", "other pool")
+            if inside and child.is_alive() and peer.process.is_alive():
+                return child
+        raise Denied(f"process {pid} is not the caller's child, or is outside the slot or its pid namespace")
+
+    # The rules that the table of requests names. Each raises Denied.
+
+    def parent_of_the_process(self, peer: Peer, request: m.Launch) -> None:
+        self.enclosing_payload(peer)
+        child = self.child_of(peer, request["pid"])
+        is_asking_again = self._backend.whereabouts(child.pid) == InPayload(f"{child.pid}-{child.start}")
+        if not (is_asking_again or self._backend.is_free_to_move(child.pid, peer.process.pid)):
+            raise Denied(f"process {child.pid} already belongs to a payload")
+
+    def its_supervisor(self, peer: Peer, request: m.Attach | m.SideTask | m.Finish) -> None:
+        payload = self._payloads.get(request["id"])
+        if payload and payload.origin.supervisor != peer.process:
+            raise Denied("that payload has another supervisor")
+
+    def pilot_or_itself(self, peer: Peer, request: m.SetFile) -> None:
+        caller = self.enclosing_payload(peer)
+        if caller and self._core.adjustments.named(request["name"]) not in caller.family():
+            raise Denied("a payload may not change another payload. Do it from the pilot")
+
+    def pilot_only(self, action: str) -> Callable[[Peer, object], None]:
+        def rule(peer: Peer, request: object) -> None:
+            if self.enclosing_payload(peer):
+                raise Denied(f"a payload may not {action}. Do it from the pilot")
+
+        return rule

@@ -1,0 +1,153 @@
+"""Ends payloads: kills what is left, writes the one journal entry, and frees the booking."""
+
+from __future__ import annotations
+
+import collections
+import signal
+
+import attrs
+
+from pilotcg.decide import returns
+from pilotcg.decide.life import State
+from pilotcg.manager import reporting
+from pilotcg.manager.context import Context
+from pilotcg.manager.payload import Payload, Record
+from pilotcg.manager.payloads import Payloads, note
+from pilotcg.manager.supervisors import Supervisors
+from pilotcg.serving.server import Caller
+from pilotcg.wire import journal
+from pilotcg.wire.documents import Cause, Outcome, Report
+from pilotcg.wire.report import LOST_TO_A_SHORTAGE, NOT_THE_JOBS_FAULT, refusal
+
+KILL_PATIENCE = 5.0
+_REMEMBERED_REPORTS = 256
+
+
+class Finishing:
+    def __init__(self, context: Context, payloads: Payloads, supervisors: Supervisors) -> None:
+        self._context, self._payloads, self._supervisors = context, payloads, supervisors
+        # So that a supervisor which asks again, after a manager died, gets the same answer.
+        self.reports: collections.OrderedDict[str, Report] = collections.OrderedDict()
+        # For each payload that is being cleared out: who awaits its report, and what was salvaged.
+        self._clearing: dict[str, tuple[Caller | None, list[str] | None]] = {}
+        # A dying process closes its descriptors a moment before it shows as dead.
+        supervisors.on_hang_up = lambda payload: context.timers.after(
+            0.02, lambda: self._check_supervisor(payload)
+        )
+
+    def recall(self) -> None:
+        for entry in journal.last_entries(self._context.journal.path):
+            self._remember(entry["report"])
+
+    def _remember(self, report: Report) -> None:
+        self.reports[report["id"] or ""] = report
+        if len(self.reports) > _REMEMBERED_REPORTS:
+            self.reports.popitem(last=False)
+
+    def finish(
+        self,
+        payload: Payload,
+        exit_code: int | None,
+        fatal_signal: int | None,
+        caller: Caller | None = None,
+        salvaged: list[str] | None = None,
+    ) -> None:
+        """Answer `caller` with the report. While `salvaged` is None it is a draft, and the payload stays."""
+        self._end(payload, exit_code, fatal_signal)
+        for child in payload.nested:
+            self._payloads.kill(child, "parent_ended")
+        if payload.id not in self._clearing:
+            self._context.timers.after(0, lambda: self._clear_out(payload, pause=0.002))
+        self._clearing[payload.id] = caller, salvaged
+
+    def _end(self, payload: Payload, exit_code: int | None, fatal_signal: int | None) -> None:
+        if payload.life.state is not State.ENDED:
+            self._payloads.update(
+                payload, life=payload.life.ended(self._context.now(), exit_code, fatal_signal)
+            )
+
+    def abandon(self, payload: Payload, cause: Cause) -> None:
+        """End a payload whose supervisor will not."""
+        self._payloads.kill(payload, payload.life.intent or cause)
+        self.finish(payload, None, int(signal.SIGKILL), salvaged=[])
+
+    def _clear_out(self, payload: Payload, pause: float) -> None:
+        if payload.id not in self._payloads:
+            return
+        if not payload.enclosure.is_empty():
+            payload.enclosure.kill()
+            if self._context.now() < payload.life.ending_since + KILL_PATIENCE:
+                self._context.timers.after(pause, lambda: self._clear_out(payload, min(pause * 2, 0.05)))
+                return
+        report = self._judge(payload)
+        caller, salvaged = self._clearing[payload.id]
+        if salvaged is not None:
+            report["salvaged"] = salvaged
+            self._close(payload, report)
+            return
+        del self._clearing[payload.id]
+        if caller:
+            caller.reply({"report": report})
+
+    def _judge(self, payload: Payload) -> Report:
+        self._payloads.measure(payload)
+        return reporting.judge(self._context, payload)
+
+    def _close(self, payload: Payload, report: Report) -> None:
+        for child in list(payload.nested):
+            self._end(child, None, int(signal.SIGKILL))
+            self._close(child, self._judge(child))
+        self._record(payload, report)
+        self._payloads.remove(payload)
+        caller, _ = self._clearing.pop(payload.id, (None, None))
+        if caller:
+            caller.reply({"report": self.reports[payload.id]})
+
+    def record_refusal(self, record: Record, reason: str) -> Report:
+        report = refusal(record.demand.name, self._context.plan["mode"], record.demand.request, reason)
+        report["id"] = record.origin.id
+        self._record(record, report)
+        return report
+
+    def _record(self, record: Record, report: Report) -> None:
+        """Journal the report, unless an earlier manager has."""
+        if record.origin.id in self.reports:
+            return
+        context, totals, outcome = self._context, self._context.totals, report["outcome"]
+        if outcome == "exited":
+            note(record, f"exited with {report['exit_code']}")
+        else:
+            note(record, text := f"{outcome}: {report['message']}")
+            context.announce(text, record.demand.name)
+        self._remember(report)
+        context.journal.append(reporting.journal_entry(context, self._payloads.budget, record, report))
+        totals["outcomes"][outcome] = totals["outcomes"].get(outcome, 0) + 1
+        if record.origin.parent_id is None:
+            totals["cpu_seconds"] += report["cpu_seconds"] or 0
+            if outcome in LOST_TO_A_SHORTAGE:
+                totals["cpu_seconds_lost"] += report["cpu_seconds"] or 0
+            self._note_sent_back(record, outcome)
+        context.save()
+
+    def _note_sent_back(self, record: Record, outcome: Outcome) -> None:
+        context = self._context
+        if outcome not in NOT_THE_JOBS_FAULT:
+            context.sent_back = [attrs.evolve(job, room_was_made=True) for job in context.sent_back]
+        elif record.demand.job_id:
+            context.sent_back.append(returns.SentBack(record.demand.job_id, outcome, context.now()))
+            del context.sent_back[: -returns.MOST_REMEMBERED]
+
+    def tend(self) -> None:
+        """Once a second: lost supervisors, processes that will not die, and what ended payloads left."""
+        for payload in list(self._payloads.values()):
+            if not self._supervisors.is_connected(payload):
+                self._check_supervisor(payload)
+            if payload.life.state is State.KILLED:
+                payload.enclosure.kill()
+                if self._context.now() > payload.life.ending_since + KILL_PATIENCE:
+                    self._supervisors.notify(payload, {"event": "give_up"})
+        self._payloads.clear_remains()
+
+    def _check_supervisor(self, payload: Payload) -> None:
+        if payload.id in self._payloads and not self._context.backend.is_alive(payload.origin.supervisor):
+            self.abandon(payload, "pilot_stopped" if self._context.is_stopping else "supervisor_lost")

@@ -1,0 +1,340 @@
+"""For pilots written in Python. docs/python-pilots.md has a whole example.
+
+    with Pilot.start(memory="16G", overbook=1.25) as pilot:
+        job = pilot.run(["./reco", "in.root"], memory="4G", name="reco")
+        report = job.wait()
+
+Every method may be called from any thread. Nothing here prints, or installs a signal handler.
+Failures are the exceptions of `pilotcg.errors`, which all derive from `PilotcgError`.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import select
+import subprocess
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import IO, Any, Literal, TypeVar, Union
+
+from pilotcg import batch, boot
+from pilotcg.base import units
+from pilotcg.errors import (
+    Denied,
+    Incompatible,
+    Invalid,
+    NoRoom,
+    NotFound,
+    PilotcgError,
+    StillRunning,
+    Unreachable,
+    explain,
+    of_kind,
+)
+from pilotcg.linux.proc import Process
+from pilotcg.linux.signals import parse_signal
+from pilotcg.wire import client, protocol, statedir
+from pilotcg.wire import messages as m
+from pilotcg.wire.documents import Mode, Report, Status
+from pilotcg.wire.report import NOT_THE_JOBS_FAULT, new_report
+
+__all__ = [
+    "Denied",
+    "Incompatible",
+    "Invalid",
+    "Job",
+    "NoRoom",
+    "NotFound",
+    "Pilot",
+    "PilotcgError",
+    "Report",
+    "Status",
+    "StillRunning",
+    "Unreachable",
+    "should_run_again",
+]
+
+T = TypeVar("T")
+Size = Union[int, str]  # MiB, or text such as "4G"
+Path = Union[str, "os.PathLike[str]"]
+Stream = Union[int, IO[Any], None]  # as for subprocess.Popen
+
+
+def should_run_again(report: Report) -> bool:
+    """Whether it ended through no fault of its own. That leaves out a command that could not be started."""
+    was_ended_for_others = report["outcome"] in NOT_THE_JOBS_FAULT and report["outcome"] != "refused"
+    return was_ended_for_others or report["cause"] == "pilot_stopped"
+
+
+def _parsed(name: str, parse: Callable[[str], T], value: object) -> T:
+    try:
+        return parse(str(value))
+    except Invalid as error:
+        raise Invalid(f"{name}: {error}") from None
+
+
+def _priority(text: str) -> int:
+    return units.parse_integer(text, *protocol.PRIORITY_RANGE)
+
+
+@contextlib.contextmanager
+def _typed_errors() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise PilotcgError(explain(error)) from error
+    except ValueError as error:  # such as a NUL in an argument
+        raise Invalid(str(error)) from error
+
+
+class Pilot:
+    """A handle on one manager. Get one from `start` or `connect`."""
+
+    def __init__(self, state_dir: str, *, stop_at_exit: bool = False, notes: Sequence[str] = ()) -> None:
+        self.state_dir = state_dir
+        self.notes = list(notes)
+        """Why `start` got no stronger mode, for the pilot's own log."""
+        self._stop_at_exit = stop_at_exit
+
+    @classmethod
+    def start(
+        cls,
+        *,
+        memory: Size | None = None,
+        cpus: float | None = None,
+        overbook: float | str | None = None,
+        mode: Mode | Literal["auto"] = "auto",
+        config: Path | None = None,
+        state_dir: Path | None = None,
+        cgroup: Path | None = None,
+        pilot_pid: int | Literal["self"] | None = "self",
+        log_to_stderr: bool = False,
+    ) -> Pilot:
+        """As `pilotcg start`. By default the manager has a new state directory, and ends with this process."""
+        # Imported here, so that the commands which only ask a manager start quickly.
+        from pilotcg.policy import file as policy_file
+        from pilotcg.policy.keys import Policy
+        from pilotcg.startup import ensure, modes
+
+        if mode not in ("auto", *modes.MODES):
+            raise Invalid(f"mode: {mode!r} is not a choice. Write auto, {', '.join(modes.MODES)}")
+        settings = policy_file.load(None if config is None else os.fspath(config))
+        if overbook is not None:
+            settings["pool.overbook"] = str(overbook)
+        Policy.of(settings)
+        allocation = batch.granted_memory() if memory is None else _parsed("memory", units.parse_size, memory)
+        cpus = batch.granted_cpus() if cpus is None else _parsed("cpus", units.parse_cpus, cpus)
+        with (
+            _typed_errors(),
+            ensure.state_directory(None if state_dir is None else os.fspath(state_dir)) as path,
+        ):
+            request: m.Start = {
+                "op": "start",
+                "settings": settings,
+                "state_dir": path,
+                "allocation": allocation,
+                "cpus": cpus,
+                "pilot_pid": os.getpid() if pilot_pid == "self" else pilot_pid,
+                "pilots_job_ad": batch.own_job(),
+            }
+            slot = None if cgroup is None else os.fspath(cgroup)
+            is_new, notes = ensure.start_or_find(request, mode, slot, log_to_stderr=log_to_stderr)
+        return cls(path, stop_at_exit=is_new, notes=notes)
+
+    @classmethod
+    def connect(cls, state_dir: Path | None = None) -> Pilot:
+        """To a running manager, by default the one in `PILOTCG_STATE_DIR`."""
+        pilot = cls(statedir.required(None if state_dir is None else os.fspath(state_dir)))
+        if not statedir.is_tended(statedir.read_info(client.locate(pilot.state_dir))):
+            pilot.status(fresh=False)  # which says why not
+        return pilot
+
+    def __enter__(self) -> Pilot:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """Stops the manager, if `start` began it."""
+        if self._stop_at_exit:
+            with contextlib.suppress(Unreachable):
+                self.stop()
+
+    def run(
+        self,
+        command: Sequence[Path],
+        *,
+        memory: Size,
+        name: str | None = None,
+        cpus: float = 1,
+        priority: int = 0,
+        wait: float | str = 0,
+        warn_signal: int | str | None = None,
+        on_warning: str | None = None,
+        salvage: Sequence[str] = (),
+        salvage_dir: Path | None = None,
+        seal: bool = False,
+        cwd: Path | None = None,
+        env: Mapping[str, str] | None = None,
+        stdin: Stream = None,
+        stdout: Stream = None,
+        stderr: Stream = None,
+    ) -> Job:
+        """As `pilotcg run`, but it returns as soon as the payload has started.
+
+        It raises `NoRoom` if there is none within `wait`, and `Invalid` if there never can be.
+        """
+        if isinstance(command, (str, bytes)) or not command or isinstance(salvage, str):
+            raise Invalid('command and salvage are lists, such as ["./reco", "in.root"] and ["*.log"]')
+        if name is not None and not 0 < len(name) <= protocol.MAX_NAME_LENGTH:
+            raise Invalid(f"name: give 1 to {protocol.MAX_NAME_LENGTH} characters")
+        flags = {
+            "state-dir": self.state_dir,
+            "memory": f"{_parsed('memory', units.parse_size, memory) / units.KIB:f}K",
+            "name": name,
+            "cpus": _parsed("cpus", units.parse_cpus, cpus),
+            "priority": _parsed("priority", _priority, priority),
+            "wait": f"{_parsed('wait', units.parse_duration, wait):f}",
+            "warn-signal": warn_signal
+            and _parsed("warn_signal", parse_signal, getattr(warn_signal, "value", warn_signal)),
+            "on-warning": on_warning,
+            "salvage-dir": salvage_dir and os.fspath(salvage_dir),
+        }
+        arguments = [f"--{flag}={value}" for flag, value in flags.items() if value]
+        arguments += [f"--salvage={pattern}" for pattern in salvage] + ["--seal"] * seal
+        with _typed_errors():
+            ours, theirs = os.pipe()
+            try:
+                supervisor = subprocess.Popen(
+                    [
+                        *boot.command_for("pilotcg.cli"),
+                        "run",
+                        protocol.PROGRESS_FLAG,
+                        str(theirs),
+                        *arguments,
+                        "--",
+                        *command,
+                    ],
+                    pass_fds=[theirs],
+                    cwd=cwd,
+                    env=env,
+                    stdin=stdin,
+                    stdout=stdout,
+                    stderr=stderr,
+                )
+            except BaseException:
+                os.close(ours)
+                raise
+            finally:
+                os.close(theirs)
+        return Job(self, supervisor, ours, name or os.path.basename(command[0]))
+
+    def status(self, *, fresh: bool = True) -> Status:
+        """As `pilotcg status --json`. Without `fresh`, the figures are from the manager's last look."""
+        return client.ask(self.state_dir, {"op": "status", "fresh": fresh})["status"]
+
+    def set(self, name: str, key: str, value: object) -> None:
+        """As `pilotcg set`: `key` is `priority`, or a cgroup file that the policy lets the pilot write."""
+        if key == "priority":
+            priority = _parsed("priority", _priority, value)
+            client.ask(self.state_dir, {"op": "prioritise", "name": name, "priority": priority})
+        else:
+            client.ask(self.state_dir, {"op": "set", "name": name, "file": key, "value": str(value)})
+
+    def resize(self, name: str, memory: Size) -> None:
+        """As `pilotcg resize`. It raises `NoRoom` if that much cannot be booked, or the payload uses more."""
+        size = _parsed("memory", units.parse_size, memory)
+        client.ask(self.state_dir, {"op": "resize", "name": name, "memory": size})
+
+    def stop(self) -> Status:
+        """Kill what still runs, give the slot back, and return the last status."""
+        info = statedir.read_info(client.locate(self.state_dir))
+        status = client.ask(self.state_dir, {"op": "stop"})["status"]
+        self._stop_at_exit = False
+        statedir.await_exit(info)
+        with _typed_errors():
+            statedir.replace_links(self.state_dir)
+        return status
+
+
+class Job:
+    """A payload that `Pilot.run` has started."""
+
+    def __init__(self, pilot: Pilot, supervisor: subprocess.Popen[bytes], progress: int, name: str) -> None:
+        self._pilot, self._supervisor, self._lock = pilot, supervisor, threading.Lock()
+        self._progress = open(progress, "rb", buffering=0)  # noqa: SIM115
+        self._unread = b""
+        self._report: Report | None = None
+        self.name = name
+        self.stdin, self.stdout, self.stderr = supervisor.stdin, supervisor.stdout, supervisor.stderr
+        try:
+            first = self._next_message(None) or {}
+        except BaseException:  # such as a Ctrl-C while it waits for room
+            supervisor.kill()
+            self._close()
+            raise
+        self.id = first.get("id") or ""
+        """As in the status and the journal. Empty for a payload that `on_failure` let run unmanaged."""
+        if "id" not in first:
+            self._conclude(first)
+            if self._report and self._report["outcome"] in ("refused", "signaled"):
+                raise of_kind(first.get("refusal") or "", self._report["message"])
+
+    def _next_message(self, deadline: float | None) -> m.Progress | None:
+        """None if the deadline passes, and an empty message if the supervisor has gone."""
+        poller = select.poll()
+        poller.register(self._progress, select.POLLIN)
+        while b"\n" not in self._unread:
+            if not poller.poll(None if deadline is None else max(0, deadline - time.monotonic()) * 1000):
+                return None
+            if not (data := self._progress.read(1 << 16)):
+                return {}
+            self._unread += data
+        line, _, self._unread = self._unread.partition(b"\n")
+        message: m.Progress = protocol.decode(line)
+        return message
+
+    def _close(self) -> None:
+        self._supervisor.wait()
+        self._progress.close()
+
+    def _conclude(self, last: m.Progress) -> None:
+        self._close()
+        if "report" not in last:
+            lost = "The payload was killed because the process that supervised it was killed."
+            last["report"] = report = new_report(self.name, None, None, "signaled", lost)
+            report["id"], report["cause"], report["signal"] = self.id or None, "supervisor_lost", 9
+        self._report = last["report"]
+
+    def wait(self, timeout: float | None = None) -> Report:
+        """Its report, once it has ended. After `timeout` seconds this raises `StillRunning`."""
+        deadline = None if timeout is None else time.monotonic() + timeout
+        if self._report is None and self._lock.acquire(timeout=-1 if timeout is None else max(0, timeout)):
+            try:
+                if self._report is None and (last := self._next_message(deadline)) is not None:
+                    self._conclude(last)
+            finally:
+                self._lock.release()
+        if self._report is None:
+            raise StillRunning(f"{self.name} is still running")
+        return self._report
+
+    def poll(self) -> Report | None:
+        """Its report, or None while it runs."""
+        try:
+            return self.wait(0)
+        except StillRunning:
+            return None
+
+    def signal(self, number: int) -> None:
+        """Send its main process a signal. Nothing happens if it has ended."""
+        if self.id:
+            Process(*map(int, self.id.split("-"))).signal(number)
+        else:
+            self._supervisor.send_signal(number)
+
+    def set(self, key: str, value: object) -> None:
+        self._pilot.set(self.id or self.name, key, value)
+
+    def resize(self, memory: Size) -> None:
+        self._pilot.resize(self.id or self.name, memory)

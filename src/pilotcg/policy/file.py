@@ -1,0 +1,149 @@
+"""Reads a YAML policy file into settings, with errors that name the line."""
+
+from __future__ import annotations
+
+import codecs
+import difflib
+import os
+import stat
+from collections.abc import Iterator
+
+import yaml
+
+from pilotcg.errors import Invalid
+from pilotcg.policy.keys import DEFAULTS, parse_value
+from pilotcg.wire.documents import Settings, Value
+
+MAX_BYTES = 1024 * 1024
+MAX_NODES = 5000
+MAX_DEPTH = 8
+_SECTIONS = {key.split(".")[0] for key in DEFAULTS if "." in key}
+
+
+class _Mistake(Exception):
+    def __init__(self, line: int, message: str) -> None:
+        self.line, self.message = line, message
+
+
+def load(path: str | None) -> Settings:
+    """The keys that the file sets. No file means no keys."""
+    if path is None:
+        return {}
+    try:
+        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+            os.set_blocking(file.fileno(), True)  # opening a FIFO must not hang, but <(command) must work
+            data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise Invalid(f"cannot read the policy file {path}: {error.strerror}. Check the path") from None
+    return parse(data, path)
+
+
+def require_root_control(path: str) -> None:
+    """Refuse a file that anyone but root could change or replace."""
+    for entry in dict.fromkeys(_lineage(os.path.abspath(path)) + _lineage(os.path.realpath(path))):
+        try:
+            status = os.lstat(entry)
+        except OSError as error:
+            raise Invalid(f"cannot read {path}: {error.strerror}. Check the path") from None
+        # In a sticky directory nobody can replace root's entries, and a link's own mode means nothing.
+        sticky = stat.S_ISDIR(status.st_mode) and status.st_mode & stat.S_ISVTX
+        if status.st_uid != 0 or (status.st_mode & 0o022 and not sticky and not stat.S_ISLNK(status.st_mode)):
+            raise Invalid(
+                f"refusing {path}: users other than root can write {entry}. "
+                f"Run: chown -h root {entry}; chmod go-w {entry}"
+            )
+
+
+def _lineage(path: str) -> list[str]:
+    return [path] if path == "/" else [path, *_lineage(os.path.dirname(path))]
+
+
+def parse(data: bytes, path: str) -> Settings:
+    if len(data) > MAX_BYTES:
+        raise Invalid(f"{path} is over 1 MiB, which no policy needs. Check that it is the right file")
+    try:
+        root = _compose(_decode(data))
+        return {} if root is None or _is_null(root) else dict(_entries(root, ""))
+    except _Mistake as mistake:
+        raise Invalid(f"{path}, line {mistake.line}: {mistake.message}") from None
+
+
+def _decode(data: bytes) -> str:
+    encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+    try:
+        return data.decode(encoding).replace("\N{NO-BREAK SPACE}", " ")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise _Mistake(line, "this is not UTF-8 text. Save the file as UTF-8") from None
+
+
+def _compose(text: str) -> yaml.Node | None:
+    """Nodes, not objects: an alias stays a reference, so a bomb of them is never expanded."""
+    try:
+        depth = 0
+        for count, event in enumerate(yaml.parse(text, yaml.SafeLoader)):
+            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+            if count > MAX_NODES or depth > MAX_DEPTH:
+                message = "this is far larger or deeper than a policy. Check that it is the right file"
+                raise _Mistake(event.start_mark.line + 1 if event.start_mark else 1, message)
+        node: yaml.Node | None = yaml.compose(text, yaml.SafeLoader)
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise _Mistake(
+            line, f"this is not valid YAML ({error.problem}). Indent with spaces, and write `key: value`"
+        ) from None
+    except yaml.reader.ReaderError as error:
+        line = text.count("\n", 0, error.position) + 1
+        raise _Mistake(line, "it holds a control character. Remove it") from None
+    return node
+
+
+def _is_null(node: yaml.Node) -> bool:
+    return node.tag == "tag:yaml.org,2002:null"
+
+
+def _entries(node: yaml.Node, prefix: str) -> Iterator[tuple[str, Value]]:
+    if not isinstance(node, yaml.MappingNode):
+        example = next(key for key in DEFAULTS if key.startswith(prefix))[len(prefix) :]
+        what = prefix.rstrip(".") or "a policy"
+        raise _Mistake(node.start_mark.line + 1, f"{what} holds `key: value` lines, such as `{example}: ...`")
+    seen: dict[str, int] = {}
+    for key_node, value_node in node.value:
+        line = key_node.start_mark.line + 1
+        name = key_node.value if isinstance(key_node, yaml.ScalarNode) else "?"
+        key = prefix + name
+        if key in seen:
+            raise _Mistake(line, f"{key} is a duplicate: line {seen[key]} sets it too. Keep one of the two")
+        seen[key] = line
+        if key in _SECTIONS:
+            if not _is_null(value_node):
+                yield from _entries(value_node, key + ".")
+        elif key in DEFAULTS and "." not in name:
+            try:
+                value = _value(value_node)
+                parse_value(key, value)
+            except Invalid as error:
+                raise _Mistake(line, f"{key}: {error}") from None
+            yield key, value
+        else:
+            raise _Mistake(line, f"unknown key {key[:80]!r}. Did you mean {_nearest(key[:80])}?")
+
+
+def _value(node: yaml.Node) -> Value:
+    if isinstance(node, yaml.ScalarNode):
+        return None if _is_null(node) else str(node.value)
+    if isinstance(node, yaml.SequenceNode) and all(isinstance(item, yaml.ScalarNode) for item in node.value):
+        return [str(item.value) for item in node.value]
+    raise Invalid("nested values are not allowed here. Give one value, or a flat list")
+
+
+def _nearest(key: str) -> str:
+    def likeness(known: str) -> float:
+        whole = difflib.SequenceMatcher(None, key.lower(), known).ratio()
+        return (
+            whole
+            + 2 * difflib.SequenceMatcher(None, key.lower().split(".")[-1], known.split(".")[-1]).ratio()
+        )
+
+    section, _, name = max([*DEFAULTS, *sorted(_SECTIONS)], key=likeness).rpartition(".")
+    return f"{name!r}, indented under `{section}:`" if section else repr(name)

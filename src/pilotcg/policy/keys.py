@@ -1,0 +1,150 @@
+"""The policy's keys, with their defaults and ranges."""
+
+from __future__ import annotations
+
+import fnmatch
+import re
+from collections.abc import Callable, Mapping
+from typing import Any, Literal
+
+import attrs
+
+from pilotcg.base.units import parse_duration, parse_integer, parse_number, parse_size
+from pilotcg.errors import Invalid
+from pilotcg.wire.documents import OnFailure, OnMemoryLimit, Settings, Value
+
+GUARDED_FILES = frozenset({"memory.max", "memory.high", "memory.swap.max", "memory.oom.group"})
+
+
+def _one(parse: Callable[[str], object], *, nullable: bool = False) -> Callable[[Value], object]:
+    def parse_one(value: Value) -> object:
+        if value is None and nullable:
+            return None
+        if not isinstance(value, str):
+            raise Invalid("it needs one value. Give one, or remove the key to get the default")
+        return parse(value)
+
+    return parse_one
+
+
+def _many(check: Callable[[str], None]) -> Callable[[Value], object]:
+    def parse_many(value: Value) -> tuple[str, ...]:
+        if isinstance(value, str):
+            raise Invalid(f"it needs a list. Write [{value}]")
+        for item in value or ():
+            check(item)
+        return tuple(value or ())
+
+    return parse_many
+
+
+def _number(lowest: float, highest: float) -> Callable[[Value], object]:
+    return _one(lambda text: parse_number(text, lowest, highest))
+
+
+def _choice(*choices: str) -> Callable[[Value], object]:
+    def parse(text: str) -> str:
+        if text.lower() not in choices:
+            raise Invalid(f"{text!r} is not a choice. Write {' or '.join(choices)}")
+        return text.lower()
+
+    return _one(parse)
+
+
+def _boolean(text: str) -> bool:
+    if text.lower() not in ("true", "yes", "on", "false", "no", "off"):
+        raise Invalid(f"{text!r} is not a choice. Write true or false")
+    return text.lower() in ("true", "yes", "on")
+
+
+def _version(text: str) -> int:
+    if text != "1":
+        raise Invalid(f"this pilotcg reads version 1, not {text!r}. Write 1, or upgrade pilotcg")
+    return 1
+
+
+def _positive_duration(text: str) -> float:
+    if (seconds := parse_duration(text)) == 0:
+        raise Invalid(f"{text!r} is no time at all. Give a duration above zero, such as 10s")
+    return seconds
+
+
+def _check_writable(pattern: str) -> None:
+    if pattern.split(".")[0] == "cgroup":
+        raise Invalid(f"{pattern!r} would let a payload leave its cgroup. Remove it")
+    if not re.fullmatch(r"[\w.*?\[\]!-]{1,64}", pattern, re.ASCII):
+        raise Invalid(f"{pattern!r} is not a cgroup file, glob or controller. Write cpu.weight, io.* or cpu")
+
+
+def _check_user(user: str) -> None:
+    if not re.fullmatch(r"@?[^\s:/*]+", user):
+        raise Invalid(f"{user!r} is not a user. Write a name, a uid or @group")
+
+
+def _check_slot(pattern: str) -> None:
+    if not pattern.startswith("/") or ".." in pattern.split("/"):
+        raise Invalid(f"{pattern!r} is not an absolute cgroup path. `pilotcg doctor` in a job suggests one")
+
+
+def _key(name: str, default: Value, parse: Callable[[Value], object]) -> Any:
+    return attrs.field(default=parse(default), metadata={"key": name, "default": default, "parse": parse})
+
+
+@attrs.frozen
+class Policy:
+    version: int = _key("version", "1", _one(_version))
+    overbook: float = _key("pool.overbook", "1.0", _number(1, 100))
+    burst: float = _key("pool.burst", "1.0", _number(1, 100))
+    reserve: int | None = _key(
+        "pool.reserve", "auto", _one(lambda t: None if t.lower() == "auto" else parse_size(t))
+    )
+    memory_max: int | None = _key("payload.memory_max", None, _one(parse_size, nullable=True))
+    headroom: float = _key("payload.headroom", "1.0", _number(1, 100))
+    strict: bool = _key("payload.strict", "true", _one(_boolean))
+    swap_max: int = _key("payload.swap_max", "0", _one(lambda text: parse_size(text, allow_zero=True)))
+    pids_max: int | None = _key(
+        "payload.pids_max", None, _one(lambda text: parse_integer(text, 1, 4_194_304), nullable=True)
+    )
+    oom_group: bool = _key("payload.oom_group", "true", _one(_boolean))
+    seal: bool = _key("payload.seal", "false", _one(_boolean))
+    warn_at: float = _key("warning.at", "0.9", _number(0.1, 0.99))
+    grace: float = _key("warning.grace", "10s", _one(parse_duration))
+    stall_after: float = _key("stall.after", "5m", _one(_positive_duration))
+    stall_action: Literal["report", "kill"] = _key("stall.action", "report", _choice("report", "kill"))
+    user_writable: tuple[str, ...] = _key("user_writable", ["cpu.weight"], _many(_check_writable))
+    on_failure: OnFailure = _key("on_failure", "refuse", _choice("refuse", "run_unmanaged"))
+    on_memory_limit: OnMemoryLimit = _key("htcondor.on_memory_limit", "finish", _choice("finish", "hold"))
+    site_users: tuple[str, ...] = _key("site.users", [], _many(_check_user))
+    site_slots: tuple[str, ...] = _key("site.slots", [], _many(_check_slot))
+
+    @classmethod
+    def of(cls, settings: Mapping[str, Value]) -> Policy:
+        values: dict[str, Any] = {}
+        for key, value in settings.items():
+            try:
+                parsed = parse_value(key, value)
+            except Invalid as error:
+                raise Invalid(f"{key}: {error}") from None
+            values[_FIELDS[key].name] = parsed
+        return cls(**values)
+
+    def user_may_write(self, file: str) -> bool:
+        """Whether a payload's cgroup file belongs to the pilot's user."""
+        if file.startswith("cgroup."):
+            return False
+        if file in GUARDED_FILES:
+            return file in self.user_writable
+        return any(
+            fnmatch.fnmatchcase(file, pattern) or file.split(".")[0] == pattern
+            for pattern in self.user_writable
+        )
+
+
+_FIELDS = {field.metadata["key"]: field for field in attrs.fields(Policy)}
+DEFAULTS: Settings = {key: field.metadata["default"] for key, field in _FIELDS.items()}
+
+
+def parse_value(key: str, value: Value) -> Any:
+    if key not in _FIELDS:
+        raise Invalid("there is no such key")
+    return _FIELDS[key].metadata["parse"](value)

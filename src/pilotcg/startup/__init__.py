@@ -1,0 +1,1 @@
+"""Starts a manager: chooses the mode, makes the plan and the pool, and launches the watchdog."""

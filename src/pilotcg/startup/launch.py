@@ -1,0 +1,150 @@
+"""Makes the plan and the pool, and starts the watchdog. `start` and the site service both end up here."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import subprocess
+from typing import TYPE_CHECKING
+
+from pilotcg import boot
+from pilotcg.base.units import format_size
+from pilotcg.decide import budget
+from pilotcg.errors import Invalid, PilotcgError
+from pilotcg.linux import host, ownership, proc, slot
+from pilotcg.linux.cgroup import Cgroup
+from pilotcg.linux.mounts import Mounts, is_within
+from pilotcg.policy.keys import Policy
+from pilotcg.wire import plan as plans
+from pilotcg.wire import statedir
+from pilotcg.wire.documents import Mode
+from pilotcg.wire.messages import Start
+
+if TYPE_CHECKING:
+    from pilotcg.wire.plan import Plan
+
+
+def make_plan(
+    request: Start,
+    mode: Mode,
+    directory: str,
+    user: tuple[int, int],
+    in_slot: Cgroup | None,
+    ownership_records: str | None = None,
+) -> Plan:
+    policy = Policy.of(request["settings"])
+    ceiling = host.memory_ceiling(in_slot)
+    allocation = request.get("allocation") or ceiling
+    if mode == "admin":  # or a pilot could overbook by overstating what it was granted
+        allocation = min(allocation, ceiling)
+    pilot = None
+    if (pid := request.get("pilot_pid")) and (pilot := proc.Process.find(pid)) is None:
+        raise Invalid(f"there is no process {pid}. Give --pilot-pid the pilot's pid, such as $$")
+    claim = budget.claim_for(policy, allocation)
+    if private_request := request.get("private_request"):
+        claim = budget.private_claim(policy, private_request)
+    elif (room := min(allocation, ceiling)) - budget.planned_reserve(policy, room, 1) < budget.SMALLEST_POOL:
+        raise Invalid(
+            f"{format_size(room)} leaves nothing for payloads after the pilot's reserve. "
+            "Raise --memory, or lower pool.reserve"
+        )
+    pilot_id = os.urandom(4).hex()
+    return {
+        "version": plans.VERSION,
+        "id": pilot_id,
+        "mode": mode,
+        "directory": directory,
+        "state_dir": request["state_dir"],
+        "settings": request["settings"],
+        "uid": user[0],
+        "gid": user[1],
+        "allocation": allocation,
+        "claim": claim >> 20 << 20,  # whole MiB, as neighbours read it from the pool's name
+        "cpus": request["cpus"],
+        "oom_floor": proc.oom_score(os.getpid()),
+        "pilot": pilot.identity if pilot else None,
+        "is_private": request.get("private_request") is not None,
+        "pilots_job_ad": request.get("pilots_job_ad"),
+        "pool": in_slot.child(slot.pool_name(pilot_id, claim)).path if in_slot else None,
+        "started_in_slot": in_slot is not None and is_within(Mounts().cgroup_of() or "", in_slot.path),
+        "ownership_records": ownership_records,
+        "owns_payload_brakes": not policy.user_may_write("memory.high"),
+        "controllers_before": [],
+    }
+
+
+def launch(plan: Plan, *, log_to_stderr: bool = False) -> None:
+    """Return once the manager is ready. On failure the slot is as it was."""
+    with contextlib.ExitStack() as cleanup:
+        held = []
+        try:
+            if plan["pool"]:
+                pool_lock = _carve(plan, Cgroup(plan["pool"]))
+                cleanup.callback(os.close, pool_lock)
+                held.append(pool_lock)
+            _start_watchdog(plan, held, log_to_stderr)
+        except BaseException:
+            if plan["pool"]:
+                _undo(plan, Cgroup(plan["pool"]))
+            raise
+
+
+def _carve(plan: Plan, pool: Cgroup) -> int:
+    with slot.locked(pool.parent.path):
+        if plan["ownership_records"]:
+            before = ownership.take(pool.parent, plan["ownership_records"])
+            _require_roots_leaves(pool.parent)
+        else:
+            before = pool.parent.words("cgroup.subtree_control")
+        plan["controllers_before"] = before
+        return slot.carve(pool.parent, pool.name, every_controller=plan["mode"] == "admin")
+
+
+def _require_roots_leaves(taken: Cgroup) -> None:
+    """The service has checked, but until the slot was taken the user could still make one."""
+    for leaf in map(taken.child, slot.LEAVES):
+        if leaf.exists() and os.stat(leaf.path).st_uid != 0:
+            raise PilotcgError(
+                f"{leaf.path} is not root's. Start pilotcg before the pilot makes cgroups of its own"
+            )
+
+
+def _undo(plan: Plan, pool: Cgroup) -> None:
+    was_carved = pool.exists() or pool.parent.child(slot.PILOT_LEAF).exists()
+    with slot.locked(pool.parent.path, patience=1, insist=False):
+        pool.remove()
+        if not slot.pools_in(pool.parent):
+            if was_carved:
+                slot.put_back(pool.parent, plan["controllers_before"])
+            if plan["ownership_records"]:
+                ownership.give_back(pool.parent, plan["ownership_records"])
+
+
+def _start_watchdog(plan: Plan, held: list[int], log_to_stderr: bool) -> None:
+    # In memory, not in the state directory, which may fill up or be deleted.
+    with contextlib.ExitStack() as stack:
+        plan_file = stack.enter_context(open(os.memfd_create("pilotcg-plan"), "w"))
+        ledger = stack.enter_context(open(os.memfd_create("pilotcg-ledger"), "wb"))
+        json.dump(plan, plan_file)
+        plan_file.flush()
+        log_path = os.path.join(plan["directory"], statedir.LOG)
+        log = stack.enter_context(open(log_path, "ab"))
+        shared = [plan_file.fileno(), ledger.fileno()]
+        watchdog = subprocess.Popen(
+            [*boot.command_for("pilotcg.manager.watchdog"), *map(str, shared), "--detach"],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=None if log_to_stderr else log,
+            pass_fds=shared + held,
+            cwd="/",
+            start_new_session=True,
+        )
+        assert watchdog.stdout
+        with watchdog.stdout:
+            is_ready = watchdog.stdout.readline() == b"ready\n"
+    watchdog.wait()  # the watchdog itself is this one's orphan
+    if not is_ready:
+        with open(log_path, errors="replace") as lines:
+            last_words = ["no message", *lines.read().strip().splitlines()][-1]
+        raise PilotcgError(f"the manager did not start ({last_words}). See {log_path}")

@@ -1,0 +1,1 @@
+"""All that crosses a process boundary: messages, reports, the status, the plan and the journal."""

@@ -1,0 +1,234 @@
+"""The JSON that users read: reports, the status and the journal. docs/reference.md explains each field.
+
+`pilotcg run` imports this only for type checking, because `typing` would slow every launch.
+"""
+
+from typing import Literal, Optional, TypedDict, Union
+
+Mode = Literal["admin", "delegated", "polling"]
+Outcome = Literal[
+    "exited", "signaled", "memory_limit", "evicted", "host_oom", "stalled", "refused", "unknown"
+]
+Cause = Literal[
+    "own_limit",
+    "nested_limit",
+    "pool",
+    "host_short",
+    "host",
+    "stall",
+    "pilot_stopped",
+    "supervisor_lost",
+    "parent_ended",
+]
+StallKind = Literal["d_state", "memory_thrash"]
+ShownState = Literal["running", "warned", "stalled"]
+OnFailure = Literal["refuse", "run_unmanaged"]
+OnMemoryLimit = Literal["finish", "hold"]
+# Policy values stay as the text that was written, so the site service checks a pilot's with the same code.
+Value = Union[str, list[str], None]
+Settings = dict[str, Value]
+
+
+class ReportMemory(TypedDict):
+    request: Optional[int]
+    limit: Optional[int]
+    peak: Optional[int]
+    left_behind: Optional[int]
+
+
+class ProcessUse(TypedDict):
+    pid: int
+    name: str
+    used: int
+
+
+class Report(TypedDict):
+    """How one payload ended."""
+
+    schema: int
+    id: Optional[str]
+    name: str
+    mode: Optional[Mode]
+    outcome: Outcome
+    cause: Optional[Cause]
+    exit_code: Optional[int]
+    signal: Optional[int]
+    message: str
+    memory: ReportMemory
+    suggested_request: Optional[int]
+    largest_processes: list[ProcessUse]
+    cpu_seconds: Optional[float]
+    wall_seconds: Optional[float]
+    warnings: int
+    grace_seconds: Optional[float]
+    oom_kills: Optional[int]
+    stalled: bool
+    stall_kind: Optional[StallKind]
+    tampered: list[str]
+    survivors: list[int]
+    salvaged: list[str]
+
+
+class PayloadMemory(TypedDict):
+    request: int
+    limit: Optional[int]
+    used: int
+    cache: int
+    peak: Optional[int]
+
+
+class StallStatus(TypedDict):
+    kind: StallKind
+    detail: str
+
+
+class PayloadStatus(TypedDict):
+    id: str
+    name: str
+    cgroup: Optional[str]
+    pid: int
+    supervisor_pid: int
+    parent: Optional[str]
+    state: ShownState
+    stall: Optional[StallStatus]
+    priority: int
+    cpu_weight: int
+    cpu_seconds: Optional[float]
+    wall_seconds: float
+    pressure: Optional[float]
+    warnings: int
+    memory: PayloadMemory
+    trend: list[int]
+    job_id: Optional[str]
+    slot: Optional[str]
+
+
+class PoolStatus(TypedDict):
+    cgroup: Optional[str]
+    allocation: int
+    limit: int
+    backstop: int
+    reserve: int
+    bookable: int
+    booked: int
+    used: int
+    room: int
+    waiting: int
+
+
+class Totals(TypedDict):
+    """Counts over the pilot's whole life."""
+
+    started_at: float
+    managers: int
+    outcomes: dict[Outcome, int]
+    warnings: int
+    cpu_seconds: float
+    cpu_seconds_lost: float
+    most_used: int
+    most_booked: int
+
+
+class Happening(TypedDict):
+    time: float
+    name: Optional[str]
+    text: str
+
+
+class Hold(TypedDict):
+    """A job that the startd is asked to put on hold."""
+
+    job_id: Optional[str]
+    slot: Optional[str]
+    reason: str
+
+
+class Status(TypedDict):
+    """A pilot's pool and its running payloads."""
+
+    schema: int
+    version: str
+    pilot_id: str
+    mode: Mode
+    manager_pid: int
+    watchdog_pid: int
+    pool: PoolStatus
+    payloads: list[PayloadStatus]
+    next_victim: Optional[str]
+    totals: Totals
+    limitations: list[str]
+    problems: list[str]
+    events: list[Happening]
+    barred_jobs: list[str]
+    holds: list[Hold]
+    policy: Settings
+
+
+class EntryPool(TypedDict):
+    id: str
+    allocation: int
+    limit: int
+    overbook: float
+    cpus: float
+    admit_below: float
+
+
+class Entry(TypedDict):
+    """One line of the journal."""
+
+    schema: int
+    ended_at: float
+    priority: int
+    cpus: float
+    nested: bool
+    report: Report
+    timeline: list[tuple[float, str]]
+    profile: list[tuple[float, int]]
+    pool: EntryPool
+
+
+class ManagerInfo(TypedDict, total=False):
+    """pilot.json: what a command may need when the manager does not answer."""
+
+    keepers: list[tuple[int, int]]  # the pid and start time of the watchdog and the manager
+    mode: Mode
+    state_dir: str
+    pool: Optional[str]
+    on_failure: OnFailure
+    pilots_job_ad: Optional[str]
+
+
+class _ReadablePool(TypedDict):
+    allocation: int
+    limit: int
+    overbook: float
+    cpus: float
+    admit_below: float
+
+
+class _ReadableMemory(TypedDict):
+    request: int
+    limit: Optional[float]
+    peak: Optional[float]
+
+
+class _ReadableReport(TypedDict):
+    id: str
+    name: str
+    outcome: str
+    message: str
+    cpu_seconds: Optional[float]
+    wall_seconds: Optional[float]
+    memory: _ReadableMemory
+
+
+class ReadableEntry(TypedDict):
+    """What a line must have to count as an entry. Readers take any other field with `get`."""
+
+    ended_at: float
+    priority: int
+    nested: bool
+    timeline: list[tuple[float, str]]
+    profile: list[tuple[float, float]]
+    pool: _ReadablePool
+    report: _ReadableReport

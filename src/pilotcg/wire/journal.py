@@ -1,0 +1,117 @@
+"""The journal: one JSON line for each ended payload, in two files of bounded size."""
+
+from __future__ import annotations
+
+import collections
+import os
+import shutil
+from collections.abc import Iterator
+
+from pilotcg.errors import Invalid, PilotcgError, explain
+from pilotcg.wire import protocol, shapes, statedir
+from pilotcg.wire.documents import Entry, ReadableEntry
+
+FILE_BYTES = 8 * 1024 * 1024
+MAX_UNWRITTEN = 2000
+_TAIL_BYTES = 256 * 1024
+
+
+class Journal:
+    """Appends entries. What a full disk refuses is kept, and written when there is room."""
+
+    def __init__(self, directory: str, file_bytes: int = FILE_BYTES) -> None:
+        self.path = os.path.join(directory, statedir.JOURNAL)
+        self._older_path = os.path.join(directory, statedir.OLDER_JOURNAL)
+        self._file_bytes = file_bytes
+        self._unwritten: collections.deque[bytes] = collections.deque(maxlen=MAX_UNWRITTEN)
+        self._fd: int | None = None
+        self.problem: str | None = None
+
+    def append(self, entry: Entry) -> None:
+        self._unwritten.append(protocol.encode(entry))
+        self.flush()
+
+    def flush(self) -> None:
+        try:
+            self._open()
+            while self._unwritten:
+                self._write(self._unwritten[0])
+                self._unwritten.popleft()
+            self.problem = None
+        except OSError as error:
+            self.problem = f"the journal cannot be written ({explain(error)}); entries wait in memory"
+
+    def _open(self) -> int:
+        if self._fd is not None and not os.path.exists(self.path):
+            # Deleted under us. The open descriptor still has the entries.
+            shutil.copyfile(f"/proc/self/fd/{self._fd}", self.path + ".new")
+            os.replace(self.path + ".new", self.path)
+            self._close()
+        if self._fd is None:
+            self._fd = os.open(self.path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o644)
+        return self._fd
+
+    def _close(self) -> None:
+        if self._fd is not None:
+            os.close(self._fd)
+            self._fd = None
+
+    def _write(self, line: bytes) -> None:
+        if os.fstat(self._open()).st_size + len(line) > self._file_bytes:
+            os.replace(self.path, self._older_path)
+            self._close()
+        fd = self._open()
+        size = os.fstat(fd).st_size
+        if size and os.pread(fd, 1, size - 1) != b"\n":
+            line = b"\n" + line  # so that a torn line stays one bad line
+        if os.write(fd, line) < len(line):
+            os.ftruncate(fd, size)
+            raise OSError("the disk is full")
+
+
+def files_at(path: str) -> list[str]:
+    """The journal files that `path`, a file or a state directory, stands for, oldest first."""
+    if not os.path.isdir(path):
+        return [path]
+    names = (statedir.OLDER_JOURNAL, statedir.JOURNAL)
+    return [file for name in names if os.path.exists(file := os.path.join(path, name))]
+
+
+def last_entries(path: str) -> list[Entry]:
+    try:
+        with open(path, "rb") as file:
+            file.seek(max(0, os.fstat(file.fileno()).st_size - _TAIL_BYTES))
+            return list(filter(None, map(_parse, file)))
+    except OSError:
+        return []
+
+
+class Reader:
+    """Iterates over the entries of journals, and counts the lines that are not entries."""
+
+    def __init__(self, files: list[str]) -> None:
+        self._files = files
+        self.skipped = 0
+
+    def __iter__(self) -> Iterator[Entry]:
+        for path in self._files:
+            try:
+                with open(path, "rb") as file:
+                    for line in file:
+                        if (entry := _parse(line)) is not None:
+                            yield entry
+                        elif line.strip():
+                            self.skipped += 1
+            except OSError as error:
+                raise PilotcgError(
+                    f"cannot read the journal {explain(error)}. Name a journal.jsonl or a state directory"
+                ) from None
+
+
+def _parse(line: bytes) -> Entry | None:
+    try:
+        entry: Entry = protocol.decode(line)
+        shapes.parse(ReadableEntry, dict(entry))
+    except Invalid:
+        return None
+    return entry

@@ -1,0 +1,253 @@
+"""Every request, reply and event on the manager's and the site service's sockets.
+
+Servers check each request against its type here. A field that is added must be optional, so that
+programs of an earlier release are still understood; any other change needs a new `protocol.VERSION`.
+"""
+
+from typing import Annotated, Literal, Optional, TypedDict, Union, final
+
+from pilotcg.base.units import LARGEST_SIZE, LONGEST_DURATION
+from pilotcg.wire.documents import Mode, OnFailure, OnMemoryLimit, Report, Settings, Status
+from pilotcg.wire.protocol import MAX_NAME_LENGTH, PRIORITY_RANGE
+from pilotcg.wire.shapes import Within
+
+Pid = Annotated[int, Within(1, 2**22)]
+Size = Annotated[int, Within(1, LARGEST_SIZE)]
+Cpus = Annotated[float, Within(0.01, 100_000)]
+Priority = Annotated[int, Within(*PRIORITY_RANGE)]
+Signal = Annotated[int, Within(1, 64)]
+Word = Annotated[str, Within(1, 256)]
+Sentence = Annotated[str, Within(1, 1024)]
+Path = Annotated[str, Within(1, 4096)]
+
+
+class _LaunchOptions(TypedDict, total=False):
+    wait: Annotated[float, Within(0, LONGEST_DURATION)]
+    waited: Annotated[float, Within(0, 2 * LONGEST_DURATION)]
+    warn_signal: Optional[Signal]
+    hook: bool
+    job_id: Optional[str]
+    slot: Optional[str]
+    join: Optional[Pid]  # the supervisor of the job that this login belongs to
+
+
+class Launch(_LaunchOptions):
+    """Book room for the caller's child, and confine it."""
+
+    op: Literal["launch"]
+    pid: Pid
+    name: Annotated[str, Within(1, MAX_NAME_LENGTH)]
+    memory: Size
+    cpus: Cpus
+    priority: Priority
+
+
+@final
+class Admitted(TypedDict):
+    id: str
+    mode: Mode
+    limit: Optional[int]
+    cgroup: Optional[str]
+    seal: bool
+    on_failure: OnFailure
+    on_memory_limit: OnMemoryLimit
+
+
+@final
+class Refused(TypedDict):
+    report: Report
+    refusal: str  # the kind of error
+    on_failure: OnFailure
+
+
+class Attach(TypedDict):
+    """Send this payload's events over this connection. There is no reply."""
+
+    op: Literal["attach"]
+    id: Word
+
+
+class SideTask(TypedDict):
+    """Confine a hook or a salvage. Without a pid, it has ended."""
+
+    op: Literal["aide"]
+    id: Word
+    pid: Optional[Pid]
+
+
+class _FinishOptions(TypedDict, total=False):
+    exit_code: Optional[Annotated[int, Within(0, 255)]]
+    signal: Optional[Signal]
+    never_ran: Optional[Sentence]
+    salvaged: Optional[list[str]]  # null asks for a draft of the report, and keeps the payload
+
+
+class Finish(_FinishOptions):
+    op: Literal["finish"]
+    id: Word
+    cpu_seconds: Annotated[float, Within(0, 1e12)]
+
+
+class Finished(TypedDict):
+    report: Optional[Report]
+
+
+class HoldJob(TypedDict):
+    """Ask the startd to hold a job, for as long as this connection lasts."""
+
+    op: Literal["hold"]
+    job_id: Optional[str]
+    slot: Optional[str]
+    reason: Sentence
+
+
+class AskOwn(TypedDict):
+    op: Literal["own"]
+
+
+class Own(TypedDict):
+    used: int
+    limit: int
+    evicting: bool
+
+
+class _StatusOptions(TypedDict, total=False):
+    fresh: bool  # measure every payload first
+
+
+class AskStatus(_StatusOptions):
+    op: Literal["status"]
+
+
+class HasStatus(TypedDict):
+    status: Status
+
+
+class Watch(TypedDict):
+    """One `changed` event, at the next change. There is no reply."""
+
+    op: Literal["watch"]
+
+
+class SetFile(TypedDict):
+    op: Literal["set"]
+    name: Word
+    file: Annotated[str, Within(1, 64)]
+    value: Word
+
+
+class SetPriority(TypedDict):
+    op: Literal["prioritise"]
+    name: Word
+    priority: Priority
+
+
+class Resize(TypedDict):
+    op: Literal["resize"]
+    name: Word
+    memory: Size
+
+
+class Stop(TypedDict):
+    op: Literal["stop"]
+
+
+class Done(TypedDict):
+    """A reply that says no more than that."""
+
+
+class _StartOptions(TypedDict, total=False):
+    allocation: Optional[Size]
+    pilot_pid: Optional[Pid]
+    private_request: Optional[Size]  # set when `run` starts a manager for its one payload
+    pilots_job_ad: Optional[Path]
+
+
+class Start(_StartOptions):
+    """What a pilot asks for. In admin mode it goes to the site service."""
+
+    op: Literal["start"]
+    settings: Settings
+    state_dir: Path  # the site service uses it only as a label
+    cpus: Cpus
+
+
+class Find(TypedDict):
+    """Where is root's manager for this state directory?"""
+
+    op: Literal["find"]
+    tag: Path
+
+
+class Found(TypedDict):
+    home: str  # the directory with the manager's socket
+
+
+class Probe(TypedDict):
+    op: Literal["probe"]
+    settings: Settings
+
+
+class Probed(TypedDict):
+    slot: str
+    settings: Settings
+
+
+class Release(TypedDict):
+    """Lift the brakes in the caller's slot that a dead manager left on."""
+
+    op: Literal["release"]
+
+
+class Failure(TypedDict):
+    error: str
+    kind: str
+
+
+class PrivateOrders(TypedDict):
+    """From a `run` that has no manager, to the helper that reads its policy file and starts one."""
+
+    start: bool
+    config: Optional[str]
+    memory: Optional[int]
+    pilot_pid: int
+
+
+class PrivateAnswer(TypedDict, total=False):
+    on_failure: OnFailure
+    state_dir: str
+    error: str
+
+
+class Progress(TypedDict, total=False):
+    """From a supervisor to the `pilotcg.pilot` that started it: `id` once it runs, and then the report."""
+
+    id: str
+    report: Report
+    refusal: Optional[str]
+
+
+class WarningEvent(TypedDict):
+    event: Literal["warning"]
+    reason: Literal["limit", "eviction"]
+    used: int
+    limit: int
+    hook_seconds: float
+    pids: list[int]
+
+
+class StallEvent(TypedDict):
+    event: Literal["stall"]
+    stalled: bool
+    detail: str
+
+
+class PlainEvent(TypedDict):
+    # give_up: the payload cannot be killed. untended, made up by the supervisor: no manager is left.
+    event: Literal["changed", "give_up", "untended"]
+
+
+Event = Union[WarningEvent, StallEvent, PlainEvent]
+PlainRequest = Union[SideTask, HoldJob, SetFile, SetPriority, Resize, Release]
+Request = Union[Launch, Attach, Finish, AskOwn, AskStatus, Watch, Stop, Start, Find, Probe, PlainRequest]
+Reply = Union[Admitted, Refused, Finished, Own, HasStatus, Found, Probed, Done]

@@ -1,0 +1,52 @@
+"""The report that every payload ends with."""
+
+from __future__ import annotations
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from pilotcg.wire.documents import Mode, Outcome, Report
+
+OUTCOMES: tuple[Outcome, ...] = (
+    "exited",
+    "signaled",
+    "memory_limit",
+    "evicted",
+    "host_oom",
+    "stalled",
+    "refused",
+    "unknown",
+)
+LOST_TO_A_SHORTAGE: tuple[Outcome, ...] = ("evicted", "host_oom")
+NOT_THE_JOBS_FAULT: tuple[Outcome, ...] = (*LOST_TO_A_SHORTAGE, "stalled", "refused")
+
+
+def new_report(name: str, mode: Mode | None, request: int | None, outcome: Outcome, message: str) -> Report:
+    """A report in which nothing has been measured yet."""
+    return {
+        "schema": 1,
+        "id": None,
+        "name": name,
+        "mode": mode,
+        "outcome": outcome,
+        "cause": None,
+        "exit_code": None,
+        "signal": None,
+        "message": message,
+        "memory": {"request": request, "limit": None, "peak": None, "left_behind": None},
+        "suggested_request": None,
+        "largest_processes": [],
+        "cpu_seconds": None,
+        "wall_seconds": None,
+        "warnings": 0,
+        "grace_seconds": None,
+        "oom_kills": None,
+        "stalled": False,
+        "stall_kind": None,
+        "tampered": [],
+        "survivors": [],
+        "salvaged": [],
+    }
+
+
+def refusal(name: str, mode: Mode | None, request: int | None, reason: str) -> Report:
+    return new_report(name, mode, request, "refused", f"The payload did not start: {reason.rstrip('.')}.")

@@ -1,0 +1,68 @@
+"""The state directory: where commands find a manager, and where its journal stays."""
+
+from __future__ import annotations
+
+import os
+import time
+
+from pilotcg.errors import Invalid
+from pilotcg.linux import files
+from pilotcg.linux.proc import Process
+from pilotcg.wire import protocol
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from pilotcg.wire.documents import ManagerInfo
+
+SOCKET = "manager.sock"
+INFO = "pilot.json"
+JOURNAL = "journal.jsonl"
+OLDER_JOURNAL = "journal.jsonl.1"
+LOG = "manager.log"
+FILES = (SOCKET, INFO, JOURNAL, OLDER_JOURNAL, LOG)
+
+
+def named(flag: str | None) -> str | None:
+    path = flag or os.environ.get("PILOTCG_STATE_DIR")
+    return os.path.abspath(path) if path else None
+
+
+def required(flag: str | None) -> str:
+    path = named(flag)
+    if path is None:
+        raise Invalid(
+            'no manager is named. Pass --state-dir, or set PILOTCG_STATE_DIR with eval "$(pilotcg start)"'
+        )
+    return path
+
+
+def read_info(directory: str) -> ManagerInfo:
+    """Empty if no manager has written there."""
+    try:
+        info: ManagerInfo = protocol.decode(files.try_read(os.path.join(directory, INFO)) or "{}")
+    except Invalid:
+        return {}
+    return info
+
+
+def is_tended(info: ManagerInfo) -> bool:
+    """Whether a manager is running or about to be, so that waiting for it makes sense."""
+    return any(Process(*identity).is_alive() for identity in info.get("keepers", ()))
+
+
+def await_exit(info: ManagerInfo, seconds: float = 5.0) -> None:
+    """Wait until the manager and its watchdog have ended."""
+    deadline = time.monotonic() + seconds
+    while is_tended(info) and time.monotonic() < deadline:
+        time.sleep(0.005)
+
+
+def replace_links(state_dir: str) -> None:
+    """Replace the links to an ended root manager's files with copies, which outlast root's."""
+    for name in FILES:
+        if os.path.islink(path := os.path.join(state_dir, name)):
+            if name != INFO and os.path.isfile(path):
+                with open(path, "rb") as file:
+                    files.replace(path, file.read())
+            else:
+                os.unlink(path)

@@ -1,0 +1,14 @@
+# Pilots may overbook, and borrow idle memory where their slot has no hard limit.
+# The factors are upper bounds: a pilot may choose lower ones.
+version: 1
+pool:
+  overbook: 2.0
+  burst: 1.25
+payload:
+  headroom: 1.25
+user_writable: [cpu, io.weight]
+site:
+  users: ["@pilots"]
+  slots:
+    - /sys/fs/cgroup/system.slice/htcondor/*
+    - /sys/fs/cgroup/system.slice/slurmstepd.scope/job_*/step_*/user/task_*

@@ -1,0 +1,107 @@
+"""`pilotcg.pilot`, as a pilot written in Python uses it."""
+
+import concurrent.futures
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+
+import pytest
+from support import MIB, ROOT, is_alive
+from support.pilots import clean_environment, steps
+
+from pilotcg.pilot import Denied, Invalid, NoRoom, NotFound, Pilot, PilotcgError, StillRunning, Unreachable
+
+
+@pytest.fixture
+def library(tmp_path):
+    with Pilot.start(memory="512M", mode="polling", state_dir=tmp_path / "state") as pilot:
+        yield pilot
+
+
+def test_the_example_in_the_docs_requeues_what_is_evicted(tmp_path):
+    example = re.search(
+        r"```python\n(.*?)```", (ROOT / "docs/python-pilots.md").read_text(), re.DOTALL
+    ).group(1)
+    assert len(example.splitlines()) <= 30
+    grow = "alloc:280 write:{0}:1 until:{1}".format
+    tasks = [
+        {"command": steps(grow("first-is-full", "go-on")), "memory": 360, "name": "first"},
+        {"command": steps("until:first-is-full alloc:280 until:go-on"), "memory": 360, "name": "second"},
+        {"command": ["true"], "memory": "100M", "name": "third"},
+    ]
+    options = {"cwd": tmp_path, "env": {**clean_environment(), "TMPDIR": str(tmp_path)}, "text": True}
+    with subprocess.Popen(
+        [sys.executable, "-c", example, "512"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, **options
+    ) as pilot:
+        pilot.stdin.write("".join(json.dumps(task) + "\n" for task in tasks))
+        pilot.stdin.close()
+        assert pilot.stdout.readline() == "second evicted\n"
+        (tmp_path / "go-on").touch()
+        rest = {line.strip() for line in pilot.stdout}
+    assert pilot.returncode == 0 and rest - {"second evicted"} == {
+        "first exited",
+        "second exited",
+        "third exited",
+    }
+
+
+def test_a_job_is_run_changed_signalled_and_reported(library, tmp_path):
+    job = library.run(steps("say:up hold"), memory="100M", name="reco", cwd=tmp_path, stdout=subprocess.PIPE)
+    assert job.stdout.readline() == b"up\n" and job.poll() is None
+    with pytest.raises(StillRunning):
+        job.wait(0.01)
+    job.resize(200)
+    job.set("priority", 4)
+    library.set("reco", "cpu.weight", 300)
+    (shown,) = Pilot.connect(library.state_dir).status()["payloads"]
+    assert (shown["id"], shown["memory"]["limit"], shown["priority"], shown["cpu_weight"]) == (
+        job.id,
+        200 * MIB,
+        4,
+        300,
+    )
+    job.signal(signal.SIGKILL)
+    assert (job.wait()["outcome"], job.wait()["cause"], job.poll()["signal"]) == ("signaled", None, 9)
+    job.stdout.close()
+
+
+def test_each_failure_has_its_type(library, tmp_path):
+    quiet = {"stderr": subprocess.DEVNULL}
+    job = library.run(["sleep", "1000"], memory=500, **quiet)
+    for error, attempt in [
+        (NoRoom, lambda: library.run(["true"], memory=100, wait="10ms", **quiet)),
+        (Invalid, lambda: library.run(["true"], memory="1T", **quiet)),
+        (Invalid, lambda: library.run(["true"], memory="plenty")),
+        (Invalid, lambda: library.run("true", memory=1)),
+        (Invalid, lambda: library.run(["a\0b"], memory=1)),
+        (PilotcgError, lambda: library.run(["true"], memory=1, cwd="/nonexistent")),
+        (NotFound, lambda: library.resize("nobody", 5)),
+        (Denied, lambda: job.set("memory.max", "max")),
+        (Unreachable, lambda: Pilot.connect(tmp_path)),
+        (Invalid, lambda: Pilot.start(overbook=0.5)),
+    ]:
+        with pytest.raises(error):
+            attempt()
+    assert library.run(["no-such-command"], memory=5, **quiet).wait()["outcome"] == "refused"
+    os.kill(library.status()["payloads"][0]["supervisor_pid"], signal.SIGKILL)
+    assert job.wait()["cause"] == "supervisor_lost"
+
+
+def test_it_works_from_threads_and_leaves_no_trace_on_its_process(tmp_path, capfd):
+    def traces():
+        return [signal.getsignal(number) for number in range(1, 32)], sorted(os.listdir("/proc/self/fd"))
+
+    before = traces()
+    with concurrent.futures.ThreadPoolExecutor(8) as threads:
+        pilot = threads.submit(Pilot.start, memory=256, mode="polling", state_dir=tmp_path).result()
+        with pilot:
+            jobs = list(
+                threads.map(lambda n: pilot.run(steps(f"exit:{n}"), memory=100, wait="5m"), range(16))
+            )
+            codes = [report["exit_code"] for report in threads.map(lambda job: job.wait(), jobs + jobs)]
+            manager = pilot.status()["manager_pid"]
+    assert codes == [*range(16)] * 2 and not is_alive(manager)
+    assert traces() == before and capfd.readouterr() == ("", "")

@@ -1,0 +1,174 @@
+"""Files that an earlier release wrote, and pilots that are running when their files are replaced."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+
+import pytest
+from support import MIB, ROOT, is_alive, wait_for
+from support.pilots import PILOTCG, steps
+
+from pilotcg.decide.life import State
+from pilotcg.manager import records
+from pilotcg.manager.ledger import PAGE_BYTES, Ledger
+from pilotcg.policy import file as policy_file
+from pilotcg.wire import plan
+
+RELEASED = ROOT / "tests/data/release-0.1.0"
+
+
+def keys_of(value, prefix=""):
+    if isinstance(value, list):
+        return keys_of(value[0], prefix) if value else set()
+    if not isinstance(value, dict) or prefix in (
+        ".policy",
+        ".totals.outcomes",
+        ".events",
+        ".largest_processes",
+    ):
+        return set()
+    return {
+        key
+        for name, item in value.items()
+        for key in (f"{prefix}.{name}", *keys_of(item, f"{prefix}.{name}"))
+    }
+
+
+def restored(name, pilot):
+    """A generated file, as it would be had the release been installed where this checkout is."""
+    places = {
+        "PYTHON": sys.executable,
+        "SOURCE": ROOT / "src",
+        "LIBRARIES": PILOTCG[4],
+        "STATE_DIR": pilot.state_dir,
+    }
+    text = (RELEASED / name).read_text()
+    for mark, place in places.items():
+        text = text.replace(f"@{mark}@", str(place))
+    (path := pilot.directory / name).write_text(text)
+    path.chmod(0o755)
+    return str(path)
+
+
+def test_every_field_and_attribute_of_the_release_is_still_there(pilot):
+    run = pilot.resident(1)
+    assert keys_of(json.loads((RELEASED / "status.json").read_text())) <= keys_of(pilot.status())
+    old, new = ((RELEASED / "status.ad").read_text(), pilot.cli("status", "--classad").stdout)
+    assert {line.split()[0] for line in old.splitlines()} <= {line.split()[0] for line in new.splitlines()}
+    assert keys_of(json.loads((RELEASED / "report.json").read_text())) <= keys_of(run.go().report)
+
+
+def test_its_policy_files_load():
+    assert policy_file.load(str(RELEASED / "pilot.yaml"))["pool.overbook"] == "1.25"
+    assert policy_file.load(str(RELEASED / "site.yaml"))["user_writable"] == ["cpu", "io.weight"]
+
+
+def test_its_job_wrapper_and_cron_script_run(pilot):
+    ad = {"_CONDOR_MACHINE_AD": ROOT / "tests/data/machine.ad"}
+    done = pilot.call([restored("job-wrapper", pilot), "printenv", "PILOTCG_MEMORY_LIMIT"], env=ad)
+    assert done.stdout == f"{128 * MIB}\n"
+    with pilot.spawn([restored("startd-cron", pilot)], stdout=subprocess.PIPE, text=True) as cron:
+        assert 'PilotcgMode = "polling"\n' in iter(cron.stdout.readline, "")
+        cron.kill()
+
+
+def test_its_kernelspec_starts_a_kernel(pilot):
+    with open(restored("kernel.json", pilot)) as file:
+        argv = [word.format(connection_file=pilot.directory / "old.json") for word in json.load(file)["argv"]]
+    process = pilot.spawn(argv, stdout=subprocess.DEVNULL, env={"IPYTHONDIR": pilot.directory})
+
+    def handles_the_warning():
+        pids = [payload["pid"] for payload in pilot.status()["payloads"]]
+        with open(f"/proc/{pids[0] if pids else 'self'}/status") as status:
+            return pids and int(status.read().split("SigCgt:")[1].split()[0], 16) >> (signal.SIGUSR1 - 1) & 1
+
+    wait_for(handles_the_warning, "the extension to load")
+    assert process.poll() is None
+
+
+def test_its_plan_and_ledger_are_understood(tmp_path):
+    with open(RELEASED / "plan.json") as file:
+        assert plan.read(file.fileno())["directory"] == "@STATE_DIR@"
+    with open(tmp_path / "ledger", "w+") as file:
+        file.write(
+            "".join(line.ljust(PAGE_BYTES) for line in (RELEASED / "ledger.jsonl").read_text().splitlines())
+        )
+        file.flush()
+        _, saved = Ledger(file.fileno()).inherited.values()
+    record = records.decode(saved)
+    assert (record.demand.name, record.demand.request, record.demand.priority) == ("reco", 100 * MIB, 3)
+    assert (record.life.state, record.demand.warn_signal, record.origin.id) == (
+        State.RUNNING,
+        10,
+        saved["id"],
+    )
+
+
+@pytest.fixture
+def installed(new_pilot, tmp_path):
+    """A pilot that runs from a copy of the source, and a function that edits every file of that."""
+    shutil.copytree(ROOT / "src/pilotcg", tmp_path / "pilotcg", ignore=shutil.ignore_patterns("__pycache__"))
+
+    def replace(*pairs):
+        for path in (tmp_path / "pilotcg").rglob("*.py"):
+            text = path.read_text()
+            for old, new in pairs:
+                text = text.replace(old, new)
+            path.write_text(text)
+        for cache in list((tmp_path / "pilotcg").rglob("__pycache__")):
+            shutil.rmtree(cache)
+
+    command = [word.replace(str(ROOT / "src"), str(tmp_path)) for word in PILOTCG]
+    return new_pilot("polling", command=command, start=False), replace
+
+
+def test_payloads_are_adopted_and_reported_after_an_upgrade_under_them(installed):
+    pilot, replace = installed
+    (pilot.directory / "a.log").write_text("last words")
+    quiet = pilot.start().resident(10, priority=3)
+    runaway = pilot.launch(
+        "trap:USR1 say:up await alloc:300:0.003 hold",
+        warn_signal="USR1",
+        on_warning="echo hooked",
+        salvage=["a.log"],
+    ).expect("up")
+    replace(
+        ('__version__ = "', '__version__ = "9'),
+        ("    reaped_cpu: float", "    brand_new: int = 7\n    reaped_cpu: float"),
+        (
+            "close_all_but",
+            "close_the_rest",
+        ),  # a module that an old process loaded now would not fit the others
+        ("printable(", "harmless("),
+        ("import printable", "import harmless"),
+        ("isharmless(", "isprintable("),
+    )
+    pilot.await_new_manager(pilot.signal_manager(signal.SIGKILL))
+    status = pilot.status()
+    assert status["version"].startswith("9") and [p["priority"] for p in status["payloads"]] == [3, 0]
+    assert (runaway.go().outcome, runaway.output, quiet.go().outcome) == (
+        "memory_limit",
+        "got USR1\n",
+        "exited",
+    )
+    assert "hooked" in runaway.stderr and "last words" in runaway.stderr
+    assert [entry["report"] for entry in pilot.entries()] == [runaway.report, quiet.report]
+    assert pilot.run(steps("exit:0")).outcome == "exited"
+
+
+@pytest.mark.parametrize("what", ['"version": VERSION', '"version": plans.VERSION'], ids=["ledger", "plan"])
+def test_a_manager_that_meets_a_later_format_says_so_once(installed, what):
+    pilot, replace = installed
+    replace(
+        ("\nVERSION = 2\n", "\nVERSION = 99\n"),
+        *([('"version": plans.VERSION', '"version": 2')] if "plans" not in what else []),
+    )
+    run, status = pilot.start().resident(1), pilot.status()
+    replace(("\nVERSION = 99\n", "\nVERSION = 2\n"))
+    os.kill(status["manager_pid"], signal.SIGKILL)
+    wait_for(lambda: not is_alive(status["watchdog_pid"]), "the watchdog to give up")
+    assert pilot.log.count("format version 99") == 1 and ("plan" in what) == ("pilot's plan" in pilot.log)
+    assert run.go().outcome == "exited"

@@ -1,0 +1,197 @@
+"""The manager's decisions, on a clock that the test moves."""
+
+import pathlib
+import shutil
+import tempfile
+
+import pytest
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
+from support import MIB
+from support.model import Model
+
+from pilotcg.decide import limits
+from pilotcg.decide.life import State
+from pilotcg.errors import Invalid, NoRoom
+
+USR1 = 10
+
+
+@pytest.fixture
+def model(tmp_path):
+    model = Model(tmp_path, settings={"pool.overbook": "2"})
+    yield model
+    model.close()
+
+
+def test_a_grace_lasts_as_long_as_the_policy_says(model):
+    job = model.launch(100, warn_signal=USR1).use(91)
+    assert (job.enclosure.limits.brake, [event["event"] for event in job.events]) == (95 * MIB, ["warning"])
+    model.pass_time(9.8)
+    assert job.enclosure.limits.brake == 95 * MIB
+    model.pass_time(0.4)
+    assert (job.enclosure.limits.brake, job.payload.life.state) == (None, State.RELEASED)
+
+
+def test_a_victim_is_spared_if_the_shortage_passes_during_its_grace(model):
+    grower, victim = model.launch(900, priority=1), model.launch(900, warn_signal=USR1).use(300)
+    grower.use(model.limit - 299)
+    assert victim.payload.life.state is State.DOOMED
+    grower.use(100)
+    model.pass_time(20)
+    assert victim.finish().enclosure.is_dead is False and victim.payload.life.intent is None
+
+
+def test_events_wait_in_order_for_a_supervisor_that_is_away(model):
+    job = model.launch(100, warn_signal=USR1)
+    job.is_open = False
+    job.use(91)
+    model.core.supervisors.notify(job.payload, {"event": "stall", "stalled": True, "detail": ""})
+    job.is_open = True
+    model.core.supervisors.attach(job.payload, job)
+    assert [event["event"] for event in job.events] == ["warning", "stall"]
+
+
+def test_the_limits_follow_the_pool_down_and_up_again(model):
+    model.backend.pilots_use = 600 * MIB
+    model.pass_time(1.5)
+    job = model.launch(700, warn_signal=USR1)
+    assert job.enclosure.limits.brake < job.enclosure.limits.shown < 400 * MIB
+    model.backend.pilots_use = 0
+    model.pass_time(1.5)
+    assert (job.enclosure.limits.brake, job.enclosure.limits.shown) == (630 * MIB, 700 * MIB)
+
+
+def test_a_successor_knows_a_payloads_changes_and_its_profile(model):
+    job = model.launch(100)
+    for mib in (10, 50, 20):
+        job.use(mib)
+        model.pass_time(1)
+    model.core.adjustments.resize(job.payload, 300 * MIB)
+    model.core.adjustments.set_priority(job.payload, 7)
+    model.replace_manager()
+    assert (job.payload.demand.priority, job.enclosure.limits.own, model.core.payloads.booked) == (
+        7,
+        300 * MIB,
+        300 * MIB,
+    )
+    assert [used // MIB for _, used in job.payload.measured.profile if used][:2] == [10, 50]
+
+
+def test_the_largest_record_fits_the_ledger(model):
+    job = model.launch(100, job_id="j" * 200, slot_name="s" * 200)
+    job.payload.demand = job.payload.demand.__class__(
+        name="\U0001f600" * 128, request=MIB, job_id="j" * 200, slot_name="s" * 200
+    )
+    for _ in range(50):
+        model.core.payloads.update(job.payload, event="\U0001f600" * 300)
+    model.replace_manager()
+    assert job.payload.demand.name == "\U0001f600" * 128
+
+
+class Lives(RuleBasedStateMachine):
+    """Whatever happens, in whatever order, the books balance and the limits in force are the derived ones."""
+
+    def __init__(self):
+        super().__init__()
+        self.directory = pathlib.Path(tempfile.mkdtemp())
+        self.model = Model(self.directory, settings={"pool.overbook": "3", "warning.grace": "2s"})
+
+    def running(self):
+        return [
+            each
+            for each in self.model.supervisors
+            if each.is_open and each.payload and not each.payload.life.is_ending
+        ]
+
+    def pick(self, index):
+        return self.running()[index % len(self.running())]
+
+    @rule(
+        mib=st.sampled_from([50, 400, 700, 1000]),
+        priority=st.integers(0, 2),
+        wait=st.sampled_from([0, 5]),
+        warn_signal=st.sampled_from([None, USR1]),
+        has_hook=st.booleans(),
+        share=st.sampled_from([0, 0.6]),
+    )
+    def launch(self, mib, share, **options):
+        if (job := self.model.launch(mib, **options)).payload:
+            job.use(mib * share)
+
+    @precondition(running)
+    @rule(index=st.integers(0, 9), share=st.sampled_from([0.1, 0.5, 0.8, 0.92, 0.99, 1.2]))
+    def use(self, index, share):
+        job = self.pick(index)
+        job.use(job.payload.demand.request / MIB * share)
+
+    @precondition(running)
+    @rule(index=st.integers(0, 9), mib=st.sampled_from([20, 300, 900, 5000]))
+    def resize(self, index, mib):
+        job = self.pick(index)
+        before, was_dead = job.payload.demand.request, job.enclosure.is_dead
+        if was_dead:
+            return
+        try:
+            self.model.core.adjustments.resize(job.payload, mib * MIB)
+            assert job.enclosure.used <= job.enclosure.limits.own == mib * MIB
+        except (NoRoom, Invalid):
+            assert job.payload.demand.request == before
+        assert not job.enclosure.is_dead
+
+    @precondition(running)
+    @rule(index=st.integers(0, 9))
+    def finish(self, index):
+        self.pick(index).finish()
+        self.model.pass_time(0.01)
+
+    @precondition(running)
+    @rule(index=st.integers(0, 9))
+    def lose_a_supervisor(self, index):
+        job = self.pick(index)
+        job.is_open = False
+        self.model.backend.gone.add(job.record.origin.supervisor)
+
+    @rule(mib=st.sampled_from([0, 30, 400]))
+    def the_pilot_uses(self, mib):
+        self.model.backend.pilots_use = mib * MIB
+
+    @rule(seconds=st.sampled_from([0.05, 1.1, 3]))
+    def pass_time(self, seconds):
+        self.model.pass_time(seconds)
+
+    @rule()
+    def replace_the_manager(self):
+        self.model.replace_manager()
+
+    @invariant()
+    def the_books_balance(self):
+        payloads = self.model.core.payloads
+        assert payloads.booked == sum(p.demand.request for p in payloads.values()) <= payloads.budget.bookable
+
+    @invariant()
+    def the_limits_in_force_are_the_derived_ones(self):
+        core = self.model.core
+        for each in core.payloads.values():
+            assert each.enclosure.limits == limits.derive(
+                each.demand, core.context.policy, core.payloads.budget, each.life
+            )
+
+    def teardown(self):
+        model = self.model
+        model.pass_time(12)
+        assert model.backend.pool_used() < model.core.payloads.budget.limit
+        for payload in model.core.payloads.values():
+            assert not payload.limits.is_frozen and payload.used < (payload.limits.brake or 2**62)
+        model.core.stop()
+        model.pass_time(30)
+        journal = {report["id"]: report for report in model.journal()}
+        assert model.has_stopped and len(journal) == len(model.journal()) == len(model.supervisors)
+        assert all(journal[each.id] == each.report for each in model.supervisors if each.is_open)
+        model.close()
+        shutil.rmtree(self.directory)
+
+
+TestLives = Lives.TestCase
+TestLives.settings = settings(max_examples=60, stateful_step_count=30)
