@@ -44,6 +44,7 @@ start_options() {
     [[ $value == /* ]] || value=$(dirname "$0")/$value # where the frontend's other files land
     options+=(--config "$value")
   fi
+  is_true "$(attribute PILOTCG_OBSERVE)" && options+=(--observe)
   value=$(attribute GLIDEIN_MaxMemMBs) && is_number "$value" && options+=(--memory "$value")
   value=$(attribute GLIDEIN_CPUS) && is_number "$value" && [[ $value != 0 ]] && options+=(--cpus "$value")
 

@@ -105,6 +105,7 @@ class Pilot:
         memory: Size | None = None,
         cpus: float | None = None,
         overbook: float | str | None = None,
+        observe: bool = False,
         mode: Mode | Literal["auto"] = "auto",
         config: Path | None = None,
         state_dir: Path | None = None,
@@ -123,7 +124,9 @@ class Pilot:
         settings = policy_file.load(None if config is None else os.fspath(config))
         if overbook is not None:
             settings["pool.overbook"] = str(overbook)
-        Policy.of(settings)
+        if observe:
+            settings["observe"] = "true"
+        wants_to_observe = Policy.of(settings).observe
         allocation = batch.granted_memory() if memory is None else _parsed("memory", units.parse_size, memory)
         cpus = batch.granted_cpus() if cpus is None else _parsed("cpus", units.parse_cpus, cpus)
         with (
@@ -141,7 +144,10 @@ class Pilot:
             }
             slot = None if cgroup is None else os.fspath(cgroup)
             is_new, notes = ensure.start_or_find(request, mode, slot, log_to_stderr=log_to_stderr)
-        return cls(path, stop_at_exit=is_new, notes=notes)
+        pilot = cls(path, stop_at_exit=is_new, notes=notes)
+        if is_new and wants_to_observe and not pilot.status(fresh=False)["observing"]:
+            pilot.notes.append("not observing: in admin mode the site's policy decides that, and it enforces")
+        return pilot
 
     @classmethod
     def connect(cls, state_dir: Path | None = None) -> Pilot:

@@ -1,4 +1,4 @@
-"""Jobs submitted to a 768 MiB glidein at 1.5x, on real HTCondor. The tests share two pilots, in order."""
+"""Jobs submitted to a 768 MiB glidein at 1.5x, on real HTCondor. The tests share their pilots, in order."""
 
 import subprocess
 from pathlib import Path
@@ -128,6 +128,32 @@ class TestDelegated:
     def test_removing_the_pilot_leaves_nothing(self, glidein):
         assert "Traceback" not in (STATE / "manager.log").read_text()
         assert_removal_leaves_nothing(glidein)
+
+
+class TestWholeSlot:
+    """The commonest glidein. Its startd rounds a request of 2000 MiB up to 2048."""
+
+    @pytest.fixture(scope="class")
+    def glidein(self):
+        glidein = Glidein({}, mib=2000)
+        yield glidein
+        glidein.remove()
+
+    def test_a_job_that_asks_for_the_whole_pilot_and_uses_nine_tenths_finishes(self, glidein):
+        assert glidein.status()["pool"]["allocation"] == 2000 * MIB
+        job = Job("alloc:1800 sleep:2", 2000)
+        assert (job.finished()["ExitCode"], job.ad["NumJobStarts"], job.text("err")) == (0, 1, "")
+
+    def test_a_job_that_the_pilot_cannot_hold_goes_back_once_and_a_larger_request_never_matches(
+        self, glidein
+    ):
+        too_large, greedy = Job("exit:0", 2500), Job("alloc:1980 hold", 2000)
+        greedy.await_event("where there is more memory")
+        for _ in range(2):  # each of these takes a negotiation cycle that passed the others over
+            assert Job("sleep:6", 128).finished()["ExitCode"] == 0
+        assert (greedy.ad["JobStatus"], greedy.ad["NumShadowStarts"]) == (IDLE, 1)
+        assert too_large.ad.get("NumShadowStarts", 0) == 0
+        glidein.assert_alive()
 
 
 class TestAdmin:

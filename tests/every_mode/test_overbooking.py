@@ -69,10 +69,11 @@ def test_without_strict_limits_the_one_over_its_request_goes_first(new_pilot, mo
     assert honest.go().outcome == "exited"
 
 
-def test_a_payload_that_fills_the_pool_alone_is_at_fault(pilot):
-    report = pilot.run("alloc:600 hold", 1000).report
-    assert report["outcome"] == "memory_limit"
-    assert report["memory"]["limit"] < 512 * MIB and "where there is more memory" in report["message"]
+def test_a_payload_that_the_pool_cannot_hold_is_told_so_and_not_blamed(pilot):
+    run = pilot.run("alloc:600 hold", 1000)
+    assert (run.outcome, run.report["suggested_request"]) == ("evicted", None)
+    assert run.report["memory"]["limit"] < 512 * MIB and "where there is more memory" in run.report["message"]
+    assert "can give it at most" in run.stderr.splitlines()[0]
 
 
 def test_a_payload_that_nearly_fills_the_pool_is_not_blamed_for_a_neighbour(pilot):

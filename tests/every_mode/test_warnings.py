@@ -1,7 +1,6 @@
 """Warnings before a kill, hooks, and salvage after one."""
 
 import shlex
-import signal
 import sys
 
 import pytest
@@ -34,10 +33,10 @@ def test_the_signal_reaches_the_program_and_spares_its_wrapper_script(pilot, scr
     assert (run.output, run.code) == ("got USR1\nscript went on\n", 0)
 
 
-def test_an_unhandled_warning_ends_the_payload_for_its_memory(pilot):
-    run = pilot.run(runaway(pilot), warn_signal="USR2")
-    assert (run.code, run.outcome) == (-signal.SIGUSR2, "memory_limit")
-    assert "died of the warning signal" in run.stderr
+def test_a_warning_that_nobody_handles_harms_nobody(pilot):
+    run = pilot.launch("alloc:88 say:up await", 100, warn_signal="USR2").expect("up")
+    wait_for(lambda: run.status["warnings"])
+    assert (run.go().outcome, run.code) == ("exited", 0)
 
 
 def test_a_payload_that_backs_off_is_warned_again_later(pilot):

@@ -1,9 +1,11 @@
 """What polling mode must do by hand, where a cgroup would do it for every process at once."""
 
 import shlex
+import sys
 
 import psutil
-from support import state_of, wait_for
+import pytest
+from support import MIB, state_of, wait_for
 from support.pilots import steps
 
 
@@ -26,3 +28,72 @@ def test_a_child_born_as_its_payload_is_frozen_is_frozen_and_thawed_too(new_pilo
     wait_for(lambda: states() == {"T"}, "every process to stop")
     (pilot.directory / "thaw").touch()
     wait_for(lambda: "T" not in states(), "every process to go on")
+
+
+def test_the_pool_of_a_quiet_16000_mib_pilot_reaches_15200(new_pilot):
+    pilot = new_pilot("polling", mib=16_000)
+    for _ in range(8):
+        pilot.resident(1)
+    assert pilot.status()["pool"]["limit"] >= 15_200 * MIB
+
+
+SHARERS = {
+    "a child spawned from a second thread": """
+        os.mkfifo("fifo")
+        slow = [(os.POSIX_SPAWN_OPEN, 0, "fifo", os.O_RDONLY, 0)]
+        subprocess.Popen(["sh", "-c", "sleep 2; : <>fifo"])
+        threading.Thread(target=lambda: os.posix_spawn("/bin/true", ["true"], {}, file_actions=slow)).start()
+    """,
+    "children that /proc will not describe": """
+        ctypes.CDLL(None).prctl(4, 0, 0, 0, 0)
+        for _ in range(3):
+            os.fork() or (time.sleep(2), os._exit(0))
+        os.wait()
+    """,
+    "children that come and go": """
+        for _ in range(60):
+            os.fork() or (time.sleep(0.1), os._exit(0))
+            time.sleep(0.02)
+    """,
+    "workers on one shared mapping": """
+        del held
+        block = mmap.mmap(-1, 200 << 20)
+        for _ in range(4):
+            os.fork() or ([block.__setitem__(i, 1) for i in range(0, len(block), 4096)], time.sleep(1), os._exit(0))
+        os.wait()
+    """,
+}
+
+
+@pytest.mark.parametrize("kind", SHARERS)
+def test_shared_memory_counts_once(pilot, tmp_path, kind):
+    start = "import ctypes, mmap, os, subprocess, threading, time\nheld = b'x' * (200 << 20)\nif True:"
+    run = pilot.run([sys.executable, "-c", start + SHARERS[kind]], 300, popen={"cwd": tmp_path})
+    assert (run.outcome, run.code) == ("exited", 0) and run.report["memory"]["peak"] < 300 * MIB
+
+
+def test_pages_that_forked_workers_make_their_own_do_count(pilot):
+    program = """if True:
+        import os, time
+        held = bytearray(b"x" * (100 << 20))
+        for _ in range(3):
+            if os.fork() == 0:
+                time.sleep(0.3)
+                held[::4096] = bytes(len(held) // 4096)
+                break
+        time.sleep(999)
+    """
+    assert pilot.run([sys.executable, "-c", program], 300).outcome == "memory_limit"
+
+
+@pytest.mark.parametrize("crowd", ["alloc:1000 forks:750", "threads:4000"])
+def test_a_crowded_payload_costs_no_manager_and_no_neighbours_limit(new_pilot, crowd):
+    """How soon the limit holds is for the benchmark. Here the runaways stop by themselves, far above it."""
+    pilot = new_pilot("polling", mib=4000)
+    limit = 1400 if "forks" in crowd else 256
+    crowded = pilot.launch(f"{crowd} say:up await alloc:1200:0.004 say:survived hold", limit).expect("up")
+    for _ in range(3):
+        neighbour = pilot.run("alloc:600:0.005 say:survived hold", 100)
+        assert (neighbour.outcome, neighbour.output) == ("memory_limit", "")
+    assert crowded.is_running and (crowded.go().outcome, crowded.output) == ("memory_limit", "")
+    assert pilot.status()["totals"]["managers"] == 1 and pilot.entries()[-1]["report"] == crowded.report

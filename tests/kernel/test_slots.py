@@ -144,7 +144,7 @@ def test_two_pilots_in_one_slot_stay_under_its_limit_together(new_pilot, mode):
     backstops = [int((pilot.pool / "memory.max").read_text()) for pilot in pilots]
     assert sum(backstops) < 700 * MIB and min(backstops) > 250 * MIB
     runs = [pilot.launch("alloc:100000", 700) for pilot in pilots]
-    assert [run.outcome for run in runs] == ["memory_limit"] * 2
+    assert [run.outcome for run in runs] == ["evicted"] * 2
     slot.assert_pilot_unharmed()
     pilots[0].cli("stop")
     wait_for(lambda: pilots[1].status()["pool"]["backstop"] > 550 * MIB, "the other to get the room")
@@ -154,7 +154,7 @@ def test_two_pilots_in_one_slot_stay_under_its_limit_together(new_pilot, mode):
 
 def test_a_pilot_that_outgrows_its_reserve_shrinks_the_pool(new_pilot):
     pilot = new_pilot("delegated")
-    older, newer = pilot.resident(120), pilot.resident(120)
+    older, newer = pilot.resident(130), pilot.resident(130)
     pilot.spawn(steps("alloc:230:0.02 hold"))
     assert newer.outcome == "evicted"
     assert older.go().outcome == "exited"

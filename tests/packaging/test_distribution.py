@@ -123,6 +123,12 @@ def test_without_pilotcg_the_glidein_goes_on_and_overbooks_nothing(node, obstacl
     assert not list((node.directory / "condor_config.d").iterdir())
 
 
+def test_an_attribute_makes_the_glidein_observe(node):
+    status, _, _ = set_up(node, PILOTCG_OBSERVE="True", PILOTCG_OVERBOOK=1.5)
+    assert status == 0 and node.status()["observing"]
+    assert "MEMORY" not in (node.directory / "condor_config.d/90-pilotcg.config").read_text()
+
+
 def test_unless_the_operator_made_it_required(node):
     status, result, _ = set_up(node, PILOTCG_REQUIRED="True", PILOTCG_WANT_MODE="admin")
     assert status == 1 and result.startswith("-error pilotcg_setup.sh WN_Resource")

@@ -80,7 +80,7 @@ class Job:
 
 
 class Glidein:
-    def __init__(self, policy, site_socket="/nonexistent"):
+    def __init__(self, policy, site_socket="/nonexistent", mib=768):
         for stale in ("pilotcg-state", "condor_config.d", "pilot.log"):
             subprocess.run(["rm", "-rf", WORK / stale], check=True)
         glidein.prepare(
@@ -101,7 +101,7 @@ class Glidein:
         subprocess.run(
             [ROOT / "scripts/lab/condor-pool", *scripts],
             check=True,
-            env={**os.environ, "PATH": "/usr/sbin:/usr/bin"},
+            env={**os.environ, "PATH": "/usr/sbin:/usr/bin", "PILOT_MEMORY": str(mib)},
         )
         (self.ad,) = ads("condor_q", "-constraint", "IsPilot")
 

@@ -90,6 +90,8 @@ class Backend:
     def is_alive(self, process):
         return process not in self.gone
 
+    restrain_pilot = staticmethod(lambda *_: False)
+    launchers = staticmethod(set)
     limitations = staticmethod(list)
     pool_ooms = staticmethod(int)
     sweep = staticmethod(len)

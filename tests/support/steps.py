@@ -101,6 +101,59 @@ def thrash(path):
             mapped[:: mmap.PAGESIZE]
 
 
+def mapped(path):
+    """Keeps a file in use, as a program does its libraries."""
+    with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as pages:
+        while True:
+            pages[:: mmap.PAGESIZE]
+            time.sleep(0.05)
+
+
+def lazy(mib):
+    """Takes memory, and frees it as jemalloc does."""
+    held.append(block := mmap.mmap(-1, int(mib) * MIB, mmap.MAP_PRIVATE))
+    block[:: mmap.PAGESIZE] = b"x" * (len(block) // mmap.PAGESIZE)
+    block.madvise(mmap.MADV_FREE)
+
+
+def shared(mib):
+    held.append(block := mmap.mmap(-1, int(mib) * MIB))
+    block[:: mmap.PAGESIZE] = b"x" * (len(block) // mmap.PAGESIZE)
+
+
+def segment(mib):
+    """A System V segment, which outlives this process."""
+    import ctypes
+
+    libc = ctypes.CDLL(None)
+    libc.shmat.restype = ctypes.c_void_p
+    ctypes.memset(libc.shmat(libc.shmget(0, int(mib) * MIB, 0o1600), None, 0), 1, int(mib) * MIB)
+
+
+def touch(prefix, count):
+    for number in range(int(count)):
+        os.close(os.open(f"{prefix}{number:0200}", os.O_CREAT))
+
+
+def miss(directory, count):
+    for number in range(int(count)):
+        os.access(f"{directory}/{number:0200}", os.F_OK)
+
+
+def forks(count):
+    for _ in range(int(count)):
+        if os.fork() == 0:
+            hold()
+
+
+def threads(count):
+    import _thread
+
+    _thread.stack_size(64 * 1024)
+    for _ in range(int(count)):
+        _thread.start_new_thread(hold, ())
+
+
 def until(path):
     while not os.access(path, os.F_OK):
         time.sleep(0.2)
@@ -117,6 +170,7 @@ STEPS = {
         for step in (say, alloc, free, hold, workers, daemon, trap, write, checkpoint, read)
     },
     **{step.__name__: step for step in (rewrite_for_ever, thrash, until, spin)},
+    **{step.__name__: step for step in (mapped, lazy, shared, segment, touch, miss, forks, threads)},
     "await": await_line,
     "pid": lambda: say(os.getpid()),
     "sleep": lambda seconds: time.sleep(float(seconds)),

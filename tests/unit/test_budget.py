@@ -27,9 +27,8 @@ def test_the_pool_always_runs_out_first(allocation, ceiling, overbook, burst, su
     assert result.backstop + pilots_use < ceiling and result.reserve > pilots_use
     assert result.bookable == int(allocation * overbook)
     if result.backstop > 8 * MIB:
-        assert (
-            0.90 * result.backstop <= result.limit < result.last_call
-            and result.limit <= 0.95 * result.backstop
+        assert 0.90 * result.backstop <= result.limit < result.last_call and (
+            supervisors < 2 or result.limit <= 0.965 * result.backstop
         )
 
 
@@ -47,6 +46,14 @@ def test_pilots_in_one_slot_never_hold_more_than_it_has(ceiling, claims):
             backstops[index] = drawn(claim, ceiling, neighbours=others).backstop
             assert sum(backstops) < ceiling
     assert ceiling < 256 * MIB or all(backstops)
+
+
+def test_a_quiet_pilot_leaves_its_payloads_nearly_everything():
+    assert (
+        drawn(2000 * MIB, 2000 * MIB, supervisors=1, pilots_use=36 * MIB, others_use=36 * MIB).limit
+        >= 1900 * MIB
+    )
+    assert drawn(16_000 * MIB, 16_000 * MIB, supervisors=8, pilots_use=99 * MIB).limit >= 15_200 * MIB
 
 
 def test_a_small_claim_is_met_in_full():

@@ -90,6 +90,30 @@ def test_the_largest_record_fits_the_ledger(model):
     assert job.payload.demand.name == "\U0001f600" * 128
 
 
+def test_a_payload_under_its_request_is_evicted_when_the_pool_shrinks_and_kept_away(model):
+    job = model.launch(790, job_id="1.0").use(760)
+    model.backend.pilots_use = 230 * MIB
+    model.pass_time(700)
+    assert (job.report["outcome"], job.report["suggested_request"], model.status["barred_jobs"]) == (
+        "evicted",
+        None,
+        ["1.0"],
+    )
+    model.backend.pilots_use = 0
+    model.pass_time(2)
+    assert model.status["barred_jobs"] == []
+
+
+def test_one_eviction_does_where_two_would_follow_each_other(model):
+    grower = model.launch(1000).use(model.limit - 300)
+    large, small = model.launch(200).use(123), model.launch(200).use(33)
+    model.pass_time(3)
+    for _ in range(25):
+        grower.use(grower.enclosure.used / MIB + 8)
+        model.pass_time(0.1)
+    assert [job.enclosure.is_dead for job in (grower, large, small)] == [False, True, False]
+
+
 class Lives(RuleBasedStateMachine):
     """Whatever happens, in whatever order, the books balance and the limits in force are the derived ones."""
 
@@ -189,6 +213,8 @@ class Lives(RuleBasedStateMachine):
         journal = {report["id"]: report for report in model.journal()}
         assert model.has_stopped and len(journal) == len(model.journal()) == len(model.supervisors)
         assert all(journal[each.id] == each.report for each in model.supervisors if each.is_open)
+        for each in model.supervisors:
+            assert journal[each.id]["outcome"] != "memory_limit" or each.enclosure.own_ooms
         model.close()
         shutil.rmtree(self.directory)
 

@@ -49,3 +49,14 @@ def test_scores_follow_the_order_and_stay_above_the_pilot(pool, floor):
     for first, second in zip(order, order[1:]):
         must_differ = first.standing != second.standing and floor < 999
         assert scores[first.id] >= scores[second.id] + must_differ
+
+
+def test_a_small_victim_is_passed_over_when_growth_would_take_its_memory_at_once():
+    large, small = Candidate("large", 0, 200, 123, started=1), Candidate("small", 0, 200, 33, started=2)
+
+    def chosen(growth, other=large):
+        grower = Candidate("grower", 0, 500, 300, started=0, growth=growth)
+        return [victim.id for victim in victims.choose_allowing_for_growth([grower, other, small], 5)]
+
+    assert [chosen(0), chosen(80), chosen(250)] == [["small"], ["large"], ["small"]]
+    assert chosen(80, Candidate("more valuable", 1, 200, 123, started=1)) == ["small"]

@@ -16,7 +16,7 @@ def for_plan(loop: Loop, plan: Plan, policy: Policy) -> Backend:
     if plan["mode"] == "polling":
         from pilotcg.backends.polling.pool import PollingBackend
 
-        return PollingBackend(loop)
+        return PollingBackend(loop, observe=policy.observe)
     from pilotcg.backends.kernel.pool import KernelBackend
 
     return KernelBackend(loop, plan, policy)

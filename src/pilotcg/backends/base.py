@@ -33,6 +33,9 @@ class Usage:
     refaults: int | None = None
     peak_with_reclaimable: int | None = None
     tmpfs: int | None = None
+    lasting: int = attrs.field(
+        default=0, eq=False
+    )  # what a kill would not free, as of the last exact measurement
     is_in_doubt: bool = attrs.field(
         default=False, eq=False
     )  # an exact figure was asked for, and is not in yet
@@ -106,6 +109,12 @@ class Backend(Protocol):
     def pool_ooms(self) -> int: ...
     def set_pool(self, budget: Budget, brake: int, on_brake: Callback) -> None:
         """Have `on_brake` called when the pool's use may have reached `brake`."""
+
+    def restrain_pilot(self, has_payloads: bool, on_growth: Callback) -> bool:
+        """Keep the pilot's own processes out of the pool's memory. True if that needs frequent surveys."""
+
+    def launchers(self) -> set[int]:
+        """The pids of the pilot's `pilotcg run` processes, where their memory comes out of the pool's."""
 
     def enclosure(self, spec: Spec) -> Enclosure:
         """A handle on it, whether or not it has been confined yet."""

@@ -37,6 +37,7 @@ class Job:
     name: str | None = None
     slot: str | None = None
     memory: int | None = None
+    own_request: int | None = None  # what its owner asked for, where the batch system may have given it more
     cpus: float | None = None
     joins: int | None = None  # for a login, the supervisor of the job that it belongs to
     can_be_held = False

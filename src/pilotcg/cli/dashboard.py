@@ -41,6 +41,7 @@ def _header(status: Status) -> Text:
     totals, pool = status["totals"], status["pool"]
     parts = [
         status["mode"] + (" (best effort)" if status["mode"] == "polling" else " mode"),
+        *(["only observing"] if status["observing"] else []),
         f"up {format_duration(time.time() - totals['started_at'])}",
         f"{len(status['payloads'])} running",
         *([f"{pool['waiting']} waiting"] if pool["waiting"] else []),

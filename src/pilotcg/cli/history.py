@@ -96,6 +96,14 @@ def summary(entries: list[Entry]) -> list[str]:
     lines.append(
         f"CPU time lost to evictions: {format_duration(lost)} of {format_duration(total)} ({lost / (total or 1):.1%})"
     )
+    if spared := [report for report in reports if report.get("would_have")]:
+        counts = collections.Counter(report["would_have"] for report in spared)
+        kinds = ", ".join(f"{count} {name}" for name, count in counts.most_common())
+        cost = sum(report["cpu_seconds"] or 0 for report in spared if report["would_have"] != "refused")
+        lines.append(
+            f"enforcement would have ended {len(spared)} of them ({kinds}), "
+            f"at a cost of at most {format_duration(cost)} of CPU time ({cost / (total or 1):.1%})"
+        )
     return lines
 
 

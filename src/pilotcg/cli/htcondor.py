@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from pilotcg.base.text import tell
-from pilotcg.base.units import MIB
 from pilotcg.batch.htcondor.configure import configure
 from pilotcg.cli.parsing import Parser
 from pilotcg.errors import PilotcgError, explain
@@ -31,14 +30,7 @@ def main(arguments: list[str]) -> int:
     status = pilot.status(fresh=False)
     policy = Policy.of(status["policy"])
     try:
-        written = configure(
-            options.directory,
-            pilot.state_dir,
-            status["pool"]["bookable"] // MIB,
-            options.next_wrapper,
-            hold=policy.on_memory_limit == "hold",
-            run_unmanaged=policy.on_failure == "run_unmanaged",
-        )
+        written = configure(options.directory, pilot.state_dir, status, policy, options.next_wrapper)
     except OSError as error:
         raise PilotcgError(f"cannot write {explain(error)}. Name a directory that the pilot owns") from None
     tell(*(f"wrote {path}" for path in written))

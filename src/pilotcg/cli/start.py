@@ -52,6 +52,7 @@ def parser() -> Parser:
         type=text_for(lambda text: parse_value("pool.overbook", text)),
         help="overrides pool.overbook",
     )
+    add("--observe", action="store_true", help="measure and report, but limit, warn, refuse and kill nothing")
     add("--mode", choices=("auto", *modes.MODES), default="auto", help="auto takes the strongest")
     add("--cgroup", metavar="PATH", help="the slot, for delegated mode; root must name it")
     add(
@@ -95,6 +96,7 @@ def main(arguments: list[str]) -> int:
         memory=options.memory,
         cpus=options.cpus,
         overbook=options.overbook,
+        observe=options.observe,
         mode=options.mode,
         config=options.config,
         state_dir=statedir.named(options.state_dir),
@@ -106,7 +108,7 @@ def main(arguments: list[str]) -> int:
     info, status = statedir.read_info(client.locate(pilot.state_dir)), pilot.status(fresh=False)
     pool = status["pool"]
     summary = f"{status['mode']} mode: {format_size(pool['limit'])} for payloads, {format_size(pool['bookable'])} to book"
-    tell(summary, *status["limitations"])
+    tell(summary + " (only observing)" * status["observing"], *status["limitations"])
     exports = {
         "PILOTCG_STATE_DIR": pilot.state_dir,
         "PILOTCG_MODE": status["mode"],

@@ -12,10 +12,11 @@ from pilotcg.policy.keys import Policy
 
 PAGE = 64 * 1024  # a multiple of every page size, so that a limit reads back as it was written
 STEP = 4 * MIB  # measured figures move in steps, so that limits are not rewritten at every look
-BASE_RESERVE = 96 * MIB
+BASE_RESERVE = 48 * MIB
 PRIVATE_RESERVE = 48 * MIB
 SUPERVISOR_COST = 6 * MIB
 SMALLEST_POOL = 8 * MIB
+_NOTABLE_LEFTOVERS = 0.05  # of the limit. Less is not worth turning away a job that asks for the whole pilot.
 
 
 @attrs.frozen
@@ -27,6 +28,15 @@ class Neighbour:
 
 
 @attrs.frozen
+class Strain:
+    """The pool's counters of waiting for memory, which only ever rise."""
+
+    seconds_waited: float | None = None
+    major_faults: int = 0
+    brake_touches: int = 0
+
+
+@attrs.frozen
 class Surroundings:
     ceiling: int  # the tightest limit above the pool, or the host's RAM
     host_total: int
@@ -35,6 +45,7 @@ class Surroundings:
     pilots_use: int = 0  # in the slot, outside every pool
     others_use: int = 0  # under the ceiling, outside every pool
     neighbours: tuple[Neighbour, ...] = ()
+    strain: Strain = Strain()
 
 
 @attrs.frozen
@@ -46,6 +57,18 @@ class Budget:
     limit: int
     host_is_short: bool = False
     waits_for_neighbour: bool = False
+    pilot_has_outgrown: bool = False  # the reserve is above its floor, because of what the pilot uses
+    leftovers: int = 0  # what ended payloads left in the pool, if that is enough to matter
+    is_usable: bool = True
+
+    @property
+    def attainable(self) -> int:
+        """The most that one payload can have."""
+        return max(0, self.limit - self.leftovers)
+
+    @property
+    def bookable_now(self) -> int:
+        return self.bookable - self.leftovers * self.bookable // self.allocation
 
     @property
     def last_call(self) -> int:
@@ -61,8 +84,19 @@ def _steps_above(size: float) -> int:
     return math.ceil(size / STEP) * STEP
 
 
-def _brake_gap(backstop: int) -> float:
-    return 0.08 if backstop < 8 * GIB else 0.055
+def _brake_gap(backstop: int, payloads: int) -> float:
+    """The brake slows by how far it is passed, as a share. That buys the time to choose among several payloads."""
+    return max(min(0.06 * backstop, 24 * MIB), 0.035 * backstop if payloads > 1 else 0)
+
+
+def margin_for(share: int, pilots_use: int) -> int:
+    """Kept free beside what the pilot uses: half for it to grow into, and half for it to overshoot its brake."""
+    return max(min(32 * MIB, share // 16), pilots_use // 16)
+
+
+def pilots_loan(unused_by_pool: int, pilots_use: int, pilots_cache: int) -> int:
+    """How much of the pool's idle memory the pilot may borrow, so that its page cache can keep doubling."""
+    return max(0, min(unused_by_pool * 3 // 4, pilots_use + 2 * pilots_cache))
 
 
 def claim_for(policy: Policy, allocation: int) -> int:
@@ -83,10 +117,11 @@ def fair_share(total: int, claim: int, other_claims: Sequence[int]) -> int:
 
 
 def planned_reserve(policy: Policy, share: int, supervisors: int) -> int:
+    """The reserve's floor. It is all that there is where the pilot's use cannot be measured."""
     for_supervisors = SUPERVISOR_COST * 4 * math.ceil(max(supervisors, 1) / 4)
     if policy.reserve is not None:
         return policy.reserve + SUPERVISOR_COST * supervisors
-    return min(BASE_RESERVE + min(share // 50, GIB) + for_supervisors, share // 4)
+    return min(BASE_RESERVE + min(max(0, share - 2 * GIB) // 100, GIB) + for_supervisors, share // 4)
 
 
 def draw_up(
@@ -97,13 +132,17 @@ def draw_up(
     supervisors: int,
     *,
     private: bool = False,
+    leftovers: int = 0,
 ) -> Budget:
+    """`supervisors` counts the running payloads. Those that wait cost only what they are measured to use."""
     other_claims = [neighbour.claim for neighbour in around.neighbours]
     share = fair_share(around.ceiling, claim, other_claims)
     # Its share at most, or two pilots would each book the whole slot.
     own_part = min(allocation, share) if other_claims else allocation
-    reserve = min(PRIVATE_RESERVE, share // 4) if private else planned_reserve(policy, share, supervisors)
-    margin = min(32 * MIB, share // 16)
+    reserve = floor = (
+        min(PRIVATE_RESERVE, share // 4) if private else planned_reserve(policy, share, supervisors)
+    )
+    margin = margin_for(share, around.pilots_use)
     if not private:  # a pilot that outgrows its reserve takes the difference from its pool
         all_shares = min(around.ceiling, claim + sum(other_claims))
         reserve = max(reserve, _steps_above(around.pilots_use * share / max(all_shares, 1) + margin))
@@ -120,12 +159,16 @@ def draw_up(
     # A neighbour that started first still holds more than its share, until its manager shrinks it.
     free = under_ceiling - sum(neighbour.backstop for neighbour in around.neighbours)
     backstop = whole_pages(max(0, min(deserved, free)))
+    limit = whole_pages(backstop - _brake_gap(backstop, supervisors))
     return Budget(
         allocation=allocation,
         bookable=int(own_part * policy.overbook),
         reserve=reserve,
         backstop=backstop,
-        limit=whole_pages(backstop * (1 - _brake_gap(backstop))),
+        limit=limit,
+        pilot_has_outgrown=reserve > floor,
+        leftovers=_steps_above(leftovers) if leftovers > _NOTABLE_LEFTOVERS * limit else 0,
+        is_usable=private or limit - leftovers >= min(own_part, share) // 8,
         host_is_short=host_is_short,
         waits_for_neighbour=free < deserved - 2 * STEP,
     )
@@ -143,13 +186,22 @@ def why_never(policy: Policy, budget: Budget, request: int) -> str | None:
     return f"{format_size(request)} is more than {bound}, {format_size(largest)}. Ask for less"
 
 
+def room(policy: Policy, budget: Budget, booked: int) -> int:
+    """The largest request that can be booked."""
+    bounds = [budget.bookable_now - booked, largest_request(policy, budget)]
+    return max(0, min(*bounds, budget.attainable) if budget.leftovers else min(bounds))
+
+
 def why_not_bookable(budget: Budget, booked: int, request: int) -> str | None:
-    if booked + request <= budget.bookable:
-        return None
-    return f"there is no room for {format_size(request)}: {format_size(booked)} of {format_size(budget.bookable)} is booked"
+    fits = booked + request <= budget.bookable_now and not (budget.leftovers and request > budget.attainable)
+    lost = f", and ended payloads left {format_size(budget.leftovers)} behind" if budget.leftovers else ""
+    taken = f"{format_size(booked)} of {format_size(budget.bookable)} is booked"
+    return None if fits else f"there is no room for {format_size(request)}: {taken}{lost}"
 
 
 def why_not_now(budget: Budget, admit_below: float, booked: int, used: int, request: int) -> str | None:
+    if not budget.is_usable:
+        return f"there is no room: the pilot has only {format_size(budget.attainable)} left for payloads"
     if reason := why_not_bookable(budget, booked, request):
         return reason
     if used >= admit_below * budget.limit:

@@ -21,7 +21,7 @@ class Limits:
     own: int | None  # using more than this is the payload's fault
     usable: int  # what it can really have: no more than the pool, or the payload that it runs inside
     weight: int
-    swap: int
+    swap: int | None
     oom_group: bool
     pids: int | None
     brake: int | None = None
@@ -49,8 +49,10 @@ def derive(
     demand: Demand, policy: Policy, budget: Budget, life: Life, parent: Limits | None = None
 ) -> Limits:
     own = own_limit(policy, demand)
-    room = parent.usable if parent else max(PAGE, budget.limit)
+    room = parent.usable if parent else max(PAGE, budget.attainable)
     usable = min(own or room, room)
+    if policy.observe:
+        return Limits(own=None, usable=usable, weight=demand.weight, swap=None, oom_group=False, pids=None)
     reprieve = (0.0, 0.0)
     if life.warned_at is not None:
         reprieve = (

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import attrs
 
+from pilotcg.decide import victims
 from pilotcg.wire.documents import Outcome
 
 MOST_REMEMBERED = 24
@@ -17,12 +18,13 @@ class SentBack:
     outcome: Outcome
     since: float
     room_was_made: bool = False
+    peak: int = 0
 
 
-def is_barred(job: SentBack, now: float, *, pool_is_idle: bool) -> bool:
+def is_barred(job: SentBack, now: float, attainable: int, *, pool_is_idle: bool) -> bool:
     """It stays away until there is reason to think that it would fare better."""
     age = now - job.since
-    if job.outcome == "stalled" or age < _SHORTEST_BAR_SECONDS:
+    if job.outcome == "stalled" or victims.fills(job.peak, attainable) or age < _SHORTEST_BAR_SECONDS:
         return True
     may_fare_better = job.room_was_made or (pool_is_idle and job.outcome != "refused")
     return age < _LONGEST_BAR_SECONDS and not may_fare_better

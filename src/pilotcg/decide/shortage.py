@@ -9,13 +9,16 @@ import attrs
 
 from pilotcg.base.units import format_size
 from pilotcg.decide import victims, warnings
-from pilotcg.decide.budget import Budget
+from pilotcg.decide.budget import Budget, Strain
 from pilotcg.decide.life import Life, State
 from pilotcg.decide.victims import Candidate
 from pilotcg.wire.documents import Cause
 
 _DYING_SECONDS = 3.0  # after this, a killed payload's memory is no longer expected back
-_FILLS_THE_POOL = 0.95
+_THRASHING_SECONDS = 3.0
+_THRASHING_SHARE_OF_LIMIT = 0.85
+_THRASHING_PRESSURE = 0.25
+_THRASHING_FAULTS_PER_SECOND = 20  # where there is no PSI
 
 
 @attrs.frozen
@@ -24,7 +27,6 @@ class Member:
 
     candidate: Candidate
     life: Life
-    usable: int
 
 
 @attrs.frozen
@@ -42,7 +44,7 @@ def is_dying(life: Life, now: float) -> bool:
 
 
 def resolve(members: Sequence[Member], used: int, budget: Budget, grace: float, now: float) -> list[Step]:
-    staying = used - sum(member.candidate.used for member in members if is_dying(member.life, now))
+    staying = used - sum(member.candidate.frees for member in members if is_dying(member.life, now))
     steps, promised = [], 0
     for member in members:
         if member.life.state is not State.DOOMED:
@@ -54,9 +56,9 @@ def resolve(members: Sequence[Member], used: int, budget: Budget, grace: float, 
             steps.append(Step("spare", member.candidate.id, member.life.intent))
         elif is_due:
             steps.append(Step("kill", member.candidate.id, member.life.intent))
-            staying -= member.candidate.used
+            staying -= member.candidate.frees
         else:
-            promised += member.candidate.used
+            promised += member.candidate.frees
     if (excess := staying - promised - budget.limit) < 0:
         return steps
     running = [m for m in members if not m.life.is_ending and m.life.state is not State.DOOMED]
@@ -67,11 +69,9 @@ def resolve(members: Sequence[Member], used: int, budget: Budget, grace: float, 
 def _condemn(running: list[Member], needed: int, budget: Budget, shortage: str) -> list[Step]:
     candidates = [member.candidate for member in running]
     in_all = sum(candidate.used for candidate in candidates)
-    for member in running:
-        candidate = member.candidate
-        fills_both = candidate.used >= _FILLS_THE_POOL * max(budget.limit, member.usable)
-        is_excused = budget.host_is_short and candidate.used <= candidate.request
-        if fills_both and in_all - candidate.used < needed and not is_excused:
+    for candidate in candidates:
+        is_alone = in_all - candidate.used < needed and victims.fills(candidate.used, budget.attainable)
+        if is_alone and candidate.used > candidate.request and not budget.host_is_short:
             return [Step("condemn", candidate.id, "own_limit", f"{shortage}, and it alone filled the pool")]
     cause: Cause = "host_short" if budget.host_is_short else "pool"
     return [
@@ -81,5 +81,41 @@ def _condemn(running: list[Member], needed: int, budget: Budget, shortage: str) 
             cause,
             f"{shortage}; chosen because {victims.why_chosen(victim, candidates)}",
         )
-        for victim in victims.choose(candidates, needed)
+        for victim in victims.choose_allowing_for_growth(candidates, needed)
     ]
+
+
+@attrs.frozen
+class Thrashing:
+    """Finds a pool so full that its payloads' mapped files keep pushing each other out, with no OOM in sight."""
+
+    time: float = 0.0
+    strain: Strain | None = None
+    seconds: float = 0.0
+
+    def advanced(self, now: float, strain: Strain, share_of_limit: float) -> Thrashing:
+        before, elapsed = self.strain, now - self.time
+        if before and elapsed < 0.9:
+            return self
+        if (
+            before is None
+            or share_of_limit < _THRASHING_SHARE_OF_LIMIT
+            or strain.brake_touches == before.brake_touches
+        ):
+            return Thrashing(now, strain)
+        faults = strain.major_faults - before.major_faults
+        if strain.seconds_waited is None or before.seconds_waited is None:
+            is_waiting = faults > _THRASHING_FAULTS_PER_SECOND * elapsed
+        else:
+            is_waiting = (
+                faults > 0 and strain.seconds_waited - before.seconds_waited >= _THRASHING_PRESSURE * elapsed
+            )
+        return Thrashing(now, strain, self.seconds + elapsed if is_waiting else 0.0)
+
+    def narrow(self, budget: Budget) -> Budget:
+        """While it lasts, the pool is short until the files have room again."""
+        if self.seconds < _THRASHING_SECONDS:
+            return budget
+        return attrs.evolve(
+            budget, limit=int(budget.limit * _THRASHING_SHARE_OF_LIMIT), backstop=2 * budget.limit
+        )

@@ -43,14 +43,14 @@ class Ending:
     evidence: Evidence = Evidence()
     shortage_above: Cause | None = None  # the cause that an OOM in its parent or its pool stands for
     warned_of: Cause | None = None  # the cause of a warning that it did not outlive
+    filled_the_pool: bool = False
 
 
-def fatal_warning(life: Life, warn_signal: int | None, grace: float) -> Cause | None:
+def fatal_warning(life: Life, grace: float) -> Cause | None:
     """A payload that quits when told of its eviction was evicted. One that quits near its limit chose to."""
     if life.warned_at is None or (life.ended_at or 0) > life.warned_at + grace + 1:
         return None
-    died_of_the_signal = warn_signal is not None and warn_signal in (life.signal, (life.exit_code or 0) - 128)
-    return life.warned_of if life.warned_of != "own_limit" or died_of_the_signal else None
+    return life.warned_of if life.warned_of != "own_limit" else None
 
 
 def find_cause(ending: Ending) -> Cause | None:
@@ -95,8 +95,6 @@ def message_for(ending: Ending, cause: Cause | None, request: int, limit: int, d
     """One sentence for the job's owner."""
     innocent = "this was not its fault, so run it again unchanged"
     remedy = f"ask for more memory, such as {format_size(suggest_request(request, limit))}"
-    if limit < request * 0.99:
-        remedy = "that was all that there was to give, so run it where there is more memory"
     sentences: dict[Cause, str] = {
         "own_limit": f"went over its memory limit of {format_size(limit)} and was killed; {remedy}",
         "nested_limit": "went over a memory limit that it set for itself inside its cgroup; "
@@ -107,10 +105,13 @@ def message_for(ending: Ending, cause: Cause | None, request: int, limit: int, d
         "stall": f"was killed because it made no progress ({detail}); run it elsewhere",
         "pilot_stopped": f"was killed because the pilot stopped; {innocent}",
         "supervisor_lost": "was killed because the `pilotcg run` that supervised it was killed",
-        "parent_ended": "was killed because the payload that it ran inside ended",
+        "parent_ended": "was killed because the payload that it ran inside ended, or met its limit",
     }
-    if cause == "own_limit" and not (ending.intent or ending.evidence.oom_kills):
-        return f"The payload neared its memory limit of {format_size(limit)}, and died of the warning signal; {remedy}."
+    if cause == "pool" and ending.filled_the_pool:
+        return (
+            f"The payload was evicted because it needed more than the {format_size(limit)} that this pilot could give "
+            "it; this was not its fault, so run it again where there is more memory."
+        )
     if cause:
         return f"The payload {sentences[cause]}."
     if outcome_of(ending, cause) == "unknown":

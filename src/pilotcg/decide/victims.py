@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import attrs
 
@@ -20,6 +20,12 @@ class Candidate:
     request: int
     used: int
     started: float
+    lasting: int = 0  # the part of its use that would outlive it, in tmpfs or System V segments
+    growth: int = 0  # what it gained in the last second or so, as far as its limit lets it go on
+
+    @property
+    def frees(self) -> int:
+        return self.used - self.lasting
 
     @property
     def standing(self) -> tuple[int, bool]:
@@ -31,6 +37,10 @@ def in_eviction_order(candidates: Iterable[Candidate]) -> list[Candidate]:
     return sorted(candidates, key=lambda candidate: (candidate.standing, -candidate.started, candidate.id))
 
 
+def fills(used: int, room: int) -> bool:
+    return used >= 0.95 * room
+
+
 def relief(pool_limit: int) -> int:
     """How far below its limit an eviction must bring the pool to be worth a payload."""
     return max(MIB, min(pool_limit // 100, 64 * MIB))
@@ -40,14 +50,27 @@ def choose(candidates: Iterable[Candidate], needed: int) -> list[Candidate]:
     """The least valuable payloads that free `needed` bytes, with none that could be spared."""
     chosen, freed = [], 0
     for candidate in in_eviction_order(candidates):
-        if freed < needed and candidate.used > 0:
+        if freed < needed and candidate.frees > 0:
             chosen.append(candidate)
-            freed += candidate.used
+            freed += candidate.frees
     for candidate in reversed(chosen[:-1]):
-        if freed - candidate.used >= needed:
+        if freed - candidate.frees >= needed:
             chosen.remove(candidate)
-            freed -= candidate.used
+            freed -= candidate.frees
     return chosen
+
+
+def choose_allowing_for_growth(candidates: Sequence[Candidate], needed: int) -> list[Candidate]:
+    """A small victim is no use if the others will take its memory within a second, and a larger one must follow.
+
+    That is a guess, so it only ever replaces victims by an equal one, and never adds any.
+    """
+    chosen = choose(candidates, needed)
+    growth = sum(candidate.growth for candidate in candidates if candidate not in chosen)
+    if not chosen or sum(victim.frees for victim in chosen) >= needed + growth:
+        return chosen
+    equals = [c for c in candidates if c.standing == chosen[-1].standing and c.growth <= c.used // 8]
+    return next(([c] for c in in_eviction_order(equals) if c.frees >= needed + growth), chosen)
 
 
 def why_chosen(victim: Candidate, candidates: Iterable[Candidate]) -> str:

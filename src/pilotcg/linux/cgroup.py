@@ -59,6 +59,9 @@ class Cgroup:
     def has(self, name: str) -> bool:
         return os.path.exists(self.file(name))
 
+    def may_write(self, name: str) -> bool:
+        return os.access(self.file(name), os.W_OK)
+
     def children(self) -> list[Cgroup]:
         try:
             with os.scandir(self.path) as entries:
@@ -150,6 +153,11 @@ class Cgroup:
         """The share of the last ten seconds in which some task waited for memory."""
         words = self.words("memory.pressure")
         return float(words[1].partition("=")[2]) / 100 if len(words) > 1 else None
+
+    def seconds_waited(self, resource: str) -> float | None:
+        """For how long, in all, some task has waited for `memory` or `cpu`."""
+        words = self.words(f"{resource}.pressure")
+        return int(words[4].partition("=")[2]) / 1e6 if len(words) > 4 else None
 
     def tightest_limit(self) -> tuple[int, Cgroup] | None:
         """The lowest memory.max or memory.high here or above, and the cgroup that has it."""

@@ -5,12 +5,13 @@ from __future__ import annotations
 from pilotcg.linux import proc
 from pilotcg.linux.cgroup import Cgroup
 from pilotcg.linux.mounts import Mounts
+from pilotcg.linux.slot import PILOT_LEAF
 
 
 def cgroup_limit(slot: Cgroup | None = None) -> int | None:
     mounts = Mounts()
     if slot is None and (path := mounts.cgroup_of()):
-        slot = Cgroup(path)
+        slot = Cgroup(path.removesuffix(f"/{PILOT_LEAF}"))  # the brake there is no limit of the site's
     tightest = slot.tightest_limit() if slot else None
     return tightest[0] if tightest else mounts.v1_memory_limit()
 

@@ -1,7 +1,8 @@
 """The pilot's slot: finding it, carving a pool out of it, and putting it back.
 
 slot/
-├── pilotcg-pilot/                 only where the pilot's processes were in the slot itself
+├── pilotcg-pilot/                 the pilot's processes, unless they can stay in a cgroup of the site's
+├── pilotcg-manager/               managers and watchdogs, outside the pilot's brake
 └── pilotcg-pool-<id>-<claim>m/    the claim, in MiB, tells other pilots what this one wants
 """
 
@@ -19,7 +20,8 @@ from pilotcg.linux.cgroup import Cgroup
 from pilotcg.linux.mounts import Mounts
 
 PILOT_LEAF = "pilotcg-pilot"
-LEAVES = (PILOT_LEAF,)
+MANAGER_LEAF = "pilotcg-manager"
+LEAVES = (PILOT_LEAF, MANAGER_LEAF)
 POOL_PREFIX = "pilotcg-pool-"
 DELEGATED_FILES = ("cgroup.procs", "cgroup.subtree_control")
 _WANTED_CONTROLLERS = ("memory", "cpu", "pids", "io")
@@ -192,7 +194,14 @@ def _move_all(source: Cgroup, target: Cgroup) -> None:
 
 def put_back(slot: Cgroup, controllers_before: list[str]) -> None:
     """Undo `carve`, with the slot locked, once no pool is left."""
-    leaf = slot.child(PILOT_LEAF)
+    leaf, managers = slot.child(PILOT_LEAF), slot.child(MANAGER_LEAF)
+    sites = [child for child in slot.children() if child.name not in LEAVES]
+    if managers.exists():
+        for refuge in [leaf, *sorted(sites, key=Cgroup.is_populated, reverse=True)]:
+            _move_all(managers, refuge)
+        managers.remove()
+    if leaf.exists() and not all(child.may_write("cgroup.procs") for child in sites):
+        return  # the pilot was moved out of a cgroup that only root could move it back to
     keep = [] if leaf.exists() else controllers_before
     for name in slot.words("cgroup.subtree_control"):
         if name not in keep:

@@ -42,7 +42,7 @@ class Adjustments:
             raise NoRoom(f"{reason}. Try again when a payload has ended")
         demand = attrs.evolve(payload.demand, request=request, users_limit=None)
         limit = limits.own_limit(policy, demand) or request
-        if more < 0 or limit < (payload.limits.own or limit):
+        if not policy.observe and (more < 0 or limit < (payload.limits.own or limit)):
             used = payloads.measure(payload, exact=True).used
             if used >= min(limit, request) or not payload.enclosure.fits_in(limit):
                 raise NoRoom(

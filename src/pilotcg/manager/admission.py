@@ -13,6 +13,7 @@ from pilotcg.errors import Invalid, NoRoom, PilotcgError, explain
 from pilotcg.manager.arbiter import Arbiter
 from pilotcg.manager.context import Context
 from pilotcg.manager.finishing import Finishing
+from pilotcg.manager.observer import Observer
 from pilotcg.manager.payload import Findings, Payload, Record
 from pilotcg.manager.payloads import Payloads, note
 from pilotcg.manager.ranking import Ranking
@@ -42,13 +43,15 @@ class Admission:
         finishing: Finishing,
         arbiter: Arbiter,
         ranking: Ranking,
+        observer: Observer,
     ) -> None:
         self._context, self._payloads, self._supervisors = context, payloads, supervisors
         self._finishing, self._arbiter, self._ranking = finishing, arbiter, ranking
+        self._observer = observer
         self._queue: list[Waiter] = []
         self._recheck = Alarm(context.timers, self._serve_queue)
         context.on_change.append(self._serve_soon)
-        arbiter.count_waiters = lambda: self.waiting
+        arbiter.queue = self
 
     @property
     def waiting(self) -> int:
@@ -66,6 +69,10 @@ class Admission:
             self._answer_refused(caller, self._finishing.reports[id], PilotcgError.kind)
         elif id in self._payloads:
             self._confine(self._payloads[id], caller)
+        elif self._context.policy.observe and not self._context.is_stopping and not record.origin.parent_id:
+            self._admit(record, caller)
+            if id in self._payloads:
+                self._observer.review_admission(self._payloads[id])
         elif reason := self._why_never(record):
             self._refuse(record, caller, Invalid(reason))
         elif record.origin.parent_id:
@@ -95,7 +102,6 @@ class Admission:
 
     def _serve_queue(self) -> None:
         context = self._context
-        self._arbiter.rebudget(survey=False)
         is_blocked = False
         for waiter in list(self._queue):
             record, caller = waiter.record, waiter.caller
@@ -119,6 +125,12 @@ class Admission:
         if self._queue:
             self._recheck.within(_RECHECK_SECONDS)
 
+    def shed(self, keep: int) -> None:
+        self._queue, turned_away = self._queue[:keep], self._queue[keep:]
+        for waiter in turned_away:
+            reason = "so many are waiting that they take memory from running payloads. Try again later"
+            self._refuse(waiter.record, waiter.caller, NoRoom(reason))
+
     def _refuse(self, record: Record, caller: Caller, error: PilotcgError) -> None:
         self._answer_refused(caller, self._finishing.record_refusal(record, str(error)), error.kind)
 
@@ -128,6 +140,9 @@ class Admission:
     def _admit(self, record: Record, caller: Caller) -> None:
         findings = Findings(pool_ooms_seen=self._context.backend.pool_ooms())
         payload = self._payloads.add(attrs.evolve(record, life=Life(self._context.now()), findings=findings))
+        self._arbiter.rebudget(
+            survey=len(self._payloads) == 1
+        )  # the first payload brings the pilot its brake
         limit = format_size(payload.limits.shown) if payload.limits.shown else "none of its own"
         demand = payload.demand
         note(
@@ -136,6 +151,15 @@ class Admission:
         )
         self._payloads.save(payload)
         self._confine(payload, caller)
+
+    def _caution(self, payload: Payload) -> str | None:
+        asked = min(payload.demand.request, payload.demand.job_request or payload.demand.request)
+        if payload.parent or self._context.policy.observe or asked <= self._payloads.budget.allocation:
+            return None
+        return (
+            f"it asked for {format_size(asked)}, but this pilot can give it at most "
+            f"{format_size(payload.limits.usable)}. If it needs more, it will be evicted"
+        )
 
     def _confine(self, payload: Payload, caller: Caller) -> None:
         context = self._context
@@ -155,6 +179,7 @@ class Admission:
                 "id": payload.id,
                 "mode": context.plan["mode"],
                 "limit": payload.limits.shown,
+                "caution": self._caution(payload),
                 "cgroup": payload.enclosure.path,
                 "seal": context.policy.seal,
                 "on_failure": context.policy.on_failure,

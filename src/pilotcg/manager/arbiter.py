@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from typing import Protocol
 
 import attrs
 
+from pilotcg.base.units import format_size
 from pilotcg.decide import budget, shortage
 from pilotcg.decide.life import State
 from pilotcg.manager.context import Context
+from pilotcg.manager.leftovers import Leftovers
 from pilotcg.manager.payload import Payload
 from pilotcg.manager.payloads import Payloads
 from pilotcg.manager.warner import Warner
@@ -16,12 +18,35 @@ from pilotcg.serving.timers import Alarm
 
 _FOLLOW_UP_SECONDS = 0.02
 _BORROWING_SECONDS = 0.1  # the host has no brake, so borrowed memory is watched closely
+_LENDING_SECONDS = 0.25
+_FEW_WAITERS = 4
+_SHEDDING_SECONDS = 30.0
 
 
-def draw_up_budget(context: Context, around: budget.Surroundings, supervisors: int) -> budget.Budget:
+def no_usable_room(drawn: budget.Budget) -> str:
+    return (
+        f"no usable room: only {format_size(drawn.attainable)} is left for payloads, so none is admitted. "
+        f"The pilot keeps {format_size(drawn.reserve)}, and ended payloads left {format_size(drawn.leftovers)}"
+    )
+
+
+class Queue(Protocol):
+    def shed(self, keep: int) -> None:
+        """Turn away all but the first `keep` waiters."""
+
+
+def draw_up_budget(
+    context: Context, around: budget.Surroundings, running: int, leftovers: int = 0
+) -> budget.Budget:
     plan = context.plan
     return budget.draw_up(
-        context.policy, plan["allocation"], plan["claim"], around, supervisors, private=plan["is_private"]
+        context.policy,
+        plan["allocation"],
+        plan["claim"],
+        around,
+        running,
+        private=plan["is_private"],
+        leftovers=leftovers,
     )
 
 
@@ -32,24 +57,63 @@ class Arbiter:
         self._follow_up = Alarm(context.timers, self.review)
         self._next_survey = Alarm(context.timers, self.rebudget)
         self._around = self._backend.survey()
+        self._thrashing = shortage.Thrashing()
         self._has_doomed = False
+        self._shedding_since: float | None = None
         self._pool_ooms = self._pool_ooms_settled = self._backend.pool_ooms()
-        self.count_waiters: Callable[[], int] = lambda: 0
+        self.leftovers = Leftovers(context, payloads)
+        self.queue: Queue | None = None
+        payloads.on_departure.append(self._after_departure)
+
+    def _after_departure(self, payload: Payload) -> None:
+        self.leftovers.note(payload)
+        if payload.used >= budget.STEP or not self._payloads:
+            self.tend()
+        else:
+            self.rebudget(survey=False)
+
+    def tend(self) -> None:
+        """Once a second."""
+        self.leftovers.count()
+        self.rebudget()
 
     def rebudget(self, *, survey: bool = True) -> None:
-        payloads = self._payloads
+        context, payloads = self._context, self._payloads
         if survey:
             self._around = self._backend.survey()
             self._note_use(self._around.pool_used)
-        drawn = draw_up_budget(self._context, self._around, len(payloads) + self.count_waiters())
-        if is_new := drawn != payloads.budget:
+        before, drawn = (
+            payloads.budget,
+            draw_up_budget(context, self._around, len(payloads), self.leftovers.size),
+        )
+        if drawn != before:
             payloads.set_budget(drawn)
-        if survey or is_new:
-            self._set_pool()
-        if self._around.pool_used >= drawn.limit > 0:
+            self._announce(before, drawn)
+        if context.policy.observe or not (survey or drawn != before):
+            return
+        self._set_pool()
+        if survey:
+            is_shared = len(payloads) > 1  # a lone payload that thrashes has a stall, and nobody to make room
+            fullness = is_shared * self._around.pool_used / max(drawn.limit, 1)
+            self._thrashing = self._thrashing.advanced(context.now(), self._around.strain, fullness)
+            if self._backend.restrain_pilot(bool(payloads), self.rebudget):
+                self._next_survey.within(_LENDING_SECONDS)
+        if payloads and self._around.pool_used >= self._budget.limit:
             self._follow_up.within(0)
-        if self._context.policy.burst > 1 and payloads.booked:
+        if context.policy.burst > 1 and payloads.booked:
             self._next_survey.within(_BORROWING_SECONDS)
+
+    def _announce(self, before: budget.Budget, drawn: budget.Budget) -> None:
+        if before.is_usable != drawn.is_usable and not drawn.waits_for_neighbour:
+            self._context.announce(
+                "there is room for payloads again" if drawn.is_usable else no_usable_room(drawn)
+            )
+        elif before.leftovers != drawn.leftovers:
+            self._context.announce(self.leftovers.problem or "what ended payloads left behind has gone")
+
+    @property
+    def _budget(self) -> budget.Budget:
+        return self._thrashing.narrow(self._payloads.budget)
 
     def _note_use(self, used: int) -> None:
         self._context.totals["most_used"] = max(self._context.totals["most_used"], used)
@@ -74,11 +138,14 @@ class Arbiter:
                     )
 
     def review(self) -> None:
-        if not self._has_doomed and self._backend.pool_used() < self._payloads.budget.limit:
+        if not self._has_doomed and self._backend.pool_used() < self._budget.limit:
+            self._shedding_since = None
             return
         members = self._payloads.top_level()
         steps = self._weigh(members, exact=False)
         if any(step.action == "condemn" for step in steps):
+            if self._sheds_waiters():
+                return
             steps = self._weigh(members, exact=True)
         is_in_doubt = any(payload.measured.usage.is_in_doubt for payload in members)
         for step in [] if is_in_doubt else steps:
@@ -90,17 +157,34 @@ class Arbiter:
         if steps or had_doomed or any(shortage.is_dying(p.life, self._context.now()) for p in members):
             self._follow_up.within(_FOLLOW_UP_SECONDS)
 
+    def _sheds_waiters(self) -> bool:
+        """A crowd of launches takes its memory from the pool, and is turned away before anyone is evicted."""
+        if not (self.queue and self._payloads.budget.pilot_has_outgrown):
+            return False
+        admitted = {payload.origin.supervisor.pid for payload in self._payloads.values()}
+        now, unstarted = self._context.now(), self._backend.launchers() - admitted
+        if len(unstarted) > 2 * _FEW_WAITERS:  # each has forked its payload's process already
+            self._shedding_since = self._shedding_since or now
+            self.queue.shed(keep=_FEW_WAITERS)
+            if now < self._shedding_since + _SHEDDING_SECONDS:
+                self._next_survey.within(_BORROWING_SECONDS)
+                return True
+        self._around, before = self._backend.survey(), self._payloads.budget
+        if (
+            draw_up_budget(self._context, self._around, len(self._payloads), self.leftovers.size).limit
+            > before.limit
+        ):
+            self._next_survey.within(0)  # the pilot has shrunk since the last survey
+            return True
+        return False
+
     def _weigh(self, payloads: list[Payload], *, exact: bool) -> list[shortage.Step]:
         # Payloads first, then the pool: memory that is freed in between must not look like a shortage.
         for payload in self._context.timers.with_pulse(payloads):
             self._payloads.measure(payload, exact=exact)
         self._note_use(used := self._backend.pool_used())
-        members = [
-            shortage.Member(payload.candidate, payload.life, payload.limits.usable) for payload in payloads
-        ]
-        return shortage.resolve(
-            members, used, self._payloads.budget, self._context.policy.grace, self._context.now()
-        )
+        members = [shortage.Member(payload.candidate, payload.life) for payload in payloads]
+        return shortage.resolve(members, used, self._budget, self._context.policy.grace, self._context.now())
 
     def _take(self, step: shortage.Step, payload: Payload) -> None:
         if step.action == "spare":
@@ -113,4 +197,5 @@ class Arbiter:
             payload.measured.note_largest(payload.enclosure.pids())
             self._payloads.kill(payload, step.cause)
         if step.reason:
-            self._payloads.update(payload, event=f"shortage: {step.reason}")
+            kind = "shortage" if self._budget == self._payloads.budget else "the pool was thrashing"
+            self._payloads.update(payload, event=f"{kind}: {step.reason}")

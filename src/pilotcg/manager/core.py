@@ -11,6 +11,7 @@ from pilotcg.manager.context import Context
 from pilotcg.manager.finishing import KILL_PATIENCE, Finishing
 from pilotcg.manager.inspector import Inspector
 from pilotcg.manager.monitor import Monitor
+from pilotcg.manager.observer import Observer
 from pilotcg.manager.payload import Payload
 from pilotcg.manager.payloads import Payloads
 from pilotcg.manager.ranking import Ranking
@@ -29,12 +30,15 @@ class Core:
         self.supervisors = Supervisors(payloads)
         self.side_tasks = SideTasks(context, payloads)
         self._warner = Warner(context, payloads, self.supervisors, self.side_tasks)
-        self.inspector = Inspector(context, payloads, self.supervisors)
+        observer = Observer(context, payloads)
+        self.inspector = Inspector(context, payloads, self.supervisors, observer)
         ranking = Ranking(context, payloads)
-        self.monitor = Monitor(context, payloads, self._warner, self.inspector, ranking)
+        self.monitor = Monitor(context, payloads, self._warner, self.inspector, observer, ranking)
         self.arbiter = Arbiter(context, payloads, self._warner)
         self.finishing = Finishing(context, payloads, self.supervisors)
-        self.admission = Admission(context, payloads, self.supervisors, self.finishing, self.arbiter, ranking)
+        self.admission = Admission(
+            context, payloads, self.supervisors, self.finishing, self.arbiter, ranking, observer
+        )
         self.adjustments = Adjustments(context, payloads, self.inspector, self._warner)
         self._kill_at: float | None = None
 
@@ -42,7 +46,7 @@ class Core:
         context = self.context
         if context.totals["managers"] > 1:
             self._take_over()
-        for chore in (self.finishing.tend, self.arbiter.forget_old_ooms, self.arbiter.rebudget):
+        for chore in (self.finishing.tend, self.arbiter.forget_old_ooms, self.arbiter.tend):
             context.timers.every(1.0, chore)
         if context.is_stopping:
             self.stop()

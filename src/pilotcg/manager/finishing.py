@@ -16,7 +16,7 @@ from pilotcg.manager.payloads import Payloads, note
 from pilotcg.manager.supervisors import Supervisors
 from pilotcg.serving.server import Caller
 from pilotcg.wire import journal
-from pilotcg.wire.documents import Cause, Outcome, Report
+from pilotcg.wire.documents import Cause, Report
 from pilotcg.wire.report import LOST_TO_A_SHORTAGE, NOT_THE_JOBS_FAULT, refusal
 
 KILL_PATIENCE = 5.0
@@ -74,7 +74,8 @@ class Finishing:
     def _clear_out(self, payload: Payload, pause: float) -> None:
         if payload.id not in self._payloads:
             return
-        if not payload.enclosure.is_empty():
+        may_kill = payload.life.killed_at is not None or not self._context.policy.observe
+        if may_kill and not payload.enclosure.is_empty():
             payload.enclosure.kill()
             if self._context.now() < payload.life.ending_since + KILL_PATIENCE:
                 self._context.timers.after(pause, lambda: self._clear_out(payload, min(pause * 2, 0.05)))
@@ -126,15 +127,19 @@ class Finishing:
             totals["cpu_seconds"] += report["cpu_seconds"] or 0
             if outcome in LOST_TO_A_SHORTAGE:
                 totals["cpu_seconds_lost"] += report["cpu_seconds"] or 0
-            self._note_sent_back(record, outcome)
+            self._note_sent_back(record, report)
         context.save()
 
-    def _note_sent_back(self, record: Record, outcome: Outcome) -> None:
-        context = self._context
+    def _note_sent_back(self, record: Record, report: Report) -> None:
+        context, outcome = self._context, report["outcome"]
         if outcome not in NOT_THE_JOBS_FAULT:
             context.sent_back = [attrs.evolve(job, room_was_made=True) for job in context.sent_back]
         elif record.demand.job_id:
-            context.sent_back.append(returns.SentBack(record.demand.job_id, outcome, context.now()))
+            context.sent_back.append(
+                returns.SentBack(
+                    record.demand.job_id, outcome, context.now(), peak=report["memory"]["peak"] or 0
+                )
+            )
             del context.sent_back[: -returns.MOST_REMEMBERED]
 
     def tend(self) -> None:

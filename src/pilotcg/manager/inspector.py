@@ -10,6 +10,7 @@ from pilotcg.decide import stalls
 from pilotcg.decide.life import State
 from pilotcg.linux import proc
 from pilotcg.manager.context import Context
+from pilotcg.manager.observer import Observer
 from pilotcg.manager.payload import Payload
 from pilotcg.manager.payloads import Payloads
 from pilotcg.manager.supervisors import Supervisors
@@ -27,8 +28,11 @@ class _Notes:
 
 
 class Inspector:
-    def __init__(self, context: Context, payloads: Payloads, supervisors: Supervisors) -> None:
+    def __init__(
+        self, context: Context, payloads: Payloads, supervisors: Supervisors, observer: Observer
+    ) -> None:
         self._context, self._payloads, self._supervisors = context, payloads, supervisors
+        self._observer = observer
         self._notes: dict[str, _Notes] = {}
         payloads.on_arrival.append(lambda payload: self._notes.setdefault(payload.id, _Notes()))
         payloads.on_departure.append(lambda payload: self._notes.pop(payload.id))
@@ -100,6 +104,10 @@ class Inspector:
             findings = attrs.evolve(findings, stall_kind=stall.kind, stall_detail=stall.detail)
         event = f"stalled: {stall.detail}" if stall else "no longer stalled"
         self._payloads.update(payload, findings=findings, event=event)
+        if self._context.policy.observe:  # a job's ad is left alone too, since a hold may hang on it
+            if stall and self._context.policy.stall_action == "kill":
+                self._observer.note(payload, "stalled")
+            return
         self._supervisors.notify(
             payload, {"event": "stall", "stalled": findings.is_stalled, "detail": findings.stall_detail}
         )

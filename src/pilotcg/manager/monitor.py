@@ -8,6 +8,7 @@ from pilotcg.decide import sampling
 from pilotcg.decide.life import State
 from pilotcg.manager.context import Context
 from pilotcg.manager.inspector import Inspector
+from pilotcg.manager.observer import Observer
 from pilotcg.manager.payload import Payload
 from pilotcg.manager.payloads import Payloads
 from pilotcg.manager.ranking import Ranking
@@ -20,10 +21,17 @@ _LOOKING_SHARE_OF_TIME = 0.2
 
 class Monitor:
     def __init__(
-        self, context: Context, payloads: Payloads, warner: Warner, inspector: Inspector, ranking: Ranking
+        self,
+        context: Context,
+        payloads: Payloads,
+        warner: Warner,
+        inspector: Inspector,
+        observer: Observer,
+        ranking: Ranking,
     ) -> None:
         self._context, self._payloads = context, payloads
         self._warner, self._inspector, self._ranking = warner, inspector, ranking
+        self._observer = observer
         self._next_looks: dict[str, Alarm] = {}
         payloads.on_arrival.append(self._follow)
         payloads.on_departure.append(lambda payload: self._next_looks.pop(payload.id).cancel())
@@ -58,7 +66,9 @@ class Monitor:
             payloads=len(self._payloads),
             age=now - payload.life.started,
             idle_for=now - changed_at,
-            headroom=(payload.limits.brake or payload.limits.usable) - payload.used,
+            headroom=2**62
+            if payload.findings.would_have
+            else (payload.limits.brake or payload.limits.usable) - payload.used,
             stall_after=self._context.policy.stall_after,
             may_be_stuck=self._inspector.suspects(payload),
             ran_since_inspection=changed_at > self._inspector.last_time(payload),
@@ -78,5 +88,7 @@ class Monitor:
         payload.measured.extend_profile(self._context.now() - payload.life.started)
         if payload.candidate.standing != standing:
             self._ranking.outdate()
+        if self._context.policy.observe:
+            self._observer.review(payload)
         self._warner.review(payload)
         payload.enclosure.enforce()

@@ -15,7 +15,7 @@ from pilotcg.decide.limits import Limits
 from pilotcg.decide.victims import Candidate
 from pilotcg.linux import proc
 from pilotcg.linux.proc import Process
-from pilotcg.wire.documents import ProcessUse, StallKind
+from pilotcg.wire.documents import Outcome, ProcessUse, StallKind
 
 TREND_POINTS = 16
 
@@ -44,6 +44,7 @@ class Findings:
     stall_kind: StallKind | None = None  # of its last stall
     stall_detail: str = ""
     tampered: Sequence[str] = ()
+    would_have: Outcome | None = None
     reaped_cpu: float = 0.0  # as its supervisor counted, which misses no short-lived process
 
 
@@ -61,7 +62,17 @@ class Measurements:
         init=False, factory=lambda: collections.deque(maxlen=TREND_POINTS)
     )
 
+    _marks: list[tuple[float, int]] = attrs.field(init=False, factory=list)  # its use, about a second apart
+
+    @property
+    def growth(self) -> int:
+        """What it has gained in the last second or two."""
+        return max(0, self.usage.used - self._marks[0][1]) if self._marks else 0
+
     def take(self, usage: Usage, now: float) -> None:
+        if not self._marks or now >= self._marks[-1][0] + 1:
+            recent = [mark for mark in self._marks[-1:] if now < mark[0] + 3]
+            self._marks = [*(recent or [(now, self.usage.used or usage.used)]), (now, usage.used)]
         if usage != self.usage:
             self.changed_at = now
             self.peak = max(self.peak or 0, usage.used) or None
@@ -104,7 +115,11 @@ class Payload(Record):
 
     @property
     def candidate(self) -> Candidate:
-        return Candidate(self.id, self.demand.priority, self.demand.request, self.used, self.life.started)
+        demand, lasting = self.demand, self.measured.usage.lasting
+        growth = min(self.measured.growth, max(0, self.limits.usable - self.used))
+        return Candidate(
+            self.id, demand.priority, demand.request, self.used, self.life.started, lasting, growth
+        )
 
     def family(self) -> list[Payload]:
         return [self, *(member for child in self.nested for member in child.family())]

@@ -120,10 +120,16 @@ class Payloads(Mapping[str, Payload]):
     def kill(self, payload: Payload, cause: Cause) -> None:
         for member in reversed(payload.family()):
             if not member.life.is_ending:
-                self.update(member, life=member.life.killed(cause, self._context.now()))
+                self.update(
+                    member,
+                    life=member.life.killed(
+                        cause if member is payload or cause != "own_limit" else "parent_ended",
+                        self._context.now(),
+                    ),
+                )
 
     def set_budget(self, budget: Budget) -> None:
-        lowest, self.budget = min(budget.limit, self.budget.limit), budget
+        lowest, self.budget = min(budget.attainable, self.budget.attainable), budget
         for payload in self._context.timers.with_pulse(self.top_level()):
             if (
                 payload.limits.usable >= lowest or payload.life.state is State.DOOMED
@@ -140,7 +146,8 @@ class Payloads(Mapping[str, Payload]):
 
     def dispose_of(self, enclosure: Enclosure) -> None:
         if not enclosure.remove():
-            enclosure.kill()
+            if not self._context.policy.observe:
+                enclosure.kill()
             self._remains.append(enclosure)
 
     def clear_remains(self) -> None:

@@ -68,6 +68,8 @@ class Ranking:
             self._recheck_later(payload)
 
     def _set_score(self, payload: Payload, score: int, pids: list[int]) -> None:
+        if self._context.policy.observe:
+            return
         self._scores[payload.id] = score
         for pid in pids:
             if not proc.set_oom_score(pid, score, payload.enclosure.holds):

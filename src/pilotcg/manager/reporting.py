@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import time
 
-from pilotcg.decide import verdict
+from pilotcg.decide import limits, verdict, victims
 from pilotcg.decide.budget import Budget
 from pilotcg.manager.context import Context
 from pilotcg.manager.payload import Measurements, Payload, Record
-from pilotcg.wire.documents import Cause, Entry, Report
+from pilotcg.wire.documents import Cause, Entry, Outcome, Report
 
 _LISTED_SURVIVORS = 100
 
@@ -17,7 +17,7 @@ def _shortage_above(context: Context, payload: Payload) -> Cause | None:
     parent = payload.parent
     while parent:
         if parent.enclosure.evidence().own_ooms:
-            return "own_limit"
+            return "parent_ended"
         parent = parent.parent
     return "pool" if context.backend.pool_ooms() != payload.findings.pool_ooms_seen else None
 
@@ -32,7 +32,9 @@ def _ending(context: Context, payload: Payload) -> verdict.Ending:
         intent=life.intent,
         evidence=evidence,
         shortage_above=_shortage_above(context, payload) if evidence.oom_kills else None,
-        warned_of=verdict.fatal_warning(life, payload.demand.warn_signal, context.policy.grace),
+        warned_of=verdict.fatal_warning(life, context.policy.grace),
+        filled_the_pool=payload.limits.usable < payload.demand.request
+        and victims.fills(_peak(payload.measured) or 0, payload.limits.usable),
     )
 
 
@@ -42,6 +44,13 @@ def _peak(measured: Measurements) -> int | None:
     if high_water is None:
         return measured.peak
     return max(measured.peak or 0, high_water - measured.most_reclaimable)
+
+
+def _would_have(context: Context, payload: Payload) -> Outcome | None:
+    """The kernel's record of the peak also shows a spike that fell between two looks."""
+    limit = limits.own_limit(context.policy, payload.demand)
+    went_over = context.policy.observe and limit and (_peak(payload.measured) or 0) > limit
+    return payload.findings.would_have or ("memory_limit" if went_over else None)
 
 
 def judge(context: Context, payload: Payload) -> Report:
@@ -63,6 +72,7 @@ def judge(context: Context, payload: Payload) -> Report:
         "message": verdict.message_for(ending, cause, demand.request, limit, findings.stall_detail),
         "memory": {
             "request": demand.request,
+            "job_request": demand.job_request,
             "limit": payload.limits.shown,
             "peak": payload.limits.own if kernel_met_the_limit else _peak(payload.measured),
             "left_behind": None if ending.evidence.is_lost else usage.tmpfs,
@@ -77,8 +87,11 @@ def judge(context: Context, payload: Payload) -> Report:
         "stalled": findings.stall_kind is not None,
         "stall_kind": findings.stall_kind,
         "tampered": list(findings.tampered),
-        "survivors": [] if payload.enclosure.is_empty() else payload.enclosure.pids()[:_LISTED_SURVIVORS],
+        "survivors": []
+        if context.policy.observe or payload.enclosure.is_empty()
+        else payload.enclosure.pids()[:_LISTED_SURVIVORS],
         "salvaged": [],
+        "would_have": _would_have(context, payload),
     }
 
 

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import os
 
+import attrs
+
 from pilotcg import __version__
 from pilotcg.decide import budget, returns, victims
 from pilotcg.decide.life import State
+from pilotcg.manager.arbiter import no_usable_room
 from pilotcg.manager.core import Core
 from pilotcg.manager.payload import Payload
 from pilotcg.wire.documents import PayloadStatus, PoolStatus, ShownState, Status
@@ -54,7 +57,9 @@ def _describe_payload(payload: Payload, now: float, with_pressure: bool) -> Payl
 def _describe_pool(core: Core) -> PoolStatus:
     context, drawn, booked = core.context, core.payloads.budget, core.payloads.booked
     is_open = not (core.admission.waiting or core.admission.why_not_now(0))
-    room = min(drawn.bookable - booked, budget.largest_request(context.policy, drawn))
+    room = budget.room(context.policy, drawn, booked) if is_open else 0
+    if context.policy.observe:  # it adds no overbooking, and turns nobody away
+        drawn, room = attrs.evolve(drawn, bookable=drawn.allocation, is_usable=True), drawn.allocation
     return {
         "cgroup": context.backend.pool_path,
         "allocation": drawn.allocation,
@@ -64,20 +69,29 @@ def _describe_pool(core: Core) -> PoolStatus:
         "bookable": drawn.bookable,
         "booked": booked,
         "used": context.backend.pool_used(),
-        "room": max(0, room) if is_open else 0,
+        "room": room,
         "waiting": core.admission.waiting,
+        "leftovers": core.arbiter.leftovers.size,
+        "usable": drawn.is_usable,
     }
 
 
 def describe(core: Core, *, with_pressure: bool = False) -> Status:
     context, now = core.context, core.context.now()
     running = [payload.candidate for payload in core.payloads.running()]
-    next_victims = victims.choose(running, victims.relief(core.payloads.budget.limit))
+    drawn = core.payloads.budget
+    problems = [
+        context.journal.problem,
+        core.arbiter.leftovers.problem,
+        None if drawn.is_usable else no_usable_room(drawn),
+    ]
+    next_victims = victims.choose(running, victims.relief(drawn.limit))
     return {
         "schema": 1,
         "version": __version__,
         "pilot_id": context.plan["id"],
         "mode": context.plan["mode"],
+        "observing": context.policy.observe,
         "manager_pid": os.getpid(),
         "watchdog_pid": os.getppid(),
         "pool": _describe_pool(core),
@@ -88,10 +102,12 @@ def describe(core: Core, *, with_pressure: bool = False) -> Status:
         "next_victim": next_victims[0].id if next_victims else None,
         "totals": context.totals,
         "limitations": context.backend.limitations() + context.notices,
-        "problems": [context.journal.problem] if context.journal.problem else [],
+        "problems": [problem for problem in problems if problem],
         "events": list(context.events),
         "barred_jobs": [
-            job.job_id for job in context.sent_back if returns.is_barred(job, now, pool_is_idle=not running)
+            job.job_id
+            for job in context.sent_back
+            if returns.is_barred(job, now, drawn.attainable, pool_is_idle=not running)
         ],
         "holds": context.holds,
         "policy": context.plan["settings"],

@@ -23,7 +23,7 @@ class Warner:
 
     def review(self, payload: Payload) -> None:
         """Act on the payload's latest measurement."""
-        if not payload.demand.wants_warning or payload.life.is_ending:
+        if not payload.demand.wants_warning or payload.life.is_ending or self._context.policy.observe:
             return
         if payload.life.hook_until is not None and self._context.now() >= payload.life.hook_until:
             self._side_tasks.dismiss(payload)

@@ -41,6 +41,11 @@ def release_payloads(pool: Cgroup, *, own_their_brakes: bool) -> None:
         payloads += [child for child in payload.children() if child.name != "job"]
 
 
+def release_pilot(pilots: Cgroup) -> None:
+    for cgroup in (pilots, pilots.parent.child("pilotcg-pilot")):
+        cgroup.try_write("memory.high", "max")
+
+
 def _never_stay_stopped() -> None:
     signal.signal(signal.SIGCONT, lambda *_: None)  # a timer whose signal is ignored may not be re-armed
     try:
@@ -63,6 +68,8 @@ class Watchdog:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
         _never_stay_stopped()
+        if path := self._plan["manager_cgroup"]:
+            Cgroup(path).try_write("cgroup.procs", 0)
         while self._failures < _MAX_FAILURES_IN_A_ROW:
             self._failures += 1
             exit_code = None
@@ -78,6 +85,8 @@ class Watchdog:
             if exit_code == HOPELESS:
                 break
             time.sleep(min(5.0, 0.25 * max(0, self._failures - 1)))
+        if path := self._plan["pilot_cgroup"]:  # while a successor was coming, that brake kept the slot alive
+            release_pilot(Cgroup(path))
         tell("watchdog: no manager can run; payloads keep their hard limits")
         return 1
 

@@ -93,6 +93,7 @@ def _key(name: str, default: Value, parse: Callable[[Value], object]) -> Any:
 @attrs.frozen
 class Policy:
     version: int = _key("version", "1", _one(_version))
+    observe: bool = _key("observe", "false", _one(_boolean))
     overbook: float = _key("pool.overbook", "1.0", _number(1, 100))
     burst: float = _key("pool.burst", "1.0", _number(1, 100))
     reserve: int | None = _key(
@@ -126,6 +127,8 @@ class Policy:
             except Invalid as error:
                 raise Invalid(f"{key}: {error}") from None
             values[_FIELDS[key].name] = parsed
+        if values.get("observe"):  # nothing may come between a job and its start
+            values.update(on_failure="run_unmanaged", seal=False)
         return cls(**values)
 
     def user_may_write(self, file: str) -> bool:

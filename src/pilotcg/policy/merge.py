@@ -15,7 +15,7 @@ PILOT_MAY_LOWER = frozenset(
         "payload.pids_max",
     }
 )
-SITE_ONLY = frozenset({"user_writable", "pool.burst", "payload.strict"})
+SITE_ONLY = frozenset({"observe", "user_writable", "pool.burst", "payload.strict"})
 
 
 def merge(site: Settings, pilot: Settings) -> Settings:

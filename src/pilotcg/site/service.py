@@ -15,7 +15,7 @@ from pilotcg.linux import files, ownership, proc
 from pilotcg.linux.cgroup import Cgroup
 from pilotcg.linux.mounts import Mounts, is_within
 from pilotcg.linux.slot import is_tended, pools_in
-from pilotcg.manager.watchdog import release_payloads
+from pilotcg.manager.watchdog import release_payloads, release_pilot
 from pilotcg.policy.keys import Policy
 from pilotcg.policy.merge import merge
 from pilotcg.serving.loop import Loop
@@ -93,7 +93,15 @@ class Service:
 
     def _release(self, client: Caller, request: m.Release) -> m.Done:
         """Lift the brakes that a manager left on, if its watchdog died with it. The limits stay."""
-        for pool in pools_in(access.slot_of(client.peer, self._policy)):
+        slot, callers = (
+            access.slot_of(client.peer, self._policy),
+            Mounts().cgroup_of(client.peer.process.pid) or "",
+        )
+        pools = pools_in(slot)
+        for cgroup in slot.children() if pools and not any(map(is_tended, pools)) else ():
+            if is_within(callers, cgroup.path):
+                release_pilot(cgroup)
+        for pool in pools:
             if os.stat(pool.path).st_uid == 0 and not is_tended(pool):
                 release_payloads(pool, own_their_brakes=not self._policy.user_may_write("memory.high"))
         return {}

@@ -71,6 +71,8 @@ def make_plan(
         "ownership_records": ownership_records,
         "owns_payload_brakes": not policy.user_may_write("memory.high"),
         "controllers_before": [],
+        "pilot_cgroup": None,
+        "manager_cgroup": None,
     }
 
 
@@ -98,7 +100,21 @@ def _carve(plan: Plan, pool: Cgroup) -> int:
         else:
             before = pool.parent.words("cgroup.subtree_control")
         plan["controllers_before"] = before
-        return slot.carve(pool.parent, pool.name, every_controller=plan["mode"] == "admin")
+        lock = slot.carve(pool.parent, pool.name, every_controller=plan["mode"] == "admin")
+        if not (plan["is_private"] or Policy.of(plan["settings"]).observe):
+            _plan_the_pilots_brake(plan, pool.parent)
+        return lock
+
+
+def _plan_the_pilots_brake(plan: Plan, in_slot: Cgroup) -> None:
+    own = Mounts().cgroup_of() or ""
+    pilots = next((c for c in in_slot.children() if is_within(own, c.path)), in_slot.child(slot.PILOT_LEAF))
+    if pilots.exists():
+        plan["pilot_cgroup"] = pilots.path
+    if pilots.may_write("memory.high"):
+        managers = in_slot.child(slot.MANAGER_LEAF)
+        managers.create()
+        plan["manager_cgroup"] = managers.path
 
 
 def _require_roots_leaves(taken: Cgroup) -> None:

@@ -105,6 +105,7 @@ class Supervisor:
                 "waited": time.monotonic() - asked_at,
                 "warn_signal": request.warn_signal,
                 "hook": request.on_warning is not None,
+                "job_request": self._job.own_request,
                 "job_id": self._job.id,
                 "slot": self._job.slot,
                 "join": self._job.joins,
@@ -137,6 +138,8 @@ class Supervisor:
         admitted = self._admitted
         if admitted:
             self._link.greeting = {"op": "attach", "id": admitted["id"]}
+            if caution := admitted.get("caution"):
+                tell(f"{request.name}: {caution}")
         if not (has_cgroup := admitted and admitted["cgroup"]):
             from pilotcg.linux.libc import adopt_orphans
 

@@ -31,7 +31,7 @@ def lift_brakes(admitted: Admitted, frozen: list[proc.Process]) -> None:
     payload = Cgroup(admitted["cgroup"])
     if admitted["mode"] != "admin":
         payload.try_write("cgroup.freeze", 0)
-        for cgroup in (payload, payload.parent):
+        for cgroup in (payload, payload.parent, payload.parent.parent.child("pilotcg-pilot")):
             cgroup.try_write("memory.high", "max")
     elif payload.number("cgroup.freeze") or payload.parent.number("memory.high"):
         try:

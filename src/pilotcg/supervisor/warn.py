@@ -27,7 +27,6 @@ def recipients(pids: list[int], number: int) -> list[int]:
     """The processes that handle the signal, and a wrapper only if no program does.
 
     A shell with an EXIT trap shows as catching every signal, and dies of them all the same.
-    If nothing handles it, it goes to the largest process.
     """
     handlers: list[int] = []
     wrappers: list[int] = []
@@ -38,7 +37,7 @@ def recipients(pids: list[int], number: int) -> list[int]:
         if waits_for_it or proc.has_signal(status, number, "SigCgt"):
             (wrappers if _program(pid) in _SHELLS | _FORWARDERS else handlers).append(pid)
     shells = [pid for pid in wrappers if _program(pid) in _SHELLS]
-    return handlers or shells or sorted(pids, key=proc.resident)[-1:]
+    return handlers or shells
 
 
 def send_signal(pids: list[int], number: int) -> None:

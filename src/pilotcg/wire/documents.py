@@ -31,6 +31,7 @@ Settings = dict[str, Value]
 
 class ReportMemory(TypedDict):
     request: Optional[int]
+    job_request: Optional[int]
     limit: Optional[int]
     peak: Optional[int]
     left_behind: Optional[int]
@@ -67,6 +68,7 @@ class Report(TypedDict):
     tampered: list[str]
     survivors: list[int]
     salvaged: list[str]
+    would_have: Optional[Outcome]
 
 
 class PayloadMemory(TypedDict):
@@ -114,6 +116,8 @@ class PoolStatus(TypedDict):
     used: int
     room: int
     waiting: int
+    leftovers: int
+    usable: bool
 
 
 class Totals(TypedDict):
@@ -150,6 +154,7 @@ class Status(TypedDict):
     version: str
     pilot_id: str
     mode: Mode
+    observing: bool
     manager_pid: int
     watchdog_pid: int
     pool: PoolStatus

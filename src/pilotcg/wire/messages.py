@@ -26,6 +26,7 @@ class _LaunchOptions(TypedDict, total=False):
     waited: Annotated[float, Within(0, 2 * LONGEST_DURATION)]
     warn_signal: Optional[Signal]
     hook: bool
+    job_request: Optional[Size]
     job_id: Optional[str]
     slot: Optional[str]
     join: Optional[Pid]  # the supervisor of the job that this login belongs to
@@ -47,6 +48,7 @@ class Admitted(TypedDict):
     id: str
     mode: Mode
     limit: Optional[int]
+    caution: Optional[str]  # for the job's owner, before it starts
     cgroup: Optional[str]
     seal: bool
     on_failure: OnFailure

@@ -29,6 +29,8 @@ if TYPE_CHECKING:
         is_private: bool
         pilots_job_ad: str | None
         pool: str | None
+        pilot_cgroup: str | None  # the child of the slot that the pilot is in, if it is to be braked
+        manager_cgroup: str | None
         started_in_slot: bool
         controllers_before: list[str]
         ownership_records: str | None
@@ -44,5 +46,6 @@ def read(fd: int) -> Plan:
     protocol.require_version("the pilot's plan", saved.setdefault("version", 1), VERSION)
     if saved["version"] == 1:
         saved.update(directory=saved["home"], ownership_records=saved["custody_records"])
+        saved.update(pilot_cgroup=None, manager_cgroup=None)
     plan: Plan = saved
     return plan

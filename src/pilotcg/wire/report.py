@@ -32,7 +32,7 @@ def new_report(name: str, mode: Mode | None, request: int | None, outcome: Outco
         "exit_code": None,
         "signal": None,
         "message": message,
-        "memory": {"request": request, "limit": None, "peak": None, "left_behind": None},
+        "memory": {"request": request, "job_request": None, "limit": None, "peak": None, "left_behind": None},
         "suggested_request": None,
         "largest_processes": [],
         "cpu_seconds": None,
@@ -45,6 +45,7 @@ def new_report(name: str, mode: Mode | None, request: int | None, outcome: Outco
         "tampered": [],
         "survivors": [],
         "salvaged": [],
+        "would_have": None,
     }
 
 

@@ -8,10 +8,12 @@ import stat
 import attrs
 
 from pilotcg.backends.base import Spec, Usage
+from pilotcg.backends.kernel.gauge import Gauge
 from pilotcg.backends.kernel.watches import BrakeWatch, WriteWatches
 from pilotcg.decide.limits import Limits
 from pilotcg.decide.verdict import Evidence
 from pilotcg.errors import PilotcgError
+from pilotcg.linux import shared_memory
 from pilotcg.linux.cgroup import Cgroup
 from pilotcg.linux.mounts import Mounts, is_within
 from pilotcg.policy.keys import Policy
@@ -22,6 +24,7 @@ _MAX_DEPTH, _MAX_DESCENDANTS = 12, 1024  # so that root's walks over what a user
 _JOBS_OWN = (".", "cgroup.procs", "cgroup.threads", "cgroup.subtree_control")
 _CHARGED_AHEAD = 256 * 1024  # the kernel charges in batches, so memory.current runs a little ahead
 _FOLLOWED = ("memory.max", "cpu.weight")  # the user-writable files that are inputs to the limits
+_MOST_MAPS_READ = 64
 _ESSENTIAL = ("memory.max", "memory.oom.group")
 
 
@@ -41,7 +44,7 @@ class Context:
 def _files_for(limits: Limits) -> dict[str, str]:
     """In the order of writing."""
     return {
-        "memory.swap.max": str(limits.swap),
+        "memory.swap.max": "max" if limits.swap is None else str(limits.swap),
         "memory.oom.group": str(int(limits.oom_group)),
         "memory.max": str(limits.own or "max"),
         "memory.high": str(limits.brake or "max"),
@@ -63,6 +66,7 @@ class CgroupEnclosure:
         self._brake_watch: BrakeWatch | None = None
         self._write_watches: list[int] | None = None
         self._cpu_stat: str | None = None
+        self._gauge, self._lasting = Gauge(self._cgroup), 0
 
     def confine(self, limits: Limits) -> None:
         self._cgroup.create()
@@ -175,7 +179,10 @@ class CgroupEnclosure:
         return before is None or before != self._cpu_stat
 
     def measure(self, *, exact: bool = False) -> Usage:
-        memory = self._cgroup.memory()
+        brake = self._written.get("memory.high", "max")
+        memory = self._gauge.read(int(brake) if brake.isdigit() else None)
+        if exact and memory.shmem > memory.used // 16:
+            self._lasting = max(0, memory.shmem - shared_memory.nameless_bytes(self.pids()[:_MOST_MAPS_READ]))
         microseconds = self._cgroup.counters("cpu.stat").get("usage_usec")
         return Usage(
             used=memory.used,
@@ -186,6 +193,7 @@ class CgroupEnclosure:
             refaults=memory.refaults,
             peak_with_reclaimable=self._cgroup.number("memory.peak"),
             tmpfs=memory.shmem,
+            lasting=min(self._lasting, memory.shmem),
         )
 
     def pressure(self) -> float | None:

@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING
 
 from pilotcg.backends import base
 from pilotcg.backends.kernel.enclosure import PREFIX, CgroupEnclosure, Context
+from pilotcg.backends.kernel.gauge import Gauge
+from pilotcg.backends.kernel.pilot_brake import PilotBrake, is_managers
 from pilotcg.backends.kernel.watches import BrakeWatch, WriteWatches
 from pilotcg.decide import sampling
-from pilotcg.decide.budget import Budget, Neighbour, Surroundings, whole_pages
+from pilotcg.decide.budget import Budget, Neighbour, Strain, Surroundings, whole_pages
 from pilotcg.linux import ownership, proc, slot
 from pilotcg.linux.cgroup import Cgroup
 from pilotcg.linux.mounts import Mounts, is_within
@@ -41,6 +43,12 @@ class KernelBackend:
         self._missing = slot.missing_features(self._pool)
         self._brake_watch: BrakeWatch | None = None
         self._pilot_process: proc.Process | None = None
+        self._gauge = Gauge(self._pool)
+        self._brake: int | None = None
+        self._around: Surroundings | None = None
+        self._pilot_brake = (
+            PilotBrake(loop, self._slot, Cgroup(path)) if (path := plan["pilot_cgroup"]) else None
+        )
 
     def limitations(self) -> list[str]:
         watches = self._context.write_watches
@@ -61,24 +69,32 @@ class KernelBackend:
         before = [pool.memory().used for pool in pools]
         in_slot = self._slot.memory().used
         under_ceiling = in_slot if holder.path == self._slot.path else holder.memory().used
-        after = {pool.path: pool.memory().used for pool in pools}
-        in_pools = sum(map(max, before, after.values()))
-        return Surroundings(
+        after = [pool.memory().used for pool in pools]
+        in_pools = sum(map(max, before, after))
+        own = self._gauge.read(self._brake)
+        pinned = self._pilot_brake.pinned if self._pilot_brake else 0
+        self._around = Surroundings(
             ceiling=min(ceiling, total),
             host_total=total,
             host_available=available,
-            pool_used=after.get(self._pool.path, 0),
-            pilots_use=max(0, in_slot - in_pools),
-            others_use=max(0, under_ceiling - in_pools),
+            pool_used=own.used,
+            pilots_use=max(0, in_slot - in_pools) + pinned,
+            others_use=max(0, under_ceiling - in_pools) + pinned,
             neighbours=tuple(
                 Neighbour(slot.claim_of(pool), pool.number("memory.max") or 0)
                 for pool in pools
                 if pool.path != self._pool.path
             ),
+            strain=Strain(
+                self._pool.seconds_waited("memory"),
+                own.major_faults,
+                self._pool.counters("memory.events.local").get("high", 0),
+            ),
         )
+        return self._around
 
     def pool_used(self) -> int:
-        return self._pool.memory().used
+        return self._gauge.read(self._brake).used
 
     def pool_ooms(self) -> int:
         return self._pool.counters("memory.events.local").get("oom", 0)
@@ -87,6 +103,7 @@ class KernelBackend:
         """Lowering memory.max below what is in use would kill everything, so that waits for evictions."""
         if self._brake_watch is None:
             self._brake_watch = BrakeWatch(self._context.loop, self._pool, on_brake)
+        self._brake = brake
         if self._pool.number("memory.high") != brake:
             self._pool.write("memory.high", brake)
         if (now := self._pool.number("memory.max")) != budget.backstop:
@@ -96,6 +113,26 @@ class KernelBackend:
                 self._pool.write("memory.max", safe)
         if self._pool.read("memory.oom.group") != "0":
             self._pool.write("memory.oom.group", 0)
+
+    def restrain_pilot(self, has_payloads: bool, on_growth: base.Callback) -> bool:
+        """Without a payload there is nothing to evict for the pilot, and nobody to lift a forgotten brake."""
+        if not (self._pilot_brake and self._around):
+            return False
+        pools = slot.pools_in(self._slot)
+        if has_payloads or any(
+            pool.is_populated() for pool in pools if pool.path != self._pool.path and slot.is_tended(pool)
+        ):
+            return self._pilot_brake.set(self._around, pools, on_growth)
+        self._pilot_brake.lift()
+        return False
+
+    def launchers(self) -> set[int]:
+        commands = ((pid, proc.command_line(pid)) for pid in self._pids_outside_pools())
+        return {
+            pid
+            for pid, words in commands
+            if any("pilotcg" in a and b == "run" for a, b in zip(words, words[1:]))
+        }
 
     def enclosure(self, spec: base.Spec) -> CgroupEnclosure:
         return CgroupEnclosure(self._context, spec)
@@ -141,8 +178,7 @@ class KernelBackend:
         for _ in range(10):
             pids = self._pids_outside_pools()
             for pid in pids:
-                command = proc.command_line(pid)
-                if command and not any(word.startswith("pilotcg.manager.") for word in command):
+                if proc.command_line(pid) and not is_managers(pid):
                     self._pilot_process = proc.Process.find(pid)
                     return True
             if pids == self._pids_outside_pools():
@@ -167,6 +203,8 @@ class KernelBackend:
         if not self._slot.exists():
             return
         with slot.locked(self._slot.path, patience=3, insist=False):
+            if self._pilot_brake:
+                self._pilot_brake.lift()
             self._pool.kill()
             self._pool.remove()
             others = [pool for pool in slot.pools_in(self._slot) if pool.path != self._pool.path]

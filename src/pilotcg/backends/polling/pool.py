@@ -20,9 +20,9 @@ BEST_EFFORT = (
 class PollingBackend:
     pool_path: str | None = None
 
-    def __init__(self, timers: Timers) -> None:
+    def __init__(self, timers: Timers, *, observe: bool) -> None:
         self._ceiling = host.memory_ceiling()
-        self._shared = Shared(Census(), Nices(timers))
+        self._shared = Shared(Census(), None if observe else Nices(timers))
 
     def limitations(self) -> list[str]:
         return [BEST_EFFORT]
@@ -38,6 +38,13 @@ class PollingBackend:
 
     def set_pool(self, budget: Budget, brake: int, on_brake: Callback) -> None:
         self._shared.brake, self._shared.on_brake = brake, on_brake
+
+    def restrain_pilot(self, has_payloads: bool, on_growth: Callback) -> bool:
+        """Nothing can."""
+        return False
+
+    def launchers(self) -> set[int]:
+        return set()
 
     def enclosure(self, spec: Spec) -> ProcessTree:
         return ProcessTree(self._shared, spec)

@@ -26,7 +26,7 @@ class Shared:
     """What all the trees of one pool share."""
 
     census: Census
-    nices: Nices
+    nices: Nices | None
     used: int = 0
     brake: int = 2**62
     on_brake: Callback = lambda: None
@@ -59,7 +59,7 @@ class ProcessTree:
     def apply(self, limits: Limits) -> None:
         if limits.is_frozen != bool(self._limits and self._limits.is_frozen):
             self._freeze(limits.is_frozen)
-        if self._spec.supervisor and not self._parent:
+        if self._shared.nices and self._spec.supervisor and not self._parent:
             self._shared.nices.weigh(self.thread_ids, limits.weight)
         self._limits = limits
 
@@ -221,7 +221,8 @@ class ProcessTree:
         self._record(Usage())
         for pid in list(self.members):
             self._census.assign(pid, None, 0)
-        self._shared.nices.forget(self.thread_ids)
+        if self._shared.nices:
+            self._shared.nices.forget(self.thread_ids)
         if self._parent and self in self._parent._nested:
             self._parent._nested.remove(self)
         return True

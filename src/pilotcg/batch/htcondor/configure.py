@@ -7,8 +7,11 @@ import re
 import shlex
 
 from pilotcg import boot
+from pilotcg.base.units import MIB
 from pilotcg.errors import Invalid
 from pilotcg.linux import files
+from pilotcg.policy.keys import Policy
+from pilotcg.wire.documents import Status
 
 FRAGMENT = "90-pilotcg.config"
 SCRIPTS = "pilotcg.d"  # HTCondor reads every file in its configuration directory, but no subdirectory
@@ -16,8 +19,6 @@ SCRIPTS = "pilotcg.d"  # HTCondor reads every file in its configuration director
 _FRAGMENT_TEXT = """\
 # Written by `pilotcg htcondor configure`, for one run of one pilot.
 
-# The allocation times pool.overbook.
-MEMORY = {memory}
 USER_JOB_WRAPPER = {scripts}/job-wrapper
 
 # pilotcg makes the payloads' cgroups, so HTCondor must not.
@@ -30,6 +31,11 @@ STARTD_CRON_PILOTCG_EXECUTABLE = {scripts}/startd-cron
 STARTD_CRON_PILOTCG_MODE = WaitForExit
 STARTD_CRON_PILOTCG_PERIOD = 5s
 STARTD_CRON_PILOTCG_PREFIX =
+"""
+
+_ENFORCING_TEXT = """
+# The allocation times pool.overbook.
+MEMORY = {memory}
 
 # Behind eval(), or the negotiator would count the id as significant, and give each job its own autocluster.
 PILOTCG_JOB_ID = eval("TARGET.GlobalJobId")
@@ -38,7 +44,9 @@ PILOTCG_JOB_ID = eval("TARGET.GlobalJobId")
 # job is already booked, so it is compared with the room only when it has no payload.
 PILOTCG_HAS_ROOM = (MY.PilotcgState ?: "idle") != "idle" || (TARGET.RequestMemory <= MY.PilotcgPoolRoom) =!= false
 PILOTCG_IS_BARRED = (stringListMember($(PILOTCG_JOB_ID), MY.PilotcgBarredJobs, ",") =?= true)
-START = ($(START)) && {healthy}($(PILOTCG_HAS_ROOM)) && !$(PILOTCG_IS_BARRED)
+# Overbooking makes room for more jobs, never for a larger one.
+PILOTCG_CAN_HOLD = (TARGET.RequestMemory <= {largest}) =!= false
+START = ($(START)) && {healthy}($(PILOTCG_CAN_HOLD)) && ($(PILOTCG_HAS_ROOM)) && !$(PILOTCG_IS_BARRED)
 """
 
 _HOLD_TEXT = """
@@ -57,14 +65,23 @@ def _script(purpose: str, command: list[str], arguments: str = "") -> bytes:
     return os.fsencode(f"#!/bin/sh\n# {purpose}\nexec {shlex.join(command)}{arguments}\n")
 
 
+def _fragment(scripts: str, status: Status, policy: Policy) -> str:
+    text, pool = _FRAGMENT_TEXT.format(scripts=scripts), status["pool"]
+    if policy.observe:
+        return text
+    return (
+        text
+        + _ENFORCING_TEXT.format(
+            memory=pool["bookable"] // MIB,
+            largest=min(pool["allocation"], policy.memory_max or pool["allocation"]) // MIB,
+            healthy="" if policy.on_failure == "run_unmanaged" else "MY.PilotcgHealthy =!= false && ",
+        )
+        + _HOLD_TEXT * (policy.on_memory_limit == "hold")
+    )
+
+
 def configure(
-    directory: str,
-    state_dir: str,
-    memory_mib: int,
-    next_wrapper: str | None,
-    *,
-    hold: bool,
-    run_unmanaged: bool,
+    directory: str, state_dir: str, status: Status, policy: Policy, next_wrapper: str | None
 ) -> list[str]:
     """Returns the files written. The fragment comes last, so a failure leaves the startd as it was."""
     scripts = os.path.join(os.path.abspath(directory), SCRIPTS)
@@ -75,8 +92,7 @@ def configure(
         raise Invalid("--next-wrapper names pilotcg's own wrapper. Name the one that the startd had before")
     run = [*boot.command_for("pilotcg.cli"), "run", "--state-dir", state_dir, "--", *chain]
     cron = [*boot.command_for("pilotcg.batch.htcondor.cron"), state_dir]
-    healthy = "" if run_unmanaged else "MY.PilotcgHealthy =!= false && "
-    fragment = _FRAGMENT_TEXT.format(memory=memory_mib, scripts=scripts, healthy=healthy) + _HOLD_TEXT * hold
+    fragment = _fragment(scripts, status, policy)
     contents = {
         f"{scripts}/job-wrapper": (_script("Runs each job under pilotcg.", run, ' "$@"'), 0o755),
         f"{scripts}/startd-cron": (_script("Publishes pilotcg's state in the startd's ads.", cron), 0o755),

@@ -43,6 +43,7 @@ class HTCondorJob(Job):
         is_pilot = pilots_job_ad is not None and os.environ.get("_CONDOR_JOB_AD") == pilots_job_ad
         speaks_for_job = not (is_pilot or ID_VARIABLE in os.environ or self.joins)
         self._ad = job if speaks_for_job else Ad()
+        self.own_request = int((self._ad.positive_number("RequestMemory") or 0) * MIB) or None
         self.id = self._ad.string("GlobalJobId")
         self.slot = machine.string("Name") if self.id else None
         cluster, process = self._ad.text("ClusterId"), self._ad.text("ProcId")

@@ -35,7 +35,8 @@ def pilot_attributes(status: Status) -> dict[str, object]:
     return {
         "PilotcgVersion": status["version"],
         "PilotcgMode": status["mode"],
-        "PilotcgHealthy": True,
+        "PilotcgObserving": status["observing"],
+        "PilotcgHealthy": pool["usable"],
         "PilotcgProblems": "; ".join(status["problems"]),
         **{f"PilotcgPool{name.title()}": size for name, size in sizes.items()},
         "PilotcgPayloads": len(payloads),
