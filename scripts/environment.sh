@@ -5,16 +5,24 @@ LAB_PACKAGES=(qemu-system-x86 busybox-static cpio kmod xz-utils mmdebstrap e2fsp
 
 can_apt() { [[ $EUID == 0 ]] && command -v apt-get >/dev/null; }
 
-# True if the guest can run here. As root on Debian or Ubuntu, it installs what is missing.
-prepare_lab() {
-  [[ $(uname -m) == x86_64 ]] && command -v dpkg-query >/dev/null || return 1
+# True if these packages are there. As root on Debian or Ubuntu, it installs what is missing.
+have_packages() {
+  command -v dpkg-query >/dev/null || return 1
   local installed
-  installed=$(dpkg-query -W -f '${db:Status-Status}\n' "${LAB_PACKAGES[@]}" 2>/dev/null | grep -cx installed)
-  ((installed == ${#LAB_PACKAGES[@]})) && compgen -G '/var/lib/apt/lists/*_Packages*' >/dev/null && return
+  installed=$(dpkg-query -W -f '${db:Status-Status}\n' "$@" 2>/dev/null | grep -cx installed)
+  ((installed == $#)) && compgen -G '/var/lib/apt/lists/*_Packages*' >/dev/null && return
   can_apt || return 1
-  echo "installing ${LAB_PACKAGES[*]}" >&2
-  apt-get update -qq >&2 &&
-    DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${LAB_PACKAGES[@]}" >/dev/null
+  echo "installing $*" >&2
+  apt-get update -qq >&2 && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@" >/dev/null
+}
+
+prepare_lab() { [[ $(uname -m) == x86_64 ]] && have_packages "${LAB_PACKAGES[@]}"; }
+
+# The real programs that tests run as payloads. Those that Debian lacks come from conda-forge, into build/conda.
+prepare_programs() {
+  have_packages default-jdk-headless nodejs mpich libmpich-dev make gcc libc6-dev fuse-overlayfs rpm || return
+  [[ -x build/conda/bin/apptainer && -x build/conda/bin/prmon ]] ||
+    micromamba create -qy -p "$PWD/build/conda" -c conda-forge apptainer prmon python=3.14 >&2
 }
 
 explain_lab() {

@@ -11,7 +11,11 @@ from support import IN_GUEST, LONG
 from support.pilots import Pilot, Site
 
 MODES = ["delegated", "admin"] if IN_GUEST else ["polling"]
-collect_ignore = ["unit", "host", "packaging"] if IN_GUEST else ["kernel", "condor", "systemd", "static"]
+collect_ignore = (
+    ["unit", "host", "packaging", "programs", "static"]
+    if IN_GUEST
+    else ["kernel", "condor", "systemd", "slurm", "static", "programs"]
+)
 
 if not IN_GUEST:
     from hypothesis import settings
@@ -85,7 +89,13 @@ def new_pilot(sites):
 @pytest.fixture(scope="session")
 def _lasting_pilot(sites, mode, layout):
     with _pilot_maker(sites) as make:
-        yield make(mode, {"pool": {"overbook": 2}, "warning": {"grace": "10s"}}, "--cpus", "4", layout=layout)
+        yield make(
+            mode,
+            {"pool": {"overbook": 2}, "warning": {"grace": "10s"}, "payload": {"linger": "1s"}},
+            "--cpus",
+            "4",
+            layout=layout,
+        )
 
 
 @pytest.fixture

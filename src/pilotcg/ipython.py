@@ -1,16 +1,27 @@
-"""An IPython extension: a memory warning interrupts the running cell, and the kernel lives on."""
+"""An IPython extension: a memory warning stops the running cell as the stop button does, and says why."""
 
 from __future__ import annotations
 
+import ctypes
+import faulthandler
+import gc
 import json
 import os
+import signal
 import sys
+import threading
+import time
+import traceback
+from types import FrameType
 from typing import Any
 
 from pilotcg import payload
 from pilotcg.base.units import format_size
+from pilotcg.linux import proc
 
 __all__ = ["MemoryInterrupt", "load_ipython_extension"]
+
+_SECONDS_TO_HEAR = 0.05
 
 
 class MemoryInterrupt(KeyboardInterrupt):
@@ -44,37 +55,135 @@ def _previous_death() -> str | None:
         return None
 
 
+def _is_users_code(shell: Any, frame: FrameType | None) -> bool:
+    """An exception in the kernel's own machinery would end the kernel."""
+    return any(each.f_code is shell.run_code.__code__ for each, _ in traceback.walk_stack(frame))
+
+
+def _interrupt_children() -> None:
+    """The stop button signals the kernel's whole process group."""
+    for process in filter(None, map(proc.Process.find, proc.descendants(os.getpid()))):
+        try:
+            if os.getpgid(process.pid) == os.getpgrp():
+                process.signal(signal.SIGINT)
+        except ProcessLookupError:
+            pass
+
+
+def _interrupt_pools(older: set[int]) -> None:
+    """An interrupted `with ThreadPoolExecutor()` waits for its tasks, as pandas's does, and they go on growing."""
+    for thread, frame in sys._current_frames().items():
+        stack = (each.f_code for each, _ in traceback.walk_stack(frame))
+        if thread not in older and any(
+            code.co_name == "run" and code.co_filename.endswith("futures/thread.py") for code in stack
+        ):
+            ctypes.pythonapi.PyThreadState_SetAsyncExc(
+                ctypes.c_ulong(thread), ctypes.py_object(MemoryInterrupt)
+            )
+
+
 class _Guard:
-    def __init__(self) -> None:
+    def __init__(self, shell: Any) -> None:
+        self._shell = shell
         self._is_running_a_cell = False
         self._to_say = _previous_death()
+        self._turn = threading.Lock()  # whoever gets it interrupts the cell; it is given back for the next
+        self._heard = threading.Event()
+        self._older_threads: set[int] = set()
 
     def before_cell(self, *_: object) -> None:
+        self._say()
+        payload.memory()  # lets the manager re-arm the warning at once, if memory has been freed
+        self._older_threads = set(sys._current_frames())
+        self._turn, self._is_running_a_cell = threading.Lock(), True
+
+    def after_cell(self, result: Any = None) -> None:
+        self._is_running_a_cell = False
+        if self._turn.locked():
+            self._say()  # unless the MemoryInterrupt has: a library may have swallowed or replaced it
+            self._let_go_of(getattr(result, "error_in_exec", None))
+
+    def _say(self) -> None:
         if self._to_say:
             print(self._to_say, file=sys.stderr, flush=True)
             self._to_say = None
-        payload.memory()  # lets the manager re-arm the warning at once, if memory has been freed
-        self._is_running_a_cell = True
 
-    def after_cell(self, *_: object) -> None:
-        self._is_running_a_cell = False
+    @staticmethod
+    def _let_go_of(error: BaseException | None) -> None:
+        """Its traceback holds the interrupted functions' variables, which is where the memory went."""
+        while error:
+            traceback.clear_frames(error.__traceback__)
+            error = error.__context__
+        gc.collect()
 
-    def on_warning(self, memory: payload.Memory | None) -> None:
-        if self._is_running_a_cell:
-            self._is_running_a_cell = False
-            raise MemoryInterrupt(_explain(memory))
-        self._to_say = (
-            "pilotcg: the kernel ran low on memory while no cell was running. Free some with `del`."
-        )
+    def show(self, shell: Any, kind: type, error: MemoryInterrupt, *_: object, **__: object) -> None:
+        self._to_say = None
+        shell._showtraceback(kind, error, error._render_traceback_())
+
+    def _stop_helpers(self) -> None:
+        _interrupt_pools(self._older_threads)
+        _interrupt_children()
+        self._to_say = _explain(payload.memory())
+
+    def on_warning(self, number: int, frame: FrameType | None) -> None:
+        self._heard.set()
+        if not self._is_running_a_cell:
+            self._to_say = (
+                self._to_say
+                or "pilotcg: the kernel ran low on memory while no cell was running. Free some with `del`."
+            )
+        elif self._turn.acquire(blocking=False):
+            self._stop_helpers()
+            stop_button = signal.getsignal(signal.SIGINT)
+            if stop_button is not signal.default_int_handler and callable(stop_button):
+                stop_button(signal.SIGINT, frame)  # as in a cell with `await`, which is cancelled
+            elif _is_users_code(self._shell, frame):
+                raise MemoryInterrupt(self._to_say)
+
+    def watch_for_deaf_libraries(self, warnings: int) -> None:
+        """Python handlers wait while a library computes, but some libraries listen for the stop button themselves."""
+        while os.read(warnings, 1 << 16):
+            if (
+                not self._heard.wait(_SECONDS_TO_HEAR)
+                and self._is_running_a_cell
+                and self._turn.acquire(blocking=False)
+            ):
+                self._stop_helpers()
+                os.kill(os.getpid(), signal.SIGINT)
+            time.sleep(_SECONDS_TO_HEAR)
+            os.set_blocking(warnings, False)
+            try:
+                os.read(warnings, 1 << 16)  # the rest of what this warning wrote
+            except BlockingIOError:
+                pass
+            os.set_blocking(warnings, True)
+            self._heard.clear()
+
+
+def _end_with(server: proc.Process) -> None:
+    """A plain kernel watches its parent, but here that is the supervisor."""
+    while server.is_alive():
+        time.sleep(1)
+    os._exit(1)
 
 
 def load_ipython_extension(shell: Any) -> None:
-    guard = _Guard()
-    payload.on_warning(guard.on_warning)
+    guard = _Guard(shell)
     shell.events.register("pre_run_cell", guard.before_cell)
     shell.events.register("post_run_cell", guard.after_cell)
-    shell.set_custom_exc((MemoryInterrupt,), _show)
+    shell.set_custom_exc((MemoryInterrupt,), guard.show)
+    _follow_the_server()
+    if number := payload.warning_signal():
+        signal.signal(number, guard.on_warning)
+        # faulthandler writes to the pipe in the signal handler itself, whatever the main thread is doing.
+        reader, writer = os.pipe()
+        os.set_blocking(writer, False)
+        faulthandler.register(number, writer, all_threads=False, chain=True)
+        threading.Thread(target=guard.watch_for_deaf_libraries, args=(reader,), daemon=True).start()
 
 
-def _show(shell: Any, kind: type, error: MemoryInterrupt, *_: object, **__: object) -> None:
-    shell._showtraceback(kind, error, error._render_traceback_())
+def _follow_the_server() -> None:
+    supervisor = proc.stat(os.getppid())
+    server = proc.Process.find(supervisor.parent) if supervisor else None
+    if server and os.environ.get("JPY_PARENT_PID") == str(server.pid):
+        threading.Thread(target=_end_with, args=(server,), daemon=True).start()

@@ -9,18 +9,23 @@ if (memory := payload.memory()) and memory.share > 0.8:
 
 from __future__ import annotations
 
+import contextlib
 import os
 import signal
+import time
 from collections.abc import Callable
 from typing import NamedTuple
 
 from pilotcg.errors import PilotcgError
+from pilotcg.linux.files import try_read
 from pilotcg.wire import client
-from pilotcg.wire.protocol import ID_VARIABLE
+from pilotcg.wire.messages import Own
+from pilotcg.wire.protocol import ID_VARIABLE, OWN_SOCKET_PREFIX, checked
 
-__all__ = ["Memory", "memory", "on_warning"]
+__all__ = ["Memory", "memory", "on_warning", "warning_signal"]
 
 _PATIENCE_SECONDS = 2.0
+_UNMAPPED_UID = 65534  # how root looks from inside a user namespace
 
 
 class Memory(NamedTuple):
@@ -35,15 +40,49 @@ class Memory(NamedTuple):
         return self.used / self.limit
 
 
+def _ask_on(name: str, seconds: float) -> Own | None:
+    with (
+        contextlib.suppress(OSError, PilotcgError),
+        contextlib.closing(client.Connection(f"\0{name}", seconds)) as line,
+    ):
+        if line.servers_uid() in (os.geteuid(), 0, _UNMAPPED_UID):
+            own: Own = checked(line.exchange({"op": "own"}))
+            return own
+    return None
+
+
+def _ask() -> Own | None:
+    """A container hides the variables and the state directory. Then each manager on the machine is asked.
+
+    A manager knows its payloads' processes, and answers no others.
+    """
+    state_dir = os.environ.get("PILOTCG_STATE_DIR")
+    if os.environ.get(ID_VARIABLE) and state_dir and os.path.isdir(state_dir):
+        with contextlib.suppress(PilotcgError):
+            return client.ask(state_dir, {"op": "own"}, _PATIENCE_SECONDS)
+    names = {
+        word[1:]
+        for word in (try_read("/proc/net/unix") or "").split()
+        if word.startswith(f"@{OWN_SOCKET_PREFIX}")
+    }
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    answers = (_ask_on(name, max(0.05, deadline - time.monotonic())) for name in names)
+    return min(
+        filter(None, answers), key=lambda own: own["limit"], default=None
+    )  # a pilot may be a payload too
+
+
 def memory() -> Memory | None:
-    """None outside `pilotcg run`, or if the manager does not answer within two seconds."""
-    if not (os.environ.get(ID_VARIABLE) and (state_dir := os.environ.get("PILOTCG_STATE_DIR"))):
-        return None
-    try:
-        reply = client.ask(state_dir, {"op": "own"}, _PATIENCE_SECONDS)
-    except PilotcgError:
-        return None
-    return Memory(reply["used"], reply["limit"], reply["evicting"])
+    """None outside `pilotcg run`, or if the manager does not answer within a few seconds."""
+    reply = _ask()
+    return Memory(reply["used"], reply["limit"], reply["evicting"]) if reply else None
+
+
+def warning_signal() -> int | None:
+    """The signal that this payload's warnings come by, if it gets any."""
+    if number := os.environ.get("PILOTCG_SIGNAL_NUMBER"):
+        return int(number)
+    return reply.get("warn_signal") if (reply := _ask()) else None
 
 
 def on_warning(callback: Callable[[Memory | None], object]) -> bool:
@@ -51,7 +90,7 @@ def on_warning(callback: Callable[[Memory | None], object]) -> bool:
 
     Other threads keep allocating meanwhile, so stop them first.
     """
-    if not (number := os.environ.get("PILOTCG_SIGNAL_NUMBER")):
+    if not (number := warning_signal()):
         return False
-    signal.signal(int(number), lambda *_: callback(memory()))
+    signal.signal(number, lambda *_: callback(memory()))
     return True

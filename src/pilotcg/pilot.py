@@ -33,6 +33,7 @@ from pilotcg.errors import (
     explain,
     of_kind,
 )
+from pilotcg.linux import files
 from pilotcg.linux.proc import Process
 from pilotcg.linux.signals import parse_signal
 from pilotcg.wire import client, protocol, statedir
@@ -82,6 +83,7 @@ def _priority(text: str) -> int:
 @contextlib.contextmanager
 def _typed_errors() -> Iterator[None]:
     try:
+        files.fill_standard_fds()  # or one of our own descriptors could become a child's standard stream
         yield
     except OSError as error:
         raise PilotcgError(explain(error)) from error
@@ -176,6 +178,7 @@ class Pilot:
         priority: int = 0,
         wait: float | str = 0,
         warn_signal: int | str | None = None,
+        warn_target: str | None = None,
         on_warning: str | None = None,
         salvage: Sequence[str] = (),
         salvage_dir: Path | None = None,
@@ -203,6 +206,7 @@ class Pilot:
             "wait": f"{_parsed('wait', units.parse_duration, wait):f}",
             "warn-signal": warn_signal
             and _parsed("warn_signal", parse_signal, getattr(warn_signal, "value", warn_signal)),
+            "warn-target": warn_target,
             "on-warning": on_warning,
             "salvage-dir": salvage_dir and os.fspath(salvage_dir),
         }

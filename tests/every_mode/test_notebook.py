@@ -1,60 +1,19 @@
-"""A real ipykernel, driven as Jupyter drives it."""
-
-import os
-import sys
+"""A real ipykernel under a limit."""
 
 import pytest
-from jupyter_client.kernelspec import KernelSpecManager
-from jupyter_client.manager import KernelManager
-from support import IN_GUEST, PATIENCE, wait_for
+from support import IN_GUEST, wait_for
+from support.notebook import Notebook
 
 pytestmark = pytest.mark.parametrize(
     "mode", ["delegated" if IN_GUEST else "polling"], indirect=True, scope="session"
 )
 
 
-class Notebook:
-    def __init__(self, pilot):
-        pilot.call(
-            [sys.executable, "-m", "pilotcg", "notebook", "install", "--memory", "256", "--prefix", "."]
-        )
-        specs = KernelSpecManager(kernel_dirs=[str(pilot.directory / "share/jupyter/kernels")])
-        self.manager = KernelManager(kernel_name="pilotcg", kernel_spec_manager=specs)
-        self.manager.connection_file = str(pilot.directory / "connection.json")
-
-        def become_the_user():
-            if pilot.slot:
-                os.chown(self.manager.connection_file, pilot.slot.uid, -1)
-                pilot.slot.enter()
-
-        environment = {**pilot.environment, "HOME": str(pilot.directory)}
-        self.manager.start_kernel(env=environment, cwd=pilot.directory, preexec_fn=become_the_user)
-        self.connect()
-
-    def connect(self):
-        self.client = self.manager.blocking_client()
-        self.client.start_channels()
-        self.client.wait_for_ready(PATIENCE)
-
-    def cell(self, code, on_output=lambda text: None):
-        """What the notebook would show under it."""
-        shown = []
-
-        def show(message):
-            content = message["content"]
-            shown.append(content.get("text", "") + "\n".join(content.get("traceback", [])))
-            on_output(shown[-1])
-
-        self.client.execute_interactive(code, output_hook=show, timeout=PATIENCE, stop_on_error=False)
-        return "".join(shown)
-
-
 @pytest.fixture
 def notebook(pilot):
     notebook = Notebook(pilot)
     yield notebook
-    notebook.client.stop_channels()
-    notebook.manager.shutdown_kernel(now=True)
+    notebook.close()
 
 
 def test_a_kernel_survives_runaway_cells_and_its_successor_explains_a_kill(notebook):

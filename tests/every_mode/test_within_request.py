@@ -5,6 +5,7 @@ from support import MIB, wait_for
 from support.pilots import steps
 
 
+@pytest.mark.long
 def test_a_lone_payload_can_use_1880_of_a_2000_mib_pilot(new_pilot, mode):
     run = new_pilot(mode, mib=2000).run("alloc:1880 sleep:1", 2000)
     assert (run.outcome, run.stderr) == ("exited", "")
@@ -19,12 +20,12 @@ def test_waiting_runs_evict_nobody(new_pilot, mode):
     assert {run.outcome for run in waiters} <= {"exited", "refused" if pilot.slot else "exited"}
 
 
-@pytest.mark.both_kernels
 def test_lazily_freed_memory_is_not_use(pilot):
     run = pilot.run("trap:USR1" + " lazy:120 sleep:0.6" * 3, 200, warn_signal="USR1")
     assert (run.outcome, run.report["warnings"]) == ("exited", 0)
 
 
+@pytest.mark.long
 def test_the_largest_process_is_found_among_hundreds(pilot):
     script = 'for i in $(seq 300); do sleep 999 & done; echo $$; exec "$@"'
     run = pilot.launch(["sh", "-c", script, "sh", *steps("workers:1:100 say:up await")], 400)

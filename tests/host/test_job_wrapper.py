@@ -80,13 +80,14 @@ def test_a_refused_job_is_sent_back_and_barred(pilot, sandbox):
     assert "localhost#2.0#1798170070" in pilot.status()["barred_jobs"]
 
 
-def test_ssh_to_job_joins_and_a_restart_with_stale_pids_does_not(pilot, sandbox):
+def test_a_login_joins_and_outlives_its_job_and_a_restart_with_stale_pids_does_not(pilot, sandbox):
     job = wrapped(pilot, sandbox, "say:up await", name="job").expect("up")
     sandbox["_CONDOR_JOB_PIDS"] = job.process.pid
-    visitor = wrapped(pilot, sandbox, "say:up await", name="sshd").expect("up")
+    visitor = wrapped(pilot, sandbox, "say:up await alloc:300 hold", name="sshd").expect("up")
     assert (visitor.status["parent"], pilot.status()["pool"]["booked"]) == (job.status["id"], 128 * MIB)
-    job.go().wait()
-    assert visitor.report["cause"] == "parent_ended"
+    assert job.go().outcome == "exited" and visitor.is_running
+    assert pilot.status()["pool"]["booked"] == 128 * MIB
+    assert visitor.go().outcome == "memory_limit" and pilot.status()["pool"]["booked"] == 0
     assert wrapped(pilot, sandbox, "say:up await", name="again").expect("up").status["parent"] is None
 
 

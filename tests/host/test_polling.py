@@ -5,7 +5,7 @@ import sys
 
 import psutil
 import pytest
-from support import MIB, state_of, wait_for
+from support import LONG, MIB, state_of, wait_for
 from support.pilots import steps
 
 
@@ -86,11 +86,11 @@ def test_pages_that_forked_workers_make_their_own_do_count(pilot):
     assert pilot.run([sys.executable, "-c", program], 300).outcome == "memory_limit"
 
 
-@pytest.mark.parametrize("crowd", ["alloc:1000 forks:750", "threads:4000"])
+@pytest.mark.parametrize("crowd", [f"alloc:{1000 if LONG else 200} forks:750", "threads:4000"])
 def test_a_crowded_payload_costs_no_manager_and_no_neighbours_limit(new_pilot, crowd):
     """How soon the limit holds is for the benchmark. Here the runaways stop by themselves, far above it."""
     pilot = new_pilot("polling", mib=4000)
-    limit = 1400 if "forks" in crowd else 256
+    limit = 256 if "threads" in crowd else 1400 if LONG else 600
     crowded = pilot.launch(f"{crowd} say:up await alloc:1200:0.004 say:survived hold", limit).expect("up")
     for _ in range(3):
         neighbour = pilot.run("alloc:600:0.005 say:survived hold", 100)

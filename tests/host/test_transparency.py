@@ -4,13 +4,15 @@ import contextlib
 import json
 import os
 import pty
+import resource
 import select
 import shlex
 import signal
 import subprocess
 
+import psutil
 import pytest
-from support import PATIENCE, state_of, wait_for
+from support import PATIENCE, is_alive, state_of, wait_for
 from support.pilots import steps
 
 COUNTER = "trap:INT trap:TERM trap:QUIT trap:HUP trap:ALRM trap:IO trap:RTMIN trap:USR2:exit:0 say:up hold"
@@ -144,3 +146,87 @@ def test_the_terminal_and_job_control_work(pilot):
         with contextlib.suppress(ProcessLookupError):
             os.kill(shell, signal.SIGKILL)
         os.waitpid(shell, 0)
+
+
+@pytest.mark.parametrize("before", [os.setsid, os.setpgrp, lambda: None], ids=["session", "group", "neither"])
+def test_a_payload_leads_what_it_would_have_led(pilot, before):
+    command = [
+        steps("")[0],
+        "-c",
+        "import os; print(os.getpid() == os.getsid(0), os.getpid() == os.getpgrp())",
+    ]
+    assert pilot.run(command, popen={"before": before}).output == pilot.call(command, before=before).stdout
+
+
+def test_a_script_passes_sigterm_on_to_its_own_group(pilot):
+    script = """trap 'trap "" TERM; kill -- -$$; wait; exit 143' TERM; "$@" & wait"""
+    run = pilot.launch(
+        ["bash", "-c", script, "bash", *steps("trap:TERM:exit:0 say:up hold")],
+        popen={"start_new_session": True},
+    )
+    assert (run.expect("up").end().code, run.output) == (143, "got TERM\n")
+
+
+@pytest.mark.parametrize("leads", [False, True])
+def test_a_notice_to_every_process_is_heard_once_and_costs_no_manager(pilot, leads):
+    run, status = (
+        pilot.launch("trap:XCPU trap:USR1 " + COUNTER, popen={"start_new_session": leads}).expect("up"),
+        pilot.status(),
+    )
+    for name in ("XCPU", "USR1", "ALRM"):
+        family = psutil.Process(run.process.pid).children(recursive=True)
+        for pid in sorted(
+            [status["manager_pid"], status["watchdog_pid"], run.process.pid, *(p.pid for p in family)]
+        ):
+            os.kill(pid, getattr(signal, f"SIG{name}"))
+        run.expect(f"got {name}")
+        run.process.send_signal(signal.SIGRTMIN)  # handled after any copy of the first
+        run.expect("got RTMIN")
+    for pid in (status["manager_pid"], status["watchdog_pid"], run.process.pid):
+        os.kill(pid, signal.SIGUSR2)
+    assert run.wait().output == "got USR2\n" and pilot.status()["manager_pid"] == status["manager_pid"]
+
+
+def test_processes_that_outlive_the_main_one_get_time_then_sigterm_then_sigkill(new_pilot):
+    pilot = new_pilot("polling", {"payload": {"linger": "2s"}})
+    whole = pilot.run(["bash", "-c", "seq 1000 > >(sleep 0.3; gzip >out.gz)"])
+    assert (whole.stderr, pilot.shell("zcat out.gz | wc -l").stdout) == ("", "1000\n")
+    stubborn = pilot.run(["sh", "-c", '"$@" & echo $!', "sh", *steps("trap:TERM hold")])
+    pid, heard = stubborn.output.split("\n", 1)
+    assert (stubborn.code, heard, stubborn.report["leftover_processes"]) == (0, "got TERM\n", 1)
+    assert "1 of its processes still ran" in stubborn.stderr and not is_alive(int(pid))
+
+
+@pytest.mark.parametrize("closed", [[0], [1], [2], [0, 1, 2]], ids=str)
+def test_closed_descriptors_hinder_neither_run_nor_start(new_pilot, closed):
+    pilot = new_pilot("polling", start=False)
+    options = {"before": lambda: list(map(os.close, closed))}
+    assert pilot.run(["true"], popen=options).outcome == "exited"
+    pilot.cli(*pilot.start_arguments(), **options)
+    assert pilot.run(["true"], state_dir=pilot.state_dir).code == 0
+
+
+def test_a_deleted_directory_hinders_only_relative_paths(new_pilot):
+    pilot = new_pilot("polling", start=False)
+
+    def from_nowhere(*arguments):
+        return pilot.call(
+            ["sh", "-c", 'mkdir gone; cd gone; rmdir ../gone; exec "$@"', "sh", *pilot.command, *arguments]
+        )
+
+    assert from_nowhere("run", "--memory", "64", "--", "true").returncode == 0
+    for flag in ("--report", "--state-dir"):
+        done = from_nowhere("run", "--memory", "64", flag, "here", "--", "true")
+        assert done.returncode == 125 and "has been deleted" in done.stderr
+    assert "has been deleted" in from_nowhere("start", "--state-dir", "here").stderr
+    wait_for(lambda: not list(pilot.directory.glob("pilotcg-*")), "no manager to be left")
+
+
+def test_with_few_descriptors_it_runs_and_says_at_once_when_they_are_used_up(new_pilot):
+    pilot = new_pilot("polling", start=False).start(
+        before=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+    )
+    for _ in range(12):
+        pilot.resident(1, 16)
+    refused = pilot.run(["true"], 16)
+    assert refused.code == 75 and "ulimit -n" in refused.stderr

@@ -211,3 +211,14 @@ def test_the_watchdog_frees_a_braked_and_a_frozen_payload(pilot):
     assert frozen.expect("thawed").go().outcome == "exited"
     pilot.await_new_manager(old)
     assert not is_alive(old)
+
+
+def test_java_and_node_see_their_limit(pilot):
+    script = """cat /sys/fs/cgroup$(cut -d: -f3 /proc/self/cgroup)/memory.max
+        java -Xshare:auto -XX:MaxRAMPercentage=50 -XX:+PrintFlagsFinal -version 2>/dev/null | awk '/ MaxHeapSize/ {print $4}'
+        node -p 'process.constrainedMemory()'"""
+    assert list(map(int, pilot.run(["sh", "-c", script], 300).output.split())) == [
+        300 * MIB,
+        150 * MIB,
+        300 * MIB,
+    ]

@@ -172,6 +172,17 @@ def test_a_storm_of_every_kind_blames_nobody_within_its_request(new_pilot, mode,
         "large": ("trap:USR1 alloc:100 sleep:1", 256),
     }
     runs, running, bursts = [], collections.deque(), []
+
+    def is_blocked():
+        status = pilot.status()
+        return status["pool"]["leftovers"] and not status["payloads"]
+
+    def drain_to(count):
+        """Leftovers rightly keep a large request waiting, until someone clears them."""
+        while len(running) > count:
+            wait_for(lambda: not running[0].is_running or (is_blocked() and clear_shared_memory()))
+            running.popleft().wait()
+
     for number, kind in enumerate(
         dice.choices(list(kinds), weights=[25, 12, 12, 9, 12, 30], k=200 if LONG else 30)
     ):
@@ -183,14 +194,8 @@ def test_a_storm_of_every_kind_blames_nobody_within_its_request(new_pilot, mode,
             bursts.append(
                 pilot.spawn(["sh", "-c", "fallocate -l 90M /dev/shm/burst; sleep 1; rm -f /dev/shm/burst"])
             )
-        if number % 10 == 9:  # as a site's clean-up would, or the leftovers would rightly drain the pilot
-            clear_shared_memory()
-        while len(running) >= 6:
-            wait_for(
-                lambda: not running[0].is_running or (pilot.status()["problems"] and clear_shared_memory())
-            )
-            running.popleft().wait()
-    clear_shared_memory()
+        drain_to(5)
+    drain_to(0)
 
     reports = {run.name: run.report for _, run in runs}
     assert [

@@ -159,3 +159,11 @@ def test_a_pilot_that_outgrows_its_reserve_shrinks_the_pool(new_pilot):
     assert newer.outcome == "evicted"
     assert older.go().outcome == "exited"
     pilot.slot.assert_pilot_unharmed()
+
+
+def test_doctor_and_start_agree_about_a_pilot_in_its_own_pid_namespace(new_pilot):
+    pilot = new_pilot("delegated", start=False)
+    inside = ["unshare", "--map-current-user", "--pid", "--fork", "--mount-proc", *PILOTCG]
+    findings = json.loads(pilot.call([*inside, "doctor", "--json"]).stdout)
+    assert findings["mode"] == "polling" and "without --pid" in findings["modes"]["delegated"]["reason"]
+    assert "without --pid" in pilot.call([*inside, *map(str, pilot.start_arguments())]).stderr

@@ -2,9 +2,10 @@
 
 import contextlib
 import subprocess
+import sys
 
 import pytest
-from support import is_alive, state_of, wait_for
+from support import ROOT, is_alive, state_of, wait_for
 from support.pilots import steps
 
 
@@ -75,3 +76,23 @@ def test_salvage_to_a_dead_filesystem_ends_and_changes_no_status(new_pilot, disk
         assert (run.code, run.outcome, run.report["salvaged"]) == (3, "exited", [])
         assert "salvage was cut short" in run.stderr
     pilot.assert_settled()
+
+
+@contextlib.contextmanager
+def fuse(directory, delay):
+    subprocess.run(["/sbin/modprobe", "fuse"], check=True)
+    directory.mkdir()
+    command = [sys.executable, "-IS", ROOT / "tests/support/fuse.py", directory, str(delay)]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server:
+        assert server.stdout.readline() == b"mounted\n"
+        yield directory
+
+
+def test_a_fuse_server_that_never_answers_is_a_stall_and_a_slow_one_is_not(new_pilot):
+    pilot = new_pilot("delegated", {"stall": {"after": "3s"}})
+    with fuse(pilot.directory / "dead", 9999) as dead, fuse(pilot.directory / "slow", 1) as slow:
+        stuck, patient = pilot.launch(["cat", dead / "setup.sh"]), pilot.launch(f"miss:{slow}:9999")
+        idle = pilot.launch(["sh", "-c", f"cd {slow}; read line"])
+        assert "request_wait_answer" in wait_for(lambda: (stuck.status or {}).get("stall"))["detail"]
+        wait_for(lambda: patient.status["wall_seconds"] > 9, "three times stall.after")
+    assert [run.end().report["stalled"] for run in (stuck, patient, idle)] == [True, False, False]

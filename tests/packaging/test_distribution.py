@@ -7,6 +7,7 @@ import tarfile
 
 import pytest
 from support import ROOT, glidein, is_alive
+from support.programs import CONDA
 
 
 @pytest.fixture
@@ -58,6 +59,16 @@ def test_the_tarball_moves_and_a_jobs_environment_cannot_break_it(node):
     run = node.start(env=hostile).run(["/usr/bin/printenv", *hostile], popen={"env": hostile})
     assert run.output.splitlines() == list(hostile.values())
     assert "1 exited" in node.cli("status", env=hostile).stdout
+
+
+def test_it_runs_on_conda_forges_python(node):
+    glidein.prepare(node.directory)
+    node.command = [str(node.directory / "pilotcg/bin/pilotcg")]
+    node.environment["PILOTCG_PYTHON"] = str(CONDA / "python")
+    (node.directory / "a.log").write_text("last words")
+    run = node.start().run("trap:USR1 alloc:300:0.003 hold", warn_signal="USR1", salvage=["a.log"])
+    assert (run.outcome, run.output) == ("memory_limit", "got USR1\n") and "last words" in run.stderr
+    assert os.readlink(f"/proc/{node.status()['manager_pid']}/exe").startswith(str(CONDA))
 
 
 def set_up(node, **attributes):

@@ -12,7 +12,7 @@ MISSPELLINGS = [
     ("manager/inspector.py", 'kill(payload, "stall")', 'kill(payload, "stal")'),
     ("manager/reporting.py", '"oom_kills":', '"oomkills":'),
     ("supervisor/supervise.py", '"waited":', '"wated":'),
-    ("supervisor/notice.py", '("refused", "unknown")', '("refusd",)'),
+    ("supervisor/unattended.py", '"memory_limit", "own_limit"', '"memory_limit", "own_limt"'),
     ("payload.py", 'reply["evicting"]', 'reply["evicted"]'),
     ("pilot.py", '"op": "resize"', '"op": "resise"'),
     ("startup/launch.py", 'plan["directory"]', 'plan["home"]'),

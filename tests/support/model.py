@@ -40,13 +40,13 @@ class Enclosure:
     def fits_in(self, limit):
         return self.used <= limit
 
-    def kill(self):
+    def kill(self, nested=True):
         self.used, self.is_dead = 0, True
 
     def evidence(self):
         return Evidence(self.own_ooms, self.own_ooms)
 
-    def is_empty(self):
+    def is_empty(self, nested=True):
         return self.is_dead
 
     def remove(self):

@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 
 from pilotcg.batch.base import Job, Site
+from pilotcg.batch.slurm import Slurm
 
 
 def _sites() -> list[Site]:
     from pilotcg.batch.htcondor.site import HTCondor
-    from pilotcg.batch.slurm import Slurm
 
     return [HTCondor(), Slurm()]
 
@@ -31,10 +31,15 @@ def own_job() -> str | None:
     return next(filter(None, (site.own_job() for site in _sites())), None)
 
 
-def wrapped_job(pilots_own: str | None) -> Job:
-    """`pilots_own` is what `own_job` said when the pilot started."""
+def wrapped_job(pilots_own: str | None, *, is_certain: bool) -> Job:
+    """`pilots_own` is what `own_job` said when the pilot started. A job wrapper `is_certain` that there is a job."""
     if not any(name.startswith("_CONDOR_") for name in os.environ):
         return Job()
     from pilotcg.batch.htcondor.job import HTCondorJob
 
-    return HTCondorJob(pilots_own)
+    return HTCondorJob(pilots_own, is_certain=is_certain)
+
+
+def signals_only_its_own_cgroup(sender: int) -> bool:
+    """Whether this process, when it signals a whole job, misses the payloads in the pool."""
+    return Slurm.is_step_daemon(sender)

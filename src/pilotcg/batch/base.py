@@ -8,7 +8,7 @@ if TYPE_CHECKING:
 
     from pilotcg.wire.documents import Report
 
-    Option = Literal["warn_signal", "on_warning", "salvage"]
+    Option = Literal["warn_signal", "warn_target", "on_warning", "salvage"]
 
 
 class Site:
@@ -41,6 +41,8 @@ class Job:
     cpus: float | None = None
     joins: int | None = None  # for a login, the supervisor of the job that it belongs to
     can_be_held = False
+    sets_environment = False  # the job's owner, not the pilot, chose this process's environment
+    sandbox: str | None = None  # None: the current directory
 
     def option(self, name: Option) -> str | None:
         return None

@@ -6,6 +6,7 @@ import os
 
 from pilotcg.base.units import MIB
 from pilotcg.batch.base import Site
+from pilotcg.linux import proc
 
 
 def _number(name: str) -> int:
@@ -15,6 +16,10 @@ def _number(name: str) -> int:
 
 
 class Slurm(Site):
+    @staticmethod
+    def is_step_daemon(pid: int) -> bool:
+        return proc.status(pid).get("Name") == "slurmstepd"
+
     def memory(self) -> int | None:
         return (
             _number("SLURM_MEM_PER_NODE") or _number("SLURM_MEM_PER_CPU") * (self.cpus() or 1)

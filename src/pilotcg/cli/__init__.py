@@ -8,6 +8,7 @@ import sys
 from pilotcg import __version__
 from pilotcg.base.text import tell
 from pilotcg.errors import Invalid, NoRoom, PilotcgError, explain
+from pilotcg.linux import files
 
 COMMANDS = {
     "start": "start a manager for this pilot",
@@ -62,11 +63,11 @@ def _dispatch(arguments: list[str]) -> int:
 
 def main() -> int:
     try:
-        if sys.stdout:
-            sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+        files.fill_standard_fds()
+        sys.stdout = sys.stdout or open(1, "w", closefd=False)  # noqa: SIM115 (None if the caller closed it)
+        sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
         status = _dispatch(sys.argv[1:])
-        if sys.stdout:
-            sys.stdout.flush()
+        sys.stdout.flush()
     except KeyboardInterrupt:
         from pilotcg.supervisor.main import die_by
 

@@ -8,10 +8,17 @@ import re
 import sys
 
 from pilotcg.base.text import tell
-from pilotcg.base.units import format_size, parse_size
+from pilotcg.base.units import GIB, MIB, format_size, parse_size
 from pilotcg.cli.parsing import Parser, checked, text_for
 from pilotcg.errors import Invalid
 from pilotcg.linux import files
+
+
+def _check_size(text: str) -> None:
+    if not 96 * MIB <= (size := parse_size(text)) <= 16 * 1024 * GIB:
+        raise Invalid(
+            f"{text!r} is {format_size(size)}, which cannot suit a kernel. A bare number is MiB; give a size such as 4G"
+        )
 
 
 def _kernel_name(text: str) -> str:
@@ -28,14 +35,14 @@ def parser() -> Parser:
     )
     add = result.add_argument
     add("action", choices=["install"])
-    add("--memory", metavar="SIZE", type=text_for(parse_size), required=True, help="the kernel's limit")
+    add("--memory", metavar="SIZE", type=text_for(_check_size), required=True, help="the kernel's limit")
     add("--name", metavar="NAME", type=checked(_kernel_name), default="pilotcg", help="(default: pilotcg)")
     add("--prefix", metavar="DIR", help="install under DIR/share/jupyter, instead of for this user")
     return result
 
 
 def kernelspec(python: str, memory: str) -> dict[str, object]:
-    run = ["run", "--name", "notebook", "--memory", memory, "--warn-signal", "USR1"]
+    run = ["run", "--name", "notebook", "--memory", memory, "--warn-signal", "USR1", "--warn-target", "main"]
     kernel = [
         "ipykernel_launcher",
         "-f",
@@ -52,11 +59,13 @@ def kernelspec(python: str, memory: str) -> dict[str, object]:
             "{connection_file}.end",
             "--",
             python,
+            "-Xfrozen_modules=off",  # as ipykernel's own kernel has, for the debugger
             "-m",
             *kernel,
         ],
         "display_name": f"Python 3 ({format_size(parse_size(memory))})",
         "language": "python",
+        "metadata": {"debugger": True},
     }
 
 

@@ -9,6 +9,7 @@ from pilotcg.base.text import tell
 from pilotcg.base.units import parse_cpus, parse_duration, parse_integer, parse_size
 from pilotcg.batch.base import Job
 from pilotcg.errors import Invalid
+from pilotcg.linux import files
 from pilotcg.linux.signals import parse_signal
 from pilotcg.supervisor.child import FAILED
 from pilotcg.supervisor.main import Delivery, supervise
@@ -50,11 +51,22 @@ FLAGS: dict[str, tuple[str, Callable[[str], object], str]] = {
     "--report": ("FILE", _text, "write the JSON report here"),
     "--wait": ("DURATION", parse_duration, "queue this long for room, instead of exiting with 75"),
     "--warn-signal": ("SIG", parse_signal, "send this signal before a kill for memory"),
+    "--warn-target": (
+        "NAME",
+        _text,
+        "send it to `main`, or to the programs of this name (default: whoever asked)",
+    ),
     "--on-warning": ("COMMAND", _text, "run this shell command before a kill, with the payload frozen"),
     "--salvage": ("GLOB", _text, "save these files after a kill; may be repeated"),
     "--salvage-dir": ("DIR", _text, "copy them here (default: their tails go to standard error)"),
     "--seal": ("", bool, "put the limits out of the payload's reach, with namespaces"),
     "--exit-code": ("", bool, "exit with 128 + n, instead of dying by the payload's signal n"),
+    "--batch-job": (
+        "",
+        bool,
+        "the environment is a job's, so its hook and salvage stay within the job's reach",
+    ),
+    "--wrapper": ("PATH", _text, "start COMMAND through this program, which may put it in a container"),
     "--config": ("FILE", _text, "the policy file, when there is no manager to call"),
     "--state-dir": ("DIR", _text, "the manager's (default: $PILOTCG_STATE_DIR, else a private manager)"),
 }
@@ -118,14 +130,19 @@ def _fill_in(request: Request, job: Job) -> None:
     def option(name: Option) -> str | None:
         return os.environ.get(f"PILOTCG_{name.upper()}") or job.option(name)
 
-    request.on_warning = request.on_warning or option("on_warning") or None
-    globs = (option("salvage") or "").split(",")
-    request.salvage = request.salvage or [glob.strip() for glob in globs if glob.strip()]
+    is_jobs = request.batch_job or job.sets_environment
+    request.warn_target = request.warn_target or option("warn_target")
+    if not request.on_warning:
+        request.on_warning, request.hook_is_jobs = option("on_warning") or None, is_jobs
+    if not request.salvage:
+        request.salvage = [glob.strip() for glob in (option("salvage") or "").split(",") if glob.strip()]
+        if request.salvage and is_jobs:
+            request.salvage_within = os.path.realpath(files.absolute(job.sandbox or "."))
     if request.warn_signal is None and (text := option("warn_signal")):
         try:
             request.warn_signal = parse_signal(text)
         except Invalid as error:
-            if job.id is None:
+            if not is_jobs:
                 raise Invalid(f"PILOTCG_WARN_SIGNAL: {error}") from None
             tell(f"running without a warning signal: {error}")  # a refused job would come back for ever
 
@@ -136,9 +153,14 @@ def main(arguments: list[str]) -> int:
         request.progress_fd, arguments = int(arguments[1]), arguments[2:]
         os.set_inheritable(request.progress_fd, False)
     mistake = _read_flags(request, arguments)
-    request.state_dir = statedir.named(request.state_dir)
+    if request.batch_job:
+        os.environ.pop("PILOTCG_SITE_SOCKET", None)  # for this process only: the payload gets the original
+    try:
+        request.state_dir = statedir.named(request.state_dir)
+    except Invalid as error:
+        request.state_dir, mistake = None, error
     info = statedir.read_info(client.locate(request.state_dir)) if request.state_dir else {}
-    job = batch.wrapped_job(info.get("pilots_job_ad"))
+    job = batch.wrapped_job(info.get("pilots_job_ad"), is_certain=request.batch_job)
     program = os.path.basename("".join(request.command[:1]))
     request.name = request.name or (job.name or program or "payload")[:MAX_NAME_LENGTH]
     try:
@@ -146,8 +168,6 @@ def main(arguments: list[str]) -> int:
             raise mistake
         _fill_in(request, job)
     except Invalid as error:
-        Delivery(request.report, job).deliver(
-            refusal(request.name, info.get("mode"), request.memory, str(error))
-        )
+        Delivery(request, job).deliver(refusal(request.name, info.get("mode"), request.memory, str(error)))
         return FAILED
     os._exit(supervise(request, job))  # nothing is buffered, and the interpreter's tidying up takes time

@@ -18,11 +18,14 @@ _THRASHING_SHARE_OF_LIMIT = 0.75
 @attrs.frozen
 class Look:
     time: float
-    blocked: Mapping[int, tuple[str, int]]  # thread in D state: its wchan, and its context switches
+    blocked: Mapping[
+        int, tuple[str, int]
+    ]  # thread that waits for storage: its wchan, and its context switches
     major_faults: int
     refaults: int | None
     share_of_limit: float
     pressure: float | None = None
+    nfs: Mapping[str, tuple[int, int]] = attrs.field(factory=dict)  # mount: calls answered, and sent
 
 
 @attrs.frozen
@@ -52,10 +55,24 @@ def _is_thrashing(before: Look, now: Look) -> bool:
     return now.major_faults - before.major_faults > _THRASHING_FAULTS_PER_SECOND * (now.time - before.time)
 
 
+def waits_for_nfs(wait: tuple[str, int]) -> bool:
+    return wait[0].startswith(("rpc_", "nfs"))
+
+
+def _is_same_wait(before: Look, now: Look, tid: int) -> bool:
+    """A thread on a hard NFS mount wakes for each retry. That is no progress unless a server has answered."""
+    old, new = before.blocked.get(tid), now.blocked[tid]
+    if old == new or not (old and waits_for_nfs(old) and waits_for_nfs(new)):
+        return old == new
+    pairs = [(before.nfs[mount], counts) for mount, counts in now.nfs.items() if mount in before.nfs]
+    silent = [(old_counts, counts) for old_counts, counts in pairs if old_counts[0] == counts[0]]
+    return bool(silent) and (silent == pairs or any(old_counts != counts for old_counts, counts in silent))
+
+
 def advance(history: History, look: Look) -> History:
     last = history.last
     blocked_since = {
-        tid: history.blocked_since[tid] if last and last.blocked.get(tid) == wait else look.time
+        tid: history.blocked_since[tid] if last and _is_same_wait(last, look, tid) else look.time
         for tid, wait in look.blocked.items()
         if not any(harmless in wait[0] for harmless in _HARMLESS_WAITS)
     }

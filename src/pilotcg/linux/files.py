@@ -5,6 +5,8 @@ from __future__ import annotations
 import errno
 import os
 
+from pilotcg.errors import Invalid
+
 # These say nothing about the file. Taking them for "it is gone" could end a healthy payload.
 _OUR_OWN_SHORTAGE = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 
@@ -87,6 +89,15 @@ def close_all_but(keep: set[int]) -> None:
                 os.close(fd)
             except OSError:
                 pass  # the listing's own descriptor
+
+
+def absolute(path: str) -> str:
+    try:
+        return os.path.abspath(path)
+    except FileNotFoundError:
+        raise Invalid(
+            f"the current directory has been deleted, so {path} leads nowhere. Give an absolute path"
+        ) from None
 
 
 def fill_standard_fds() -> None:

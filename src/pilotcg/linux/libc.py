@@ -8,6 +8,7 @@ import struct
 
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _CLOCK_MONOTONIC, _SIGEVENT_BYTES = 1, 64
+_MFD_CLOEXEC = 1
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -35,3 +36,8 @@ def signal_every(seconds: int, number: int) -> None:
     if timers.timer_create(_CLOCK_MONOTONIC, event, ctypes.byref(timer)) != 0:
         raise OSError("the kernel refused a timer")
     timers.timer_settime(timer, 0, struct.pack("4l", seconds, 0, seconds, 0), None)
+
+
+def memory_file(name: str) -> int:
+    """Pythons built against an old C library, such as conda-forge's, lack os.memfd_create."""
+    return call("memfd_create", name.encode(), _MFD_CLOEXEC)

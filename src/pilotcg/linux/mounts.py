@@ -58,3 +58,15 @@ class Mounts:
 
 def is_within(path: str, ancestor: str) -> bool:
     return (path + "/").startswith(ancestor.rstrip("/") + "/")
+
+
+def nfs_traffic(pid: int) -> dict[str, tuple[int, int]]:
+    """For each NFS mount that the process sees: how many calls have been answered, and how many sent."""
+    traffic, mount = {}, ""
+    for words in map(str.split, (try_read(f"/proc/{pid}/mountstats") or "").splitlines()):
+        if words[:1] == ["device"]:
+            mount = words[4]
+        elif words[:1] == ["xprt:"] and len(words) > 8:
+            sent, answered = words[4:6] if words[1] == "udp" else words[7:9]
+            traffic[mount] = int(answered), int(sent)
+    return traffic

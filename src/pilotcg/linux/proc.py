@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 
 _TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
+_AWAITING_FUSE = ("request_wait_answer", "fuse_get_req")
 _FORKED_BUT_DID_NOT_EXEC = 0x40
 
 
@@ -26,6 +27,7 @@ class Stat:
         self.name = head.partition("(")[2]
         self.state = fields[0]
         self.parent = int(fields[1])
+        self.has_terminal = fields[4] != "0"
         self.only_forked = bool(int(fields[6]) & _FORKED_BUT_DID_NOT_EXEC)
         self.minor_faults = int(fields[7])
         self.major_faults = int(fields[9])
@@ -105,9 +107,15 @@ def thread_ids(pid: int) -> list[int]:
     return [int(name) for name in try_list(f"/proc/{pid}/task")]
 
 
-def children(pid: int) -> list[int]:
-    stats = ((int(name), stat(int(name))) for name in os.listdir("/proc") if name.isdigit())
-    return [child for child, found in stats if found and found.parent == pid and not found.ended]
+def descendants(pid: int) -> list[int]:
+    children: dict[int, list[int]] = {}
+    for each in (int(name) for name in os.listdir("/proc") if name.isdigit()):
+        if (found := stat(each)) and not found.ended:
+            children.setdefault(found.parent, []).append(each)
+    family = [pid]
+    for member in family:
+        family += children.pop(member, [])
+    return family[1:]
 
 
 def uids(pid: int) -> set[int]:
@@ -156,13 +164,14 @@ def largest(pids: list[int]) -> list[tuple[int, str, int]]:
 
 
 def blocked_thread(tid: int) -> tuple[str, int] | None:
-    """For a thread in D state: where it waits, and a count that moves whenever it has run."""
+    """For a thread in D state, or waiting for a FUSE server: where it waits, and a count that moves whenever it has run."""
     thread = f"/proc/{tid}/task/{tid}"  # /proc/TID/stat would add up every thread of its process
-    if (try_read(f"{thread}/stat") or "").rpartition(")")[2][1:2] != "D":
+    state = (try_read(f"{thread}/stat") or "").rpartition(")")[2][1:2]
+    wchan = (try_read(f"{thread}/wchan") or "").strip() if state in ("D", "S") else ""
+    if state != "D" and not wchan.startswith(_AWAITING_FUSE):
         return None
     fields = counters(try_read(f"{thread}/status"))
     switches = fields.get("voluntary_ctxt_switches", 0) + fields.get("nonvoluntary_ctxt_switches", 0)
-    wchan = (try_read(f"{thread}/wchan") or "").strip()
     return (wchan if wchan not in ("", "0") else "unknown"), switches
 
 

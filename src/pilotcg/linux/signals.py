@@ -10,7 +10,23 @@ if TYPE_CHECKING:
 else:
     import _signal as signal
 
-__all__ = ["parse_signal", "signal"]
+__all__ = ["ignore_notices", "parse_signal", "signal"]
+
+
+def ignore_notices() -> None:
+    """Batch systems send these to every process of a job, as a notice of its time limit or at its owner's wish."""
+    named = (
+        signal.SIGUSR1,
+        signal.SIGUSR2,
+        signal.SIGXCPU,
+        signal.SIGALRM,
+        signal.SIGVTALRM,
+        signal.SIGPROF,
+        signal.SIGIO,
+        signal.SIGPWR,
+    )
+    for number in (*named, *range(signal.SIGRTMIN, signal.SIGRTMAX + 1)):
+        signal.signal(number, signal.SIG_IGN)
 
 
 def parse_signal(text: str) -> int:

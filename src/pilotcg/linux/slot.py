@@ -63,6 +63,11 @@ def find_delegated(mounts: Mounts, named: str | None, uid: int) -> Cgroup:
     if uid != 0 and slot.path not in [cgroup.path for cgroup in own.lineage()]:
         raise PilotcgError(f"the pilot runs in {own.path}, outside {slot.path}. Start it inside that cgroup")
     require_memory(slot)
+    if "0" in slot.words("cgroup.procs"):
+        raise PilotcgError(
+            f"{slot.path} holds processes outside the pilot's pid namespace, which it cannot move to make room for a "
+            "pool. Start the pilot's container without --pid, or in a cgroup of its own below that one"
+        )
     return slot
 
 

@@ -36,6 +36,11 @@ class Access:
             payload = payload.parent
         return attrs.evolve(OTHERS_QUOTA, group=payload.id) if payload else OTHERS_QUOTA
 
+    def admit_payload(self, peer: Peer) -> Quota:
+        if (quota := self.admit(peer)) in (PILOT_QUOTA, OTHERS_QUOTA):
+            raise Denied("the caller is no payload of this pilot")
+        return quota
+
     def _place_of(self, peer: Peer) -> Place:
         place = self._backend.whereabouts(peer.process.pid)
         if not peer.process.is_alive():

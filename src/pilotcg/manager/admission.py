@@ -65,10 +65,20 @@ class Admission:
         """A supervisor repeats its request to each new manager, so every step here can be repeated."""
         id, since = record.origin.id, self._context.now() - waited
         caller.keep(self._serve_soon)
+        if self._payloads.budget.leftovers or not self._payloads.budget.is_usable:
+            self._arbiter.tend()  # nobody is turned away for what has just been deleted
         if id in self._finishing.reports:
             self._answer_refused(caller, self._finishing.reports[id], PilotcgError.kind)
         elif id in self._payloads:
             self._confine(self._payloads[id], caller)
+        elif len(self._payloads) + self.waiting >= self._context.most_payloads:
+            kind = PilotcgError if self._context.policy.observe else NoRoom  # the first lets it run unmanaged
+            most = self._context.most_payloads
+            self._refuse(
+                record,
+                caller,
+                kind(f"the manager has descriptors for only {most} payloads. Raise `ulimit -n`"),
+            )
         elif self._context.policy.observe and not self._context.is_stopping and not record.origin.parent_id:
             self._admit(record, caller)
             if id in self._payloads:
@@ -182,6 +192,8 @@ class Admission:
                 "caution": self._caution(payload),
                 "cgroup": payload.enclosure.path,
                 "seal": context.policy.seal,
+                "linger": None if context.policy.observe else context.policy.linger,
+                "job_hooks": context.policy.job_hooks,
                 "on_failure": context.policy.on_failure,
                 "on_memory_limit": context.policy.on_memory_limit,
             }

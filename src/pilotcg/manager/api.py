@@ -16,7 +16,7 @@ from pilotcg.manager.core import Core
 from pilotcg.manager.payload import Origin, Payload, Record
 from pilotcg.serving.server import Caller, Route, anyone
 from pilotcg.wire import messages as m
-from pilotcg.wire.documents import Hold
+from pilotcg.wire.documents import Hold, Signalled
 
 
 def _label(text: str | None) -> str | None:
@@ -52,8 +52,13 @@ class Api:
             Route[m.Stop](m.Stop, pilot_only("stop the manager"), self._stop),
         ]
 
+    def routes_for_containers(self) -> list[Route[Any]]:
+        """All that a payload can ask without the manager's files."""
+        return [Route[m.AskOwn](m.AskOwn, anyone, self._own)]
+
     def _launch(self, caller: Caller, request: m.Launch) -> None:
-        parent = self._access.enclosing_payload(caller.peer) or self._supervised_by(request.get("join"))
+        enclosing = self._access.enclosing_payload(caller.peer)
+        parent = enclosing or self._supervised_by(request.get("join"))
         child = self._access.child_of(caller.peer, request["pid"])
         demand = Demand(
             name=request["name"],
@@ -67,7 +72,9 @@ class Api:
             job_id=_label(request.get("job_id")),
             slot_name=_label(request.get("slot")),
         )
-        origin = Origin(child, caller.peer.process, parent.id if parent else None)
+        origin = Origin(
+            child, caller.peer.process, parent.id if parent else None, is_login=parent is not enclosing
+        )
         record = Record(origin=origin, demand=demand, life=Life(self._context.now()))
         self._core.admission.request(record, caller, request.get("waited", 0), request.get("wait", 0))
 
@@ -99,11 +106,20 @@ class Api:
             return {"report": finishing.reports.get(request["id"])}
         if exit_code is None and request.get("signal") is None:
             raise Invalid("the message needs an exit_code or a signal")
+        signalled: list[Signalled] = [
+            {"pid": each["pid"], "name": each["name"][:16]} for each in request.get("signalled", [])[:16]
+        ]
         self._core.supervisors.attach(payload, caller)
         if reason := request.get("never_ran"):
             finishing.record_refusal(payload, reason)
         self._payloads.update(
-            payload, findings=attrs.evolve(payload.findings, reaped_cpu=request["cpu_seconds"])
+            payload,
+            findings=attrs.evolve(
+                payload.findings,
+                reaped_cpu=request["cpu_seconds"],
+                signalled=signalled,
+                leftover_processes=request.get("leftover_processes", 0),
+            ),
         )
         fatal_signal = request.get("signal") if exit_code is None else None
         finishing.finish(payload, exit_code, fatal_signal, caller, request.get("salvaged"))
@@ -114,7 +130,12 @@ class Api:
             raise PilotcgError("the caller is not inside a payload. Start it with `pilotcg run`")
         self._core.monitor.look(payload)
         is_evicting = payload.life.state is State.DOOMED and payload.life.intent != "own_limit"
-        return {"used": payload.used, "limit": payload.limits.usable, "evicting": is_evicting}
+        return {
+            "used": payload.used,
+            "limit": payload.limits.usable,
+            "evicting": is_evicting,
+            "warn_signal": payload.demand.warn_signal,
+        }
 
     def _status(self, caller: Caller, request: m.AskStatus) -> m.HasStatus:
         if is_fresh := request.get("fresh", False):

@@ -141,7 +141,7 @@ class Arbiter:
         if not self._has_doomed and self._backend.pool_used() < self._budget.limit:
             self._shedding_since = None
             return
-        members = self._payloads.top_level()
+        members = self._payloads.tenants()
         steps = self._weigh(members, exact=False)
         if any(step.action == "condemn" for step in steps):
             if self._sheds_waiters():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import resource
 import time
 from typing import TYPE_CHECKING
 
@@ -29,6 +30,8 @@ class Context:
         self.timers, self.plan, self.policy, self.backend, self.ledger = timers, plan, policy, backend, ledger
         self.now = timers.now
         self.journal = Journal(plan["directory"])
+        # Each payload takes a connection and perhaps a watch, and some descriptors must stay free.
+        self.most_payloads = max(1, (resource.getrlimit(resource.RLIMIT_NOFILE)[0] * 3 // 4 - 24) // 2)
         self.holds: list[Hold] = []
         self.events: collections.deque[Happening] = collections.deque(maxlen=32)
         self.notices: list[str] = []

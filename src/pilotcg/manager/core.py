@@ -86,7 +86,7 @@ class Core:
 
     def _wind_down(self) -> None:
         overdue = self.context.now() - (self._kill_at or 0)
-        for payload in self.payloads.top_level():
+        for payload in self.payloads.tenants():
             if overdue > KILL_PATIENCE + _SUPERVISORS_PATIENCE:
                 self.finishing.abandon(payload, "pilot_stopped")
             elif overdue >= 0 and self.context.backend.is_alive(payload.origin.main):

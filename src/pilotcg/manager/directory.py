@@ -16,7 +16,8 @@ _LOG_BYTES = 1024 * 1024
 
 
 class Directory:
-    def __init__(self, context: Context, serving: server.Server) -> None:
+    def __init__(self, context: Context, serving: server.Server, for_containers: server.Server) -> None:
+        self._unserved: server.Server | None = for_containers
         self._context, self._server = context, serving
         self._plan = context.plan
         self._socket: os.stat_result | None = None
@@ -53,6 +54,10 @@ class Directory:
                 files.replace(self._path(statedir.INFO), protocol.encode(self._info()))
                 self._has_info = True
             self._tend_log()
+        if self._unserved:
+            with contextlib.suppress(OSError):  # a predecessor may still hold the name
+                self._unserved.serve(server.listen_abstract(protocol.OWN_SOCKET_PREFIX + self._plan["id"]))
+                self._unserved = None
         self._context.journal.flush()
 
     def _tend_log(self) -> None:

@@ -55,7 +55,8 @@ class Finishing:
         """Answer `caller` with the report. While `salvaged` is None it is a draft, and the payload stays."""
         self._end(payload, exit_code, fatal_signal)
         for child in payload.nested:
-            self._payloads.kill(child, "parent_ended")
+            if not child.origin.is_login:
+                self._payloads.kill(child, "parent_ended")
         if payload.id not in self._clearing:
             self._context.timers.after(0, lambda: self._clear_out(payload, pause=0.002))
         self._clearing[payload.id] = caller, salvaged
@@ -75,8 +76,8 @@ class Finishing:
         if payload.id not in self._payloads:
             return
         may_kill = payload.life.killed_at is not None or not self._context.policy.observe
-        if may_kill and not payload.enclosure.is_empty():
-            payload.enclosure.kill()
+        if may_kill and not payload.enclosure.is_empty(nested=not payload.logins):
+            payload.enclosure.kill(nested=not payload.logins)
             if self._context.now() < payload.life.ending_since + KILL_PATIENCE:
                 self._context.timers.after(pause, lambda: self._clear_out(payload, min(pause * 2, 0.05)))
                 return
@@ -95,14 +96,22 @@ class Finishing:
         return reporting.judge(self._context, payload)
 
     def _close(self, payload: Payload, report: Report) -> None:
-        for child in list(payload.nested):
+        """A login keeps its job's limit and booking for as long as it lasts."""
+        for child in [child for child in payload.nested if child not in payload.logins]:
             self._end(child, None, int(signal.SIGKILL))
             self._close(child, self._judge(child))
         self._record(payload, report)
-        self._payloads.remove(payload)
+        if not payload.nested:
+            self._payloads.remove(payload)
+            parent = payload.parent
+            if parent and parent.findings.is_journalled and not parent.nested:
+                self._payloads.measure(parent)
+                self._payloads.remove(parent)
+        else:
+            self._payloads.update(payload, findings=attrs.evolve(payload.findings, is_journalled=True))
         caller, _ = self._clearing.pop(payload.id, (None, None))
         if caller:
-            caller.reply({"report": self.reports[payload.id]})
+            caller.reply({"report": self.reports.get(payload.id, report)})
 
     def record_refusal(self, record: Record, reason: str) -> Report:
         report = refusal(record.demand.name, self._context.plan["mode"], record.demand.request, reason)
@@ -112,7 +121,7 @@ class Finishing:
 
     def _record(self, record: Record, report: Report) -> None:
         """Journal the report, unless an earlier manager has."""
-        if record.origin.id in self.reports:
+        if record.origin.id in self.reports or record.findings.is_journalled:
             return
         context, totals, outcome = self._context, self._context.totals, report["outcome"]
         if outcome == "exited":
@@ -154,5 +163,9 @@ class Finishing:
         self._payloads.clear_remains()
 
     def _check_supervisor(self, payload: Payload) -> None:
-        if payload.id in self._payloads and not self._context.backend.is_alive(payload.origin.supervisor):
+        if (
+            payload.id in self._payloads
+            and not payload.findings.is_journalled
+            and not self._context.backend.is_alive(payload.origin.supervisor)
+        ):
             self.abandon(payload, "pilot_stopped" if self._context.is_stopping else "supervisor_lost")

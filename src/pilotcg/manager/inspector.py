@@ -8,7 +8,7 @@ import attrs
 
 from pilotcg.decide import stalls
 from pilotcg.decide.life import State
-from pilotcg.linux import proc
+from pilotcg.linux import mounts, proc
 from pilotcg.manager.context import Context
 from pilotcg.manager.observer import Observer
 from pilotcg.manager.payload import Payload
@@ -85,9 +85,12 @@ class Inspector:
             threads = notes.threads_to_go or payload.enclosure.thread_ids()
             now_due, notes.threads_to_go = threads[:_THREADS_AT_A_TIME], threads[_THREADS_AT_A_TIME:]
             suspects = list(notes.history.blocked_since)[:_THREADS_AT_A_TIME]
+            blocked = {tid: wait for tid in {*suspects, *now_due} if (wait := proc.blocked_thread(tid))}
+            on_nfs = next((tid for tid, wait in blocked.items() if stalls.waits_for_nfs(wait)), None)
             look = stalls.Look(
                 time=notes.inspected_at,
-                blocked={tid: wait for tid in {*suspects, *now_due} if (wait := proc.blocked_thread(tid))},
+                blocked=blocked,
+                nfs=mounts.nfs_traffic(on_nfs) if on_nfs else {},
                 major_faults=payload.measured.usage.major_faults,
                 refaults=payload.measured.usage.refaults,
                 share_of_limit=payload.used / payload.limits.usable,

@@ -42,7 +42,11 @@ class Manager:
         self._core = Core(self._context, on_stopped=self._leave)
         access = Access(self._core)
         self._api = Api(self._core, access)
-        self._directory = Directory(self._context, Server(self._loop, self._api.routes(), access.admit))
+        self._directory = Directory(
+            self._context,
+            Server(self._loop, self._api.routes(), access.admit),
+            Server(self._loop, self._api.routes_for_containers(), access.admit_payload),
+        )
         self.is_orphaned = False
 
     def run(self) -> None:
@@ -55,7 +59,7 @@ class Manager:
         loop.on_signals(
             {
                 signal.SIGTERM: lambda: core.stop(delay=self._context.policy.grace),
-                signal.SIGINT: core.stop,
+                signal.SIGINT: lambda: core.stop(delay=self._context.policy.grace),
                 signal.SIGQUIT: core.stop,
                 signal.SIGHUP: lambda: None,
             }

@@ -15,7 +15,7 @@ from pilotcg.decide.limits import Limits
 from pilotcg.decide.victims import Candidate
 from pilotcg.linux import proc
 from pilotcg.linux.proc import Process
-from pilotcg.wire.documents import Outcome, ProcessUse, StallKind
+from pilotcg.wire.documents import Outcome, ProcessUse, Signalled, StallKind
 
 TREND_POINTS = 16
 
@@ -27,6 +27,7 @@ class Origin:
     main: Process
     supervisor: Process
     parent_id: str | None = None
+    is_login: bool = False  # it joined its parent from outside, and may outlive it
 
     @property
     def id(self) -> str:
@@ -44,6 +45,9 @@ class Findings:
     stall_kind: StallKind | None = None  # of its last stall
     stall_detail: str = ""
     tampered: Sequence[str] = ()
+    signalled: Sequence[Signalled] = ()
+    leftover_processes: int = 0
+    is_journalled: bool = False  # and stays only for a login
     would_have: Outcome | None = None
     reaped_cpu: float = 0.0  # as its supervisor counted, which misses no short-lived process
 
@@ -120,6 +124,10 @@ class Payload(Record):
         return Candidate(
             self.id, demand.priority, demand.request, self.used, self.life.started, lasting, growth
         )
+
+    @property
+    def logins(self) -> list[Payload]:
+        return [child for child in self.nested if child.origin.is_login and not child.life.is_ending]
 
     def family(self) -> list[Payload]:
         return [self, *(member for child in self.nested for member in child.family())]

@@ -47,6 +47,10 @@ class Payloads(Mapping[str, Payload]):
     def top_level(self) -> list[Payload]:
         return [payload for payload in self._by_id.values() if payload.parent is None]
 
+    def tenants(self) -> list[Payload]:
+        """Those that a shortage may hit: the top level, where logins take the place of a job that has ended."""
+        return [each for p in self.top_level() for each in (p.nested if p.findings.is_journalled else [p])]
+
     def running(self) -> list[Payload]:
         """At the top level, and not on their way out."""
         return [payload for payload in self.top_level() if not payload.life.is_ending]

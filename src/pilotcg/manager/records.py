@@ -15,7 +15,7 @@ from pilotcg.linux.proc import Process
 from pilotcg.manager.payload import Findings, Measurements, Origin, Record
 
 T = TypeVar("T")
-TRIMMED = "timeline profile largest"
+TRIMMED = "timeline profile largest signalled"
 
 
 def flatten(part: Any) -> dict[str, Any]:
@@ -40,10 +40,12 @@ def encode(record: Record) -> dict[str, Any]:
         "main_identity": record.origin.main.identity,
         "supervisor_identity": record.origin.supervisor.identity,
         "parent_id": record.origin.parent_id,
+        "is_login": record.origin.is_login,
         **flatten(record.demand),
         **flatten(record.life),
         "state": record.life.state.value,
         **flatten(record.findings),
+        "signalled": record.findings.signalled,
         **flatten(record.measured),
         "timeline": record.timeline,
     }
@@ -54,7 +56,10 @@ def decode(saved: dict[str, Any]) -> Record:
         saved = _from_version_1(saved)
     return Record(
         origin=Origin(
-            Process(*saved["main_identity"]), Process(*saved["supervisor_identity"]), saved["parent_id"]
+            Process(*saved["main_identity"]),
+            Process(*saved["supervisor_identity"]),
+            saved["parent_id"],
+            saved.get("is_login", False),
         ),
         demand=rebuild(Demand, saved),
         life=rebuild(Life, saved),

@@ -9,6 +9,7 @@ from pilotcg.decide.budget import Budget
 from pilotcg.manager.context import Context
 from pilotcg.manager.payload import Measurements, Payload, Record
 from pilotcg.wire.documents import Cause, Entry, Outcome, Report
+from pilotcg.wire.report import leftovers_sentence
 
 _LISTED_SURVIVORS = 100
 
@@ -69,7 +70,8 @@ def judge(context: Context, payload: Payload) -> Report:
         "cause": cause,
         "exit_code": life.exit_code,
         "signal": life.signal,
-        "message": verdict.message_for(ending, cause, demand.request, limit, findings.stall_detail),
+        "message": verdict.message_for(ending, cause, demand.request, limit, findings.stall_detail)
+        + leftovers_sentence(findings.leftover_processes),
         "memory": {
             "request": demand.request,
             "job_request": demand.job_request,
@@ -88,9 +90,11 @@ def judge(context: Context, payload: Payload) -> Report:
         "stall_kind": findings.stall_kind,
         "tampered": list(findings.tampered),
         "survivors": []
-        if context.policy.observe or payload.enclosure.is_empty()
+        if context.policy.observe or payload.enclosure.is_empty(nested=False)
         else payload.enclosure.pids()[:_LISTED_SURVIVORS],
         "salvaged": [],
+        "signalled": list(findings.signalled),
+        "leftover_processes": findings.leftover_processes,
         "would_have": _would_have(context, payload),
     }
 

@@ -98,6 +98,7 @@ def describe(core: Core, *, with_pressure: bool = False) -> Status:
         "payloads": [
             _describe_payload(p, now, with_pressure)
             for p in context.timers.with_pulse(core.payloads.values())
+            if not p.findings.is_journalled
         ],
         "next_victim": next_victims[0].id if next_victims else None,
         "totals": context.totals,

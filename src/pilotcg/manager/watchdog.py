@@ -15,9 +15,9 @@ import time
 from pilotcg import boot
 from pilotcg.base.text import tell
 from pilotcg.errors import Incompatible
-from pilotcg.linux import libc, proc
+from pilotcg.linux import files, libc, proc
 from pilotcg.linux.cgroup import Cgroup
-from pilotcg.linux.signals import signal
+from pilotcg.linux.signals import ignore_notices, signal
 from pilotcg.wire import plan
 
 BEAT, READY = b".", b"R"
@@ -158,6 +158,8 @@ class Watchdog:
 
 
 def main() -> int:
+    ignore_notices()  # and so does each manager, which inherits that
+    files.fill_standard_fds()
     if (
         "--detach" in sys.argv
     ):  # so that a pilot which waits for its children does not find this one among them

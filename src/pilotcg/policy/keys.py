@@ -11,7 +11,7 @@ import attrs
 
 from pilotcg.base.units import parse_duration, parse_integer, parse_number, parse_size
 from pilotcg.errors import Invalid
-from pilotcg.wire.documents import OnFailure, OnMemoryLimit, Settings, Value
+from pilotcg.wire.documents import JobHooks, OnFailure, OnMemoryLimit, Settings, Value
 
 GUARDED_FILES = frozenset({"memory.max", "memory.high", "memory.swap.max", "memory.oom.group"})
 
@@ -107,6 +107,7 @@ class Policy:
         "payload.pids_max", None, _one(lambda text: parse_integer(text, 1, 4_194_304), nullable=True)
     )
     oom_group: bool = _key("payload.oom_group", "true", _one(_boolean))
+    linger: float = _key("payload.linger", "5s", _one(parse_duration))
     seal: bool = _key("payload.seal", "false", _one(_boolean))
     warn_at: float = _key("warning.at", "0.9", _number(0.1, 0.99))
     grace: float = _key("warning.grace", "10s", _one(parse_duration))
@@ -115,6 +116,7 @@ class Policy:
     user_writable: tuple[str, ...] = _key("user_writable", ["cpu.weight"], _many(_check_writable))
     on_failure: OnFailure = _key("on_failure", "refuse", _choice("refuse", "run_unmanaged"))
     on_memory_limit: OnMemoryLimit = _key("htcondor.on_memory_limit", "finish", _choice("finish", "hold"))
+    job_hooks: JobHooks = _key("htcondor.job_hooks", "contained", _choice("contained", "anywhere", "never"))
     site_users: tuple[str, ...] = _key("site.users", [], _many(_check_user))
     site_slots: tuple[str, ...] = _key("site.slots", [], _many(_check_slot))
 

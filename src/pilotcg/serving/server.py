@@ -94,6 +94,18 @@ def listen(path: str, mode: int) -> socket.socket:
     return listener
 
 
+def listen_abstract(name: str) -> socket.socket:
+    """Such a socket has no file, so it can be reached from any container that shares the network."""
+    listener = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM)
+    try:
+        listener.bind(f"\0{name}")
+    except OSError:
+        listener.close()
+        raise
+    listener.listen(256)
+    return listener
+
+
 class Client:
     def __init__(self, server: Server, connection: socket.socket, peer: Peer, quota: Quota) -> None:
         self.peer, self.quota = peer, quota
@@ -177,13 +189,11 @@ class Client:
 
 
 class Server:
-    def __init__(
-        self, loop: Loop, routes: Iterable[Route[Any]], admit: Callable[[Peer], Quota], spare_fds: int = 64
-    ) -> None:
+    def __init__(self, loop: Loop, routes: Iterable[Route[Any]], admit: Callable[[Peer], Quota]) -> None:
         """`admit` raises Denied for a caller who may not ask at all."""
         self.loop = loop
         self._routes = {route.op: route for route in routes}
-        self._admit, self._spare_fds = admit, spare_fds
+        self._admit = admit
         self._listener: socket.socket | None = None
         self._open: collections.Counter[Hashable] = collections.Counter()
         self._second = 0
@@ -208,7 +218,8 @@ class Server:
             peer = _identify(connection)
             quota = self._admit(peer)
             # Descriptors are given out lowest first, so a high one means that few are left.
-            crowded = connection.fileno() > resource.getrlimit(resource.RLIMIT_NOFILE)[0] - self._spare_fds
+            most_fds = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+            crowded = connection.fileno() > most_fds - min(64, most_fds // 4)
             if crowded or self._open[quota.group] >= quota.connections:
                 raise Busy("too many connections are open. Try again")
         except (PilotcgError, OSError) as error:

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import Literal
 
 from pilotcg.errors import PilotcgError
+from pilotcg.linux import files
 from pilotcg.linux.slot import locked
 from pilotcg.startup import modes
 from pilotcg.wire import client, statedir
@@ -22,7 +23,7 @@ _OTHER_START_PATIENCE = 180.0
 def state_directory(named: str | None) -> Iterator[str]:
     """A writable one. If it was made up here, and the start fails without a trace, it is removed again."""
     try:
-        path = os.path.abspath(named or tempfile.mkdtemp(prefix="pilotcg-"))
+        path = files.absolute(named or tempfile.mkdtemp(prefix="pilotcg-"))
         os.makedirs(path, 0o700, exist_ok=True)
         tempfile.TemporaryFile(dir=path).close()
     except OSError as error:

@@ -12,7 +12,7 @@ from pilotcg import boot
 from pilotcg.base.units import format_size
 from pilotcg.decide import budget
 from pilotcg.errors import Invalid, PilotcgError
-from pilotcg.linux import host, ownership, proc, slot
+from pilotcg.linux import host, libc, ownership, proc, slot
 from pilotcg.linux.cgroup import Cgroup
 from pilotcg.linux.mounts import Mounts, is_within
 from pilotcg.policy.keys import Policy
@@ -140,8 +140,8 @@ def _undo(plan: Plan, pool: Cgroup) -> None:
 def _start_watchdog(plan: Plan, held: list[int], log_to_stderr: bool) -> None:
     # In memory, not in the state directory, which may fill up or be deleted.
     with contextlib.ExitStack() as stack:
-        plan_file = stack.enter_context(open(os.memfd_create("pilotcg-plan"), "w"))
-        ledger = stack.enter_context(open(os.memfd_create("pilotcg-ledger"), "wb"))
+        plan_file = stack.enter_context(open(libc.memory_file("pilotcg-plan"), "w"))
+        ledger = stack.enter_context(open(libc.memory_file("pilotcg-ledger"), "wb"))
         json.dump(plan, plan_file)
         plan_file.flush()
         log_path = os.path.join(plan["directory"], statedir.LOG)

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import socket
-import struct
 from typing import Any, Literal
 
 from pilotcg.errors import Invalid, PilotcgError, explain
@@ -33,10 +31,7 @@ def ask_site(request: m.Start | m.Probe, patience: float = _SITE_PATIENCE) -> An
             f"no site service answers at {path} ({error.strerror}). Ask the site to run `pilotcg site serve`"
         ) from None
     with contextlib.closing(connection):
-        _, uid, _ = struct.unpack(
-            "iII", connection.socket.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
-        )
-        if uid != 0:
+        if (uid := connection.servers_uid()) != 0:
             raise PilotcgError(f"{path} is served by uid {uid}, not by root. Check PILOTCG_SITE_SOCKET")
         try:
             return protocol.checked(connection.exchange(request))

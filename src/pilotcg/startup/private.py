@@ -9,6 +9,7 @@ import tempfile
 
 from pilotcg import batch
 from pilotcg.errors import PilotcgError, explain
+from pilotcg.linux import files
 from pilotcg.policy import file as policy_file
 from pilotcg.policy.keys import Policy
 from pilotcg.startup import modes
@@ -36,6 +37,7 @@ def _start(settings: Settings, orders: m.PrivateOrders) -> str:
 
 
 def main() -> int:
+    files.fill_standard_fds()
     orders: m.PrivateOrders = protocol.decode(sys.argv[1])
     answer: m.PrivateAnswer = {}
     with contextlib.suppress(KeyboardInterrupt):

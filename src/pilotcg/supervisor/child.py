@@ -98,8 +98,8 @@ def restore_signals(mask: Iterable[int], *, ignore_children: bool = False) -> No
     signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
-def callers_environment() -> dict[str, str]:
-    pairs = (entry.partition("=") for entry in proc.environment())
+def environment_of(pid: int | str) -> dict[str, str]:
+    pairs = (entry.partition("=") for entry in proc.environment(pid))
     return {name: value for name, equals, value in pairs if name and equals}
 
 

@@ -8,7 +8,6 @@ import time
 from pilotcg.base.text import tell
 from pilotcg.batch.base import Job
 from pilotcg.errors import PilotcgError, explain
-from pilotcg.linux import files
 from pilotcg.linux.signals import signal
 from pilotcg.supervisor import child, notice
 from pilotcg.supervisor.request import Request
@@ -26,7 +25,8 @@ _DELIVERY_SECONDS = 5.0
 class Delivery:
     """Failing at any of this never changes the payload's status."""
 
-    def __init__(self, report_path: str | None, job: Job) -> None:
+    def __init__(self, request: Request, job: Job) -> None:
+        report_path, self._had_signal = request.report, request.warn_signal is not None
         self._path, self._job = report_path, job
         self.fds: set[int] = set()
         path = {"/dev/stdout": "/dev/fd/1", "/dev/stderr": "/dev/fd/2"}.get(report_path or "", report_path)
@@ -55,7 +55,7 @@ class Delivery:
             self._job.conclude(report, is_jobs_fault=is_jobs_fault)
         except OSError as error:
             tell(f"cannot ask the batch system to run the job again: {explain(error)}")
-        tell(*notice.lines(report))
+        tell(*notice.lines(report, had_signal=self._had_signal))
         if self._path:
             try:
                 flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NONBLOCK
@@ -77,9 +77,8 @@ def die_by(number: int) -> int:
 
 
 def supervise(request: Request, job: Job) -> int:
-    files.fill_standard_fds()
     ignored_children = signal.signal(signal.SIGCHLD, signal.SIG_DFL) == signal.SIG_IGN
-    delivery, private_dir = Delivery(request.report, job), None
+    delivery, private_dir = Delivery(request, job), None
     try:
         if request.state_dir is None:
             request.state_dir = private_dir = _start_private_manager(request)

@@ -9,11 +9,16 @@ if TYPE_CHECKING:
     from pilotcg.wire.documents import Report
 
 
-def lines(report: Report) -> list[str]:
+def lines(report: Report, *, had_signal: bool) -> list[str]:
     memory, told = report["memory"], []
-    if report["cause"] or report["oom_kills"] or report["outcome"] in ("refused", "unknown"):
+    if (
+        report["cause"]
+        or report["oom_kills"]
+        or report["leftover_processes"]
+        or report["outcome"] in ("refused", "unknown")
+    ):
         told.append(f"{report['name']}: {report['message']}")
-    if told and memory["peak"] is not None:
+    if (report["cause"] or report["oom_kills"]) and memory["peak"] is not None:
         limit = f"limit {format_size(memory['limit'])}" if memory["limit"] else "no limit of its own"
         sampled = " (found by sampling, best effort)" if report["mode"] == "polling" else ""
         told.append(
@@ -25,6 +30,11 @@ def lines(report: Report) -> list[str]:
             told.append(f"  largest processes when last seen: {names}")
         if report["warnings"]:
             told.append(f"  it was warned {format_duration(report['grace_seconds'])} before its end")
+        if report["warnings"] and had_signal:
+            names = ", ".join(f"{each['name']} (pid {each['pid']})" for each in report["signalled"])
+            told.append(
+                f"  the signal went to {names or 'nobody, since no process had asked for it; name one with --warn-target'}"
+            )
     if (memory["left_behind"] or 0) >= MIB:
         told.append(
             f"{report['name']} left {format_size(memory['left_behind'])} in tmpfs or shared memory, "

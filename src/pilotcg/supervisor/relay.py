@@ -1,79 +1,78 @@
 """Passes each signal to the payload exactly once.
 
-The payload stays in the supervisor's process group, so that terminals and job control work as they
-would without pilotcg. A signal sent to the group therefore reaches it directly, and one sent to the
-supervisor alone must be forwarded, but the kernel does not say which kind a signal was. A witness
-does: an idle `cat` in the same group with every signal blocked. What is pending on it went to the group.
+A signal sent to the supervisor alone must be forwarded, and one that the payload got too must not, but the
+kernel does not say which kind a signal was. Witnesses do.
+
+A batch system starts its job as the leader of a process group, and scripts rely on that with `kill -- -$$`.
+So where the supervisor leads a group, the payload gets one of its own, and signals to the first are passed on
+to the second. On a terminal it stays in the supervisor's group, so that job control works.
 """
 
 from __future__ import annotations
 
 import os
+import time
 
+from pilotcg import batch
 from pilotcg.linux import proc
 from pilotcg.linux.signals import signal
 from pilotcg.supervisor.child import Child
-from pilotcg.wire.protocol import WITNESS_MARK
+from pilotcg.supervisor.witness import Witness
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
 
 ALL_SIGNALS = signal.valid_signals()
 _FROM_KERNEL = 0x80
 _JOB_CONTROL_STOPS = (signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
 _FROM_TERMINAL = (signal.SIGINT, signal.SIGQUIT, signal.SIGWINCH, *_JOB_CONTROL_STOPS)
+_ONE_BY_ONE_SECONDS = 0.03  # for a sender that goes through the job's processes to reach the witnesses too
+
+
+def leadership() -> Callable[[], object] | None:
+    """What makes a child the leader that this process is, if it is one and has no terminal."""
+    own = proc.stat(os.getpid())
+    if os.getpgrp() != os.getpid() or own is None or own.has_terminal:
+        return None
+    return os.setsid if os.getsid(0) == os.getpid() else os.setpgrp
 
 
 class Relay:
     """Every signal must be blocked for as long as this is in use."""
 
-    def __init__(self, payload: Child) -> None:
+    def __init__(self, payload: Child, *, payload_leads: bool) -> None:
         self.payload = payload
         self.side_tasks: list[Child] = []
         self.signals_received = 0
-        self._witness: tuple[int, int] | None = None  # its pid, and the pipe that keeps it alive
-        self._seen_by_old_witness: set[int] = set()
+        self.is_asked_to_end = False
+        self.list_pool_processes: Callable[[], list[int]] = list
+        self._in_group = Witness()
+        self._apart = Witness(apart=True) if payload_leads else None
         self._asked_to_stop = False
         self._stopped_by: int | None = None
-        self._replace_witness()
 
-    def _replace_witness(self) -> None:
-        """A pending signal cannot be cleared from outside, so a witness serves once."""
-        old, self._witness = self._witness, None
-        stdin, keeper = os.pipe()
-        actions = [
-            (os.POSIX_SPAWN_DUP2, stdin, 0),
-            (os.POSIX_SPAWN_DUP2, stdin, 1),
-            (os.POSIX_SPAWN_CLOSE, 2),
-        ]
-        name, _, value = WITNESS_MARK.partition("=")
-        try:
-            self._witness = os.posix_spawn("/bin/cat", ["cat"], {name: value}, file_actions=actions), keeper
-        except OSError:
-            os.close(keeper)
-        os.close(stdin)
-        if old:
-            saw = proc.status(old[0])
-            self._seen_by_old_witness |= {n for n in signal.sigpending() if proc.has_signal(saw, n, "ShdPnd")}
-            os.close(old[1])
-            os.kill(old[0], signal.SIGKILL)
+    def dismiss_witnesses(self) -> None:
+        for witness in filter(None, (self._in_group, self._apart)):
+            witness.dismiss()
 
-    def dismiss_witness(self) -> None:
-        if self._witness:
-            pid, keeper = self._witness
-            self._witness = None
-            os.close(keeper)
-            os.kill(pid, signal.SIGKILL)
-            os.waitpid(pid, 0)
-
-    def _went_to_the_group(self, number: int, code: int) -> bool:
-        if number in self._seen_by_old_witness:
-            self._seen_by_old_witness.remove(number)
-            return True
-        if self._witness is None:
-            return code == _FROM_KERNEL and number in _FROM_TERMINAL
-        # The kernel signals a group's newest member first, so the witness never lags behind.
-        if not proc.has_signal(proc.status(self._witness[0]), number, "ShdPnd"):
-            return False
-        self._replace_witness()
-        return True
+    def _recipients(self, number: int, code: int, sender: int) -> list[int]:
+        """Pids, or negative for a group."""
+        # The kernel signals a group's newest member first, so the witness never lags behind such a signal.
+        went_further = self._in_group.saw(number)
+        if (self._apart or not went_further) and code != _FROM_KERNEL:
+            time.sleep(_ONE_BY_ONE_SECONDS)
+            went_further = went_further or self._in_group.saw(number)
+        if self._in_group.pid is None:
+            went_further = code == _FROM_KERNEL and number in _FROM_TERMINAL
+        went_to_everyone = bool(self._apart and self._apart.saw(number))
+        if not went_further:
+            return [self.payload.pid]
+        if batch.signals_only_its_own_cgroup(sender) and (pids := self.list_pool_processes()):
+            return pids
+        if self._apart:
+            return [] if went_to_everyone else [-self.payload.pid]
+        return [] if os.getpgid(self.payload.pid) == os.getpgrp() else [self.payload.pid]
 
     def await_signal(self, seconds: float | None) -> None:
         """Handle one signal, or return after `seconds`. Sockets wake this with SIGIO."""
@@ -85,21 +84,20 @@ class Relay:
         if number == signal.SIGCHLD:
             self.reap()
         elif not is_ours and info.si_pid != os.getpid():
-            self._pass_on(number, info.si_code)
+            self._pass_on(number, info.si_code, info.si_pid)
         if self._asked_to_stop and self._stopped_by:
             self._stop_too(self._stopped_by)
 
-    def _pass_on(self, number: int, code: int) -> None:
+    def _pass_on(self, number: int, code: int, sender: int) -> None:
         self.signals_received += 1
+        self.is_asked_to_end |= number in (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT)
         if number in _JOB_CONTROL_STOPS or number == signal.SIGCONT:
             self._asked_to_stop = number != signal.SIGCONT
-        if not self.payload.has_ended:
-            has_it = self._went_to_the_group(number, code) and os.getpgid(self.payload.pid) == os.getpgrp()
-            if not has_it:
-                try:
-                    os.kill(self.payload.pid, number)
-                except PermissionError:
-                    pass
+        for recipient in [] if self.payload.has_ended else self._recipients(number, code, sender):
+            try:
+                os.kill(recipient, number)
+            except (PermissionError, ProcessLookupError):
+                pass
 
     def _stop_too(self, number: int) -> None:
         """A shell takes the job for stopped only when this process is."""
@@ -109,14 +107,15 @@ class Relay:
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
         signal.pthread_sigmask(signal.SIG_BLOCK, [number])
 
-    def reap(self) -> None:
+    def reap(self) -> bool:
+        """Whether any child is left."""
         while True:
             try:
                 pid, status = os.waitpid(-1, os.WNOHANG | os.WUNTRACED | os.WCONTINUED)
             except ChildProcessError:
-                return
+                return False
             if pid == 0:
-                return
+                return True
             if os.WIFSTOPPED(status) or os.WIFCONTINUED(status):
                 if pid == self.payload.pid:
                     stop = os.WSTOPSIG(status) if os.WIFSTOPPED(status) else None
@@ -125,6 +124,6 @@ class Relay:
             for child in (self.payload, *self.side_tasks):
                 if child.pid == pid:
                     child.wait_status = status
-            if self._witness and self._witness[0] == pid:
-                os.close(self._witness[1])
-                self._witness = None
+            for witness in filter(None, (self._in_group, self._apart)):
+                if witness.pid == pid:
+                    witness.forget()

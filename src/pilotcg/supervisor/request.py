@@ -1,4 +1,4 @@
-"""What one `pilotcg run` was asked to do. Each field is named after its flag."""
+"""What one `pilotcg run` was asked to do. Most fields are named after their flags."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ class Request:
         self.wait = 0.0
         self.report: str | None = None
         self.warn_signal: int | None = None
+        self.warn_target: str | None = None
         self.on_warning: str | None = None
         self.salvage: list[str] = []
         self.salvage_dir: str | None = None
@@ -20,4 +21,9 @@ class Request:
         self.exit_code = False
         self.config: str | None = None
         self.state_dir: str | None = None
+        self.batch_job = False
+        self.wrapper: str | None = None
+        # What a job asked for through its ad or its environment must reach no further than the job can.
+        self.hook_is_jobs = False
+        self.salvage_within: str | None = None
         self.progress_fd: int | None = None  # where `pilotcg.pilot` listens

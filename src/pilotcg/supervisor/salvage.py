@@ -11,6 +11,7 @@ from pilotcg.base.text import printable
 from pilotcg.base.units import KIB, MIB, format_size
 from pilotcg.errors import explain
 from pilotcg.linux import files
+from pilotcg.linux.mounts import is_within
 from pilotcg.wire import protocol
 
 TYPE_CHECKING = False
@@ -47,26 +48,31 @@ def _expand(directory: str, parts: list[str]) -> Iterator[str]:
         yield from _expand(directory, rest)
 
 
-def _matches(patterns: list[str], target: str | None) -> Iterator[tuple[str, str]]:
+def _matches(pattern: str, target: str | None, within: str | None) -> Iterator[tuple[str, str]]:
     """Each file, with its path below the pattern's fixed part. No link below that part is followed."""
-    seen = set()
     inside_target = os.path.join(os.path.realpath(target), "") if target else "\0"
-    for pattern in patterns:
-        base = os.path.dirname(pattern)
-        while glob.has_magic(base):
-            base = os.path.dirname(base)
-        target_is_above = os.path.realpath(base).startswith(inside_target)
-        for path in _expand(base, pattern[len(base) :].lstrip("/").split("/")):
-            real = os.path.realpath(path)
-            if real not in seen and (target_is_above or not real.startswith(inside_target)):
-                seen.add(real)
-                yield path, os.path.relpath(path, base or ".")
+    base = os.path.dirname(pattern)
+    while glob.has_magic(base):
+        base = os.path.dirname(base)
+    if not _is_allowed(base, within):
+        return
+    target_is_above = os.path.realpath(base).startswith(inside_target)
+    for path in _expand(base, pattern[len(base) :].lstrip("/").split("/")):
+        if _is_allowed(path, within) and (
+            target_is_above or not os.path.realpath(path).startswith(inside_target)
+        ):
+            yield path, os.path.relpath(path, base or ".")
 
 
-def _open_regular(path: str) -> tuple[int, int]:
+def _is_allowed(path: str, within: str | None) -> bool:
+    return within is None or is_within(os.path.realpath(path), within)
+
+
+def _open_regular(path: str, within: str | None) -> tuple[int, int]:
     fd = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY)
     status = os.fstat(fd)
-    if not stat.S_ISREG(status.st_mode):
+    # Checked again on the descriptor, in case a survivor has swapped a directory for a link meanwhile.
+    if not (stat.S_ISREG(status.st_mode) and _is_allowed(f"/proc/self/fd/{fd}", within)):
         os.close(fd)
         raise OSError(f"{path} is not a regular file")
     return fd, status.st_size
@@ -101,8 +107,10 @@ def _copy(source: int, start: int, size: int, directory: str, relative: str) -> 
     return path
 
 
-def _save(path: str, relative: str, directory: str | None, allowance: int) -> tuple[Result, int]:
-    source, size = _open_regular(path)
+def _save(
+    path: str, relative: str, directory: str | None, within: str | None, allowance: int
+) -> tuple[Result, int]:
+    source, size = _open_regular(path, within)
     try:
         kept = min(size, allowance if directory else min(allowance, TAIL_BYTES))
         part = f"the last {format_size(kept)} of {path}" if kept < size else path
@@ -115,7 +123,7 @@ def _save(path: str, relative: str, directory: str | None, allowance: int) -> tu
         os.close(source)
 
 
-def salvage(patterns: list[str], directory: str | None, results: int) -> None:
+def salvage(patterns: list[str], directory: str | None, within: str | None, results: int) -> None:
     """Write one line to `results` for each file as it is done, so that a later hang loses nothing."""
     files.close_all_but({results})
     with open(results, "wb", buffering=0, closefd=False) as output:
@@ -127,13 +135,31 @@ def salvage(patterns: list[str], directory: str | None, results: int) -> None:
                 directory = None
         result: Result
         allowance, path_bytes = COPY_BYTES if directory else ALL_TAILS_BYTES, 0
-        for count, (path, relative) in enumerate(_matches(patterns, directory)):
+
+        def each_file() -> Iterator[tuple[str, str]]:
+            seen = set()
+            for pattern in patterns:
+                is_found = False
+                for path, relative in _matches(pattern, directory, within):
+                    is_found = True
+                    if (real := os.path.realpath(path)) not in seen:
+                        seen.add(real)
+                        yield path, relative
+                if not is_found:
+                    where = " in the job's sandbox" if within else ""
+                    output.write(
+                        protocol.encode(
+                            {"note": f"salvage found no file that matches {pattern[:200]}{where}"}
+                        )
+                    )
+
+        for count, (path, relative) in enumerate(each_file()):
             path_bytes += len(protocol.encode({"": os.path.join(directory or path, relative)}))
             if count >= MOST_FILES or allowance <= 0 or path_bytes > _MOST_PATH_BYTES:
                 output.write(protocol.encode({"note": f"salvage reached its bounds before {path}"}))
                 return
             try:
-                result, spent = _save(path, relative, directory, allowance)
+                result, spent = _save(path, relative, directory, within, allowance)
             except OSError as error:
                 result, spent = {"note": f"cannot salvage {path}: {explain(error)}"}, 0
             output.write(protocol.encode(result))

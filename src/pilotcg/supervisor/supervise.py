@@ -9,12 +9,14 @@ from pilotcg.base.text import tell, write_stderr
 from pilotcg.batch.base import Job
 from pilotcg.errors import Denied, Invalid, NoRoom, PilotcgError, Unreachable, of_kind
 from pilotcg.linux import files
+from pilotcg.linux.cgroup import Cgroup
 from pilotcg.linux.proc import Process
 from pilotcg.linux.signals import signal
 from pilotcg.supervisor import child, unattended
 from pilotcg.supervisor.child import Child
+from pilotcg.supervisor.leftovers import Leftovers
 from pilotcg.supervisor.link import Link
-from pilotcg.supervisor.relay import ALL_SIGNALS, Relay
+from pilotcg.supervisor.relay import ALL_SIGNALS, Relay, leadership
 from pilotcg.supervisor.request import Request
 from pilotcg.wire import client, protocol
 from pilotcg.wire.report import refusal
@@ -23,7 +25,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from pilotcg.supervisor.side_tasks import SideTasks
     from pilotcg.wire import messages as m
-    from pilotcg.wire.documents import OnFailure, Report
+    from pilotcg.wire.documents import OnFailure, Report, Signalled
 
 NO_ROOM = 75
 _HOLD_SECONDS = 60.0
@@ -45,7 +47,10 @@ class Supervisor:
         self._request, self._job = request, job
         self._admitted: m.Admitted | None = None  # None for a payload that runs unmanaged
         self._was_given_up = False
+        self._report_path = request.report and files.absolute(request.report)
         self._frozen: list[Process] = []  # at the last warning
+        self._signalled: list[Signalled] = []
+        self._leftover_processes = 0
         self._cpu_seconds_before = _childrens_cpu_seconds()  # of a private manager's start
         self.exit_code: int | None = None
         self.fatal_signal: int | None = None
@@ -54,13 +59,18 @@ class Supervisor:
         _load_what_it_may_need(request)
 
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, ALL_SIGNALS)
-        self._payload = Child(
-            lambda: child.restore_signals(mask, ignore_children=ignored_children), self._exec
-        )
+        lead = leadership()
+
+        def prepare() -> None:
+            if lead:
+                lead()
+            child.restore_signals(mask, ignore_children=ignored_children)
+
+        self._payload = Child(prepare, self._exec)
         # A pipe that the payload closes must reach its end, so the supervisor keeps no copy.
         files.close_all_but({2, request.progress_fd or 2, *keep_fds, *self._payload.fds})
         files.fill_standard_fds()
-        self._relay = Relay(self._payload)
+        self._relay = Relay(self._payload, payload_leads=lead is not None)
         self._link = Link(request.state_dir, self._relay)
 
     def _exec(self, orders: child.Orders) -> None:
@@ -69,9 +79,10 @@ class Supervisor:
             from pilotcg.linux.seal import seal
 
             seal()
-        inherited = {k: v for k, v in child.callers_environment().items() if k not in orders["variables"]}
+        inherited = {k: v for k, v in child.environment_of("self").items() if k not in orders["variables"]}
         variables = {name: value for name, value in orders["variables"].items() if value is not None}
-        child.execute(self._request.command, {**inherited, **variables})
+        wrapper = [self._request.wrapper] if self._request.wrapper else []
+        child.execute([*wrapper, *self._request.command], {**inherited, **variables})
 
     def run(self) -> Report:
         """The report. `exit_code` or `fatal_signal` then says how this process should end."""
@@ -81,7 +92,7 @@ class Supervisor:
             self._watch()
             return self._finish()
         finally:
-            self._relay.dismiss_witness()
+            self._relay.dismiss_witnesses()
 
     def tell_pilot(self, progress: m.Progress) -> None:
         if self._request.progress_fd is not None:
@@ -138,6 +149,8 @@ class Supervisor:
         admitted = self._admitted
         if admitted:
             self._link.greeting = {"op": "attach", "id": admitted["id"]}
+            if admitted["cgroup"]:
+                self._relay.list_pool_processes = Cgroup(f"{admitted['cgroup']}/job").pids
             if caution := admitted.get("caution"):
                 tell(f"{request.name}: {caution}")
         if not (has_cgroup := admitted and admitted["cgroup"]):
@@ -158,6 +171,10 @@ class Supervisor:
     @property
     def _id(self) -> str:
         return self._admitted["id"] if self._admitted else ""
+
+    @property
+    def _leftovers(self) -> Leftovers:
+        return Leftovers(self._admitted["cgroup"] if self._admitted else None, self._relay)
 
     def _may_run_unmanaged(self, failure: PilotcgError, choice: OnFailure | None) -> bool:
         if isinstance(failure, (NoRoom, Invalid, Denied)) or self._payload.has_ended or self._request.seal:
@@ -198,7 +215,7 @@ class Supervisor:
             "PILOTCG_CGROUP": admitted["cgroup"],
             "PILOTCG_MEMORY_LIMIT": str(admitted["limit"]) if admitted["limit"] else None,
             "PILOTCG_SIGNAL_NUMBER": str(request.warn_signal) if request.warn_signal else None,
-            "PILOTCG_REPORT": request.report and os.path.abspath(request.report),
+            "PILOTCG_REPORT": self._report_path,
         }
 
     def _side_tasks(self) -> SideTasks:
@@ -227,13 +244,17 @@ class Supervisor:
         from pilotcg.supervisor import warn
 
         if self._request.warn_signal:
-            warn.send_signal(warning["pids"], self._request.warn_signal)
+            told = warn.send_signal(
+                self._request, self._request.warn_signal, warning["pids"], self._payload.pid
+            )
+            self._signalled = (told + [each for each in self._signalled if each not in told])[:16]
         self._job.note_warnings(count)
-        if command := self._request.on_warning:
+        if self._request.on_warning and self._admitted:
+            rule = self._admitted["job_hooks"]
             self._frozen = list(filter(None, map(Process.find, warning["pids"])))
             variables = {name: value for name, value in self._variables().items() if value is not None}
             problem = self._side_tasks().run(
-                lambda: warn.exec_hook(command, warning, variables, self._payload.pid),
+                lambda: warn.exec_hook(self._request, rule, warning, variables, self._payload.pid),
                 warning["hook_seconds"],
                 unless=lambda: self._payload.has_ended,
             )
@@ -248,7 +269,13 @@ class Supervisor:
         never_ran = never_ran or self._payload.complaint()
         self.exit_code, self.fatal_signal = (code, None) if code >= 0 else (None, -code)
         self.is_jobs_fault = code in (child.NOT_EXECUTABLE, child.NOT_FOUND) and never_ran is not None
-        self._relay.dismiss_witness()
+        self._relay.dismiss_witnesses()
+        if (
+            self._admitted
+            and self._admitted["linger"] is not None
+            and not (self._was_given_up or code == -signal.SIGKILL)
+        ):
+            self._leftover_processes = self._leftovers.let_finish(self._admitted["linger"], self._link)
 
         will_salvage = bool(self._request.salvage) and not never_ran
         report = self._ask_for_report(never_ran, None if will_salvage else [])
@@ -269,6 +296,8 @@ class Supervisor:
             "exit_code": self.exit_code,
             "signal": self.fatal_signal,
             "cpu_seconds": round(_childrens_cpu_seconds() - self._cpu_seconds_before, 3),
+            "signalled": self._signalled,
+            "leftover_processes": self._leftover_processes,
             "never_ran": never_ran,
             "salvaged": salvaged,
         }
@@ -280,24 +309,26 @@ class Supervisor:
             return report
         if never_ran:
             return refusal(self._request.name, self._link.info.get("mode"), self._request.memory, never_ran)
-        return unattended.finish(self._request, self._admitted, ending, self._relay)
+        return unattended.finish(self._request, self._admitted, ending, self._leftovers)
 
     def _salvage(self) -> list[str]:
+        from pilotcg.linux import libc
         from pilotcg.supervisor import salvage
 
         request = self._request
-        with open(os.memfd_create("pilotcg-salvage"), "rb") as results:
+        with open(libc.memory_file("pilotcg-salvage"), "rb") as results:
             fd = results.fileno()
             problem = self._side_tasks().run(
-                lambda: salvage.salvage(request.salvage, request.salvage_dir, fd), salvage.SECONDS
+                lambda: salvage.salvage(request.salvage, request.salvage_dir, request.salvage_within, fd),
+                salvage.SECONDS,
             )
             results.seek(0)
             outcomes: list[salvage.Result] = [
                 protocol.decode(line) for line in results if line.endswith(b"\n")
             ]
         for outcome in outcomes:
-            if outcome["note"]:
-                tell(outcome["note"])
+            if note := outcome.get("note"):
+                tell(note)
             if outcome.get("tail"):
                 write_stderr(outcome["tail"].removesuffix("\n") + "\n")
         if problem:

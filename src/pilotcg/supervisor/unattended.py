@@ -2,24 +2,19 @@
 
 from __future__ import annotations
 
-import os
-import time
-
 from pilotcg.errors import PilotcgError
 from pilotcg.linux import proc
 from pilotcg.linux.cgroup import Cgroup
 from pilotcg.linux.signals import signal
-from pilotcg.supervisor.relay import Relay
+from pilotcg.supervisor.leftovers import Leftovers
 from pilotcg.supervisor.request import Request
 from pilotcg.wire import client
-from pilotcg.wire.report import new_report
+from pilotcg.wire.report import leftovers_sentence, new_report
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from pilotcg.wire.documents import Cause, Outcome, Report
     from pilotcg.wire.messages import Admitted, Finish
-
-_KILL_SECONDS = 5.0
 
 
 def lift_brakes(admitted: Admitted, frozen: list[proc.Process]) -> None:
@@ -40,23 +35,17 @@ def lift_brakes(admitted: Admitted, frozen: list[proc.Process]) -> None:
             pass  # this is called again for as long as it is needed
 
 
-def _clear_out(cgroup: Cgroup | None, relay: Relay) -> list[int]:
-    deadline = time.monotonic() + _KILL_SECONDS
-    while (left := cgroup.pids() if cgroup else proc.children(os.getpid())) and time.monotonic() < deadline:
-        for process in filter(None, map(proc.Process.find, left)):
-            process.signal(signal.SIGKILL)
-        time.sleep(0.01)
-        relay.reap()
-    return left
-
-
-def finish(request: Request, admitted: Admitted | None, ending: Finish, relay: Relay) -> Report:
+def finish(request: Request, admitted: Admitted | None, ending: Finish, leftovers: Leftovers) -> Report:
     cgroup = Cgroup(admitted["cgroup"]) if admitted and admitted["cgroup"] else None
-    survivors = _clear_out(cgroup, relay)
+    survivors = leftovers.kill() if admitted and admitted["linger"] is not None else []
     outcome: Outcome = "exited"
     cause: Cause | None = None
     message = f"The payload exited with {ending['exit_code']}."
-    if ending["signal"] == 9 and cgroup and cgroup.counters("memory.events.local").get("oom"):
+    if (
+        ending["signal"] == 9
+        and cgroup
+        and any(each.counters("memory.events.local").get("oom") for each in (cgroup, cgroup.child("job")))
+    ):
         outcome, cause = "memory_limit", "own_limit"
         message = "The payload went over its memory limit and was killed; ask for more memory."
     elif ending["signal"] == 9:
@@ -64,8 +53,13 @@ def finish(request: Request, admitted: Admitted | None, ending: Finish, relay: R
     elif ending["signal"]:
         outcome, message = "signaled", f"The payload was ended by signal {ending['signal']}."
     report = new_report(
-        request.name, admitted["mode"] if admitted else None, request.memory, outcome, message
+        request.name,
+        admitted["mode"] if admitted else None,
+        request.memory,
+        outcome,
+        message + leftovers_sentence(ending["leftover_processes"]),
     )
+    report["signalled"], report["leftover_processes"] = ending["signalled"], ending["leftover_processes"]
     report["exit_code"], report["signal"] = ending["exit_code"], ending["signal"]
     report["cause"], report["cpu_seconds"], report["survivors"] = cause, ending["cpu_seconds"], survivors
     if admitted:

@@ -1,67 +1,76 @@
-"""Delivers a warning to the payload."""
+"""Delivers a warning to the payload: its signal, and its hook."""
 
 from __future__ import annotations
 
 import os
 
-from pilotcg.linux import files, proc
-from pilotcg.supervisor import child
+from pilotcg.errors import PilotcgError, explain
+from pilotcg.linux import proc
+from pilotcg.supervisor import child, containers, listeners
+from pilotcg.supervisor.request import Request
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from pilotcg.linux.namespaces import View
+    from pilotcg.wire.documents import JobHooks, Signalled
     from pilotcg.wire.messages import WarningEvent
 
-_SHELLS = frozenset({"sh", "ash", "bash", "busybox", "csh", "dash", "fish", "ksh", "mksh", "tcsh", "zsh"})
-# These pass on what they catch, so the program below would be warned twice.
-_FORWARDERS = frozenset({"timeout", "tini", "dumb-init", "starter", "starter-suid", "appinit", "sinit"})
 
-
-def _program(pid: int) -> str:
-    try:
-        return os.path.basename(os.readlink(f"/proc/{pid}/exe"))
-    except OSError:
-        return ""
-
-
-def recipients(pids: list[int], number: int) -> list[int]:
-    """The processes that handle the signal, and a wrapper only if no program does.
-
-    A shell with an EXIT trap shows as catching every signal, and dies of them all the same.
-    """
-    handlers: list[int] = []
-    wrappers: list[int] = []
-    for pid in pids:
-        status = proc.status(pid)
-        blocks_everything = proc.has_signal(status, 11, "SigBlk") and proc.has_signal(status, 13, "SigBlk")
-        waits_for_it = proc.has_signal(status, number, "SigBlk") and not blocks_everything
-        if waits_for_it or proc.has_signal(status, number, "SigCgt"):
-            (wrappers if _program(pid) in _SHELLS | _FORWARDERS else handlers).append(pid)
-    shells = [pid for pid in wrappers if _program(pid) in _SHELLS]
-    return handlers or shells
-
-
-def send_signal(pids: list[int], number: int) -> None:
-    for pid in recipients(pids, number):
+def send_signal(request: Request, number: int, pids: list[int], main_pid: int) -> list[Signalled]:
+    signalled: list[Signalled] = []
+    for pid in listeners.find(pids, number, request.warn_target, main_pid):
+        name = proc.status(pid).get("Name", "")
         try:
             os.kill(pid, number)
         except (ProcessLookupError, PermissionError):
-            pass
+            continue
+        signalled.append({"pid": pid, "name": name[:16]})
+    return signalled
 
 
-def exec_hook(command: str, warning: WarningEvent, variables: dict[str, str], payload_pid: int) -> None:
+def _place_for(request: Request, rule: JobHooks, pids: list[int], main_pid: int) -> View | None:
+    if not request.hook_is_jobs or rule == "anywhere":
+        return None
+    if rule == "never":
+        raise PilotcgError("this pilot runs no hooks that jobs name")
+    return containers.container_of(pids, main_pid, request.wrapper, request.command)
+
+
+def _pid_seen_from(view: View | None, pid: int) -> str:
+    """Empty if it cannot be seen from there."""
+    depth = (
+        len(view.status.get("NSpid", "0").split())
+        if view
+        else len(proc.status(os.getpid()).get("NSpid", "0").split())
+    )
+    return "".join(proc.status(pid).get("NSpid", str(pid)).split()[depth - 1 : depth])
+
+
+def exec_hook(
+    request: Request, rule: JobHooks, warning: WarningEvent, variables: dict[str, str], main_pid: int
+) -> None:
     """In the side task. Its output goes to standard error, since standard output is the payload's alone."""
-    null = os.open(os.devnull, os.O_RDONLY)
-    os.dup2(null, 0)
+    try:
+        view = _place_for(request, rule, warning["pids"], main_pid)
+        environment = {**child.environment_of(view.pid if view else "self"), **variables}
+        environment.update(
+            PILOTCG_PID=_pid_seen_from(view, view.pid if view else main_pid),
+            PILOTCG_PIDS=" ".join(
+                filter(None, (_pid_seen_from(view, pid) for pid in warning["pids"][:4096]))
+            ),
+            PILOTCG_WARNING_REASON=warning["reason"],
+            PILOTCG_MEMORY_USED=str(warning["used"]),
+            PILOTCG_MEMORY_LIMIT=str(warning["limit"]),
+            PILOTCG_GRACE=f"{warning['hook_seconds']:g}",
+        )
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        if view:
+            view.enter()
+    except (PilotcgError, OSError) as error:
+        raise PilotcgError(
+            f"it did not run, because a job's hook may run only where the job does ({explain(error)})"
+        ) from None
     os.dup2(2, 1)
     os.set_inheritable(2, True)
-    files.close_all_but({0, 1, 2})
     child.restore_signals([])
-    details = {
-        "PILOTCG_PID": str(payload_pid),
-        "PILOTCG_PIDS": " ".join(map(str, warning["pids"][:4096])),
-        "PILOTCG_WARNING_REASON": warning["reason"],
-        "PILOTCG_MEMORY_USED": str(warning["used"]),
-        "PILOTCG_MEMORY_LIMIT": str(warning["limit"]),
-        "PILOTCG_GRACE": f"{warning['hook_seconds']:g}",
-    }
-    os.execve("/bin/sh", ["sh", "-c", command], {**child.callers_environment(), **variables, **details})
+    os.execve("/bin/sh", ["sh", "-c", request.on_warning or ""], environment)

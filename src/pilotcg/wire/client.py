@@ -5,6 +5,7 @@ from __future__ import annotations
 # The socket module builds enums as it is imported, which every `pilotcg run` would pay for.
 import _socket
 import os
+import sys
 import time
 
 from pilotcg.errors import Busy, PilotcgError, Unreachable, explain
@@ -56,6 +57,10 @@ class Connection:
         while not (replies := self.receive()):
             pass
         return replies[0]
+
+    def servers_uid(self) -> int:
+        credentials = self.socket.getsockopt(_socket.SOL_SOCKET, _socket.SO_PEERCRED, 12)
+        return int.from_bytes(credentials[4:8], sys.byteorder)
 
     def close(self) -> None:
         self.socket.close()

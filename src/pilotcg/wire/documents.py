@@ -24,6 +24,7 @@ StallKind = Literal["d_state", "memory_thrash"]
 ShownState = Literal["running", "warned", "stalled"]
 OnFailure = Literal["refuse", "run_unmanaged"]
 OnMemoryLimit = Literal["finish", "hold"]
+JobHooks = Literal["contained", "anywhere", "never"]
 # Policy values stay as the text that was written, so the site service checks a pilot's with the same code.
 Value = Union[str, list[str], None]
 Settings = dict[str, Value]
@@ -41,6 +42,11 @@ class ProcessUse(TypedDict):
     pid: int
     name: str
     used: int
+
+
+class Signalled(TypedDict):
+    pid: int
+    name: str
 
 
 class Report(TypedDict):
@@ -68,6 +74,8 @@ class Report(TypedDict):
     tampered: list[str]
     survivors: list[int]
     salvaged: list[str]
+    signalled: list[Signalled]
+    leftover_processes: int
     would_have: Optional[Outcome]
 
 

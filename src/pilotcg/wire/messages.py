@@ -7,7 +7,16 @@ programs of an earlier release are still understood; any other change needs a ne
 from typing import Annotated, Literal, Optional, TypedDict, Union, final
 
 from pilotcg.base.units import LARGEST_SIZE, LONGEST_DURATION
-from pilotcg.wire.documents import Mode, OnFailure, OnMemoryLimit, Report, Settings, Status
+from pilotcg.wire.documents import (
+    JobHooks,
+    Mode,
+    OnFailure,
+    OnMemoryLimit,
+    Report,
+    Settings,
+    Signalled,
+    Status,
+)
 from pilotcg.wire.protocol import MAX_NAME_LENGTH, PRIORITY_RANGE
 from pilotcg.wire.shapes import Within
 
@@ -51,6 +60,8 @@ class Admitted(TypedDict):
     caution: Optional[str]  # for the job's owner, before it starts
     cgroup: Optional[str]
     seal: bool
+    linger: Optional[float]  # None: what outlives the main process is left alone
+    job_hooks: JobHooks
     on_failure: OnFailure
     on_memory_limit: OnMemoryLimit
 
@@ -80,6 +91,8 @@ class SideTask(TypedDict):
 class _FinishOptions(TypedDict, total=False):
     exit_code: Optional[Annotated[int, Within(0, 255)]]
     signal: Optional[Signal]
+    signalled: list[Signalled]
+    leftover_processes: Annotated[int, Within(0, 2**22)]
     never_ran: Optional[Sentence]
     salvaged: Optional[list[str]]  # null asks for a draft of the report, and keeps the payload
 
@@ -111,6 +124,7 @@ class Own(TypedDict):
     used: int
     limit: int
     evicting: bool
+    warn_signal: Optional[int]
 
 
 class _StatusOptions(TypedDict, total=False):

@@ -45,9 +45,19 @@ def new_report(name: str, mode: Mode | None, request: int | None, outcome: Outco
         "tampered": [],
         "survivors": [],
         "salvaged": [],
+        "signalled": [],
+        "leftover_processes": 0,
         "would_have": None,
     }
 
 
 def refusal(name: str, mode: Mode | None, request: int | None, reason: str) -> Report:
     return new_report(name, mode, request, "refused", f"The payload did not start: {reason.rstrip('.')}.")
+
+
+def leftovers_sentence(count: int) -> str:
+    return (
+        f" {count} of its processes still ran after that, and were ended; it should wait for them."
+        if count
+        else ""
+    )

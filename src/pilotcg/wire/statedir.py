@@ -24,7 +24,7 @@ FILES = (SOCKET, INFO, JOURNAL, OLDER_JOURNAL, LOG)
 
 def named(flag: str | None) -> str | None:
     path = flag or os.environ.get("PILOTCG_STATE_DIR")
-    return os.path.abspath(path) if path else None
+    return files.absolute(path) if path else None
 
 
 def required(flag: str | None) -> str:

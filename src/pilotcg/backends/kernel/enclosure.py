@@ -47,6 +47,9 @@ def _files_for(limits: Limits) -> dict[str, str]:
         "memory.swap.max": "max" if limits.swap is None else str(limits.swap),
         "memory.oom.group": str(int(limits.oom_group)),
         "memory.max": str(limits.own or "max"),
+        # Java, Node and others look for their limit only in their own cgroup. It is the one above that binds.
+        "job/memory.oom.group": str(int(limits.oom_group)),
+        "job/memory.max": str(limits.own or "max"),
         "memory.high": str(limits.brake or "max"),
         "pids.max": str(limits.pids or "max"),
         "cpu.weight": str(limits.weight),
@@ -57,7 +60,6 @@ def _files_for(limits: Limits) -> dict[str, str]:
 class CgroupEnclosure:
     def __init__(self, context: Context, spec: Spec) -> None:
         self._spec, self._context = spec, context
-        self._is_users = context.policy.user_may_write
         above = Cgroup(spec.parent.path) if spec.parent and spec.parent.path else context.pool
         self._cgroup = above.child(PREFIX + spec.id)
         self._job = self._cgroup.child("job")
@@ -80,6 +82,9 @@ class CgroupEnclosure:
             self._hand_over(*self._context.user)
         self._watch(limits)
         self._move_in()
+
+    def _is_users(self, file: str) -> bool:
+        return "/" not in file and self._context.policy.user_may_write(file)
 
     def _wanted(self, limits: Limits) -> dict[str, str]:
         files = _files_for(limits)
@@ -106,7 +111,7 @@ class CgroupEnclosure:
             self._write_watches = self._context.write_watches.add(paths, self._spec.on_write)
 
     def _is_guarded(self, file: str) -> bool:
-        return not (self._context.user or self._is_users(file) or file == "cgroup.freeze")
+        return not (self._context.user or self._is_users(file) or file == "cgroup.freeze" or "/" in file)
 
     def enforce(self) -> None:
         """The kernel does it all."""
@@ -204,21 +209,23 @@ class CgroupEnclosure:
         if not events:
             return Evidence(is_lost=True)
         own = (self._cgroup.counters("memory.events.local") or events).get("oom", 0)
+        if self._job.read("memory.max") == self._written.get("job/memory.max"):
+            own += self._job.counters("memory.events.local").get("oom", 0)
         kills = events.get("oom_kill", 0)
         if not kills:  # where the hierarchy is mounted with memory_localevents
             kills = self._job.counters("memory.events").get("oom_kill", 0)
-        return Evidence(oom_kills=kills, own_ooms=own, nested_ooms=events.get("oom", 0) - own)
+        return Evidence(oom_kills=kills, own_ooms=own, nested_ooms=max(0, events.get("oom", 0) - own))
 
     def write(self, file: str, value: str) -> None:
         self._cgroup.write(file, value)
 
-    def kill(self) -> None:
-        self._cgroup.kill()
+    def kill(self, *, nested: bool = True) -> None:
+        (self._cgroup if nested else self._job).kill()
         if not self._context.user and not self.holds(self._spec.main.pid):
             self._spec.main.signal(9)  # it may have moved out
 
-    def is_empty(self) -> bool:
-        return not self._cgroup.is_populated()
+    def is_empty(self, *, nested: bool = True) -> bool:
+        return not (self._cgroup if nested else self._job).is_populated()
 
     def remove(self) -> bool:
         if self._brake_watch:

@@ -108,7 +108,7 @@ class ProcessTree:
     def users_changes(self) -> dict[str, str]:
         return {}
 
-    def _living(self) -> dict[int, proc.Stat]:
+    def _living(self, nested: bool = True) -> dict[int, proc.Stat]:
         living = {}
         for pid, start in list(self.members.items()):
             stat = proc.stat(pid)
@@ -117,7 +117,7 @@ class ProcessTree:
                 self._census.owners.pop(pid, None)
             elif not stat.ended:
                 living[pid] = stat
-        for tree in self._nested:
+        for tree in self._nested if nested else ():
             living.update(tree._living())
         return living
 
@@ -168,9 +168,9 @@ class ProcessTree:
         if file != "cpu.weight":
             raise Invalid(f"there is no {file} in polling mode. Only cpu.weight can be set")
 
-    def _processes(self) -> list[proc.Process]:
+    def _processes(self, nested: bool = True) -> list[proc.Process]:
         self._census.scan(now=True)
-        return [proc.Process(pid, stat.start) for pid, stat in self._living().items()]
+        return [proc.Process(pid, stat.start) for pid, stat in self._living(nested).items()]
 
     def _freeze(self, frozen: bool) -> None:
         if frozen:
@@ -187,10 +187,10 @@ class ProcessTree:
                 self._stopped[pid] = proc.Process(pid, stat.start)
                 self._stopped[pid].signal(signal.SIGSTOP)
 
-    def kill(self) -> None:
-        self._is_killed = True
+    def kill(self, *, nested: bool = True) -> None:
+        self._is_killed |= nested
         self._claim_orphans()
-        processes = self._processes()
+        processes = self._processes(nested)
         # All stop before any dies, so that no shell gets to act on the death of its child.
         for number in (signal.SIGSTOP, signal.SIGKILL):
             for process in processes:
@@ -207,9 +207,9 @@ class ProcessTree:
             if process.start >= supervisor.start and mark in proc.environment(process.pid):
                 self._census.assign(process.pid, self, process.start)
 
-    def is_empty(self) -> bool:
+    def is_empty(self, *, nested: bool = True) -> bool:
         self._claim_orphans()
-        return not self._processes()
+        return not self._processes(nested)
 
     def remove(self) -> bool:
         supervisor = self._spec.supervisor

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import _socket
 import _thread
+import os
 import time
 
 from pilotcg.batch.htcondor.ads import literal
-from pilotcg.linux.files import try_read
 
 _LONGEST_VALUE_BYTES = 990  # the starter drops a longer delayed value
 _BACKGROUND_SECONDS = 30.0
@@ -22,7 +22,11 @@ def _argument(value: object) -> bytes:
 class Chirp:
     def __init__(self, config_path: str, *, at_once: bool) -> None:
         """Reads the endpoint now, before the payload could edit the file."""
-        self._endpoint = (try_read(config_path) or "").split()
+        try:
+            with open(os.open(config_path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+                self._endpoint = os.fsdecode(file.read(1024) or b"").split()
+        except OSError:
+            self._endpoint = []
         self._commands = [b"set_job_attr_delayed", *([b"set_job_attr"] if at_once else [])]
         self._latest: dict[str, object] = {}
         self._in_turn = _thread.allocate_lock()
@@ -61,6 +65,9 @@ class Chirp:
         connection = _socket.socket(family, _socket.SOCK_STREAM)
         try:
             connection.settimeout(deadline - time.monotonic())
+            connection.bind(
+                (host, 0)
+            )  # fails unless it is this machine's, as the starter's is; a job can name the file
             connection.connect((host, port))
             connection.sendall(b"\n".join(lines) + b"\n", _socket.MSG_NOSIGNAL)
             replies = b""

@@ -90,7 +90,15 @@ def configure(
     chain = [os.path.abspath(next_wrapper)] if next_wrapper else []
     if chain == [f"{scripts}/job-wrapper"]:
         raise Invalid("--next-wrapper names pilotcg's own wrapper. Name the one that the startd had before")
-    run = [*boot.command_for("pilotcg.cli"), "run", "--state-dir", state_dir, "--", *chain]
+    run = [
+        *boot.command_for("pilotcg.cli"),
+        "run",
+        "--state-dir",
+        state_dir,
+        "--batch-job",
+        *(f"--wrapper={path}" for path in chain),
+        "--",
+    ]
     cron = [*boot.command_for("pilotcg.batch.htcondor.cron"), state_dir]
     fragment = _fragment(scripts, status, policy)
     contents = {

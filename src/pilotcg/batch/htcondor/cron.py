@@ -8,6 +8,7 @@ import time
 
 from pilotcg.batch.htcondor.startd_ads import Publisher
 from pilotcg.errors import PilotcgError
+from pilotcg.linux.signals import ignore_notices
 from pilotcg.wire import client, statedir
 
 _QUIET_SECONDS = 2.0
@@ -38,6 +39,7 @@ def _publish_until_change(state_dir: str, publisher: Publisher, *, with_figures:
 
 
 def main() -> int:
+    ignore_notices()
     publisher, startd, figures_due = Publisher(), os.getppid(), 0.0
     try:
         while os.getppid() == startd:

@@ -9,7 +9,7 @@ from pilotcg.base.units import MIB
 from pilotcg.batch.base import Job
 from pilotcg.batch.htcondor.ads import Ad
 from pilotcg.batch.htcondor.chirp import Chirp
-from pilotcg.linux.proc import Process
+from pilotcg.linux import proc
 from pilotcg.wire.protocol import ID_VARIABLE
 from pilotcg.wire.report import NOT_THE_JOBS_FAULT
 
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 _ATTRIBUTES: dict[Option, str] = {
     "warn_signal": "PilotcgWarnSignal",
+    "warn_target": "PilotcgWarnTarget",
     "on_warning": "PilotcgOnWarning",
     "salvage": "PilotcgSalvage",
 }
@@ -32,7 +33,7 @@ def in_mib(size: int | None) -> int | None:
 
 
 class HTCondorJob(Job):
-    def __init__(self, pilots_job_ad: str | None) -> None:
+    def __init__(self, pilots_job_ad: str | None, *, is_certain: bool) -> None:
         job, machine = Ad.named_by("_CONDOR_JOB_AD"), Ad.named_by("_CONDOR_MACHINE_AD")
         memory = machine.positive_number("Memory") or job.positive_number("RequestMemory")
         self.memory = int(memory * MIB) if memory else None
@@ -41,7 +42,13 @@ class HTCondorJob(Job):
 
         # A pilot without a startd has its own job's ads, and a nested `run` has its payload's.
         is_pilot = pilots_job_ad is not None and os.environ.get("_CONDOR_JOB_AD") == pilots_job_ad
-        speaks_for_job = not (is_pilot or ID_VARIABLE in os.environ or self.joins)
+        speaks_for_job = not self.joins and (is_certain or not (is_pilot or ID_VARIABLE in os.environ))
+        self.sets_environment = "_CONDOR_JOB_AD" in os.environ and not is_pilot
+        ads_directory = os.path.dirname(os.environ.get("_CONDOR_JOB_AD", ""))
+        if scratch := os.environ.get(
+            "_CONDOR_SCRATCH_DIR"
+        ):  # the starter may give its path inside a container
+            self.sandbox = scratch if os.path.isdir(scratch) else ads_directory
         self._ad = job if speaks_for_job else Ad()
         self.own_request = int((self._ad.positive_number("RequestMemory") or 0) * MIB) or None
         self.id = self._ad.string("GlobalJobId")
@@ -51,6 +58,8 @@ class HTCondorJob(Job):
 
         environment = os.environ if speaks_for_job else {}
         self._error_file = environment.get("_CONDOR_WRAPPER_ERROR_FILE")
+        if self._error_file and not _is_in(self._error_file, self.sandbox, ads_directory):
+            self._error_file = None
         self._chirp = None
         if config := environment.get("_CONDOR_CHIRP_CONFIG"):
             self._chirp = Chirp(
@@ -89,13 +98,31 @@ class HTCondorJob(Job):
             seconds = _CHIRP_SECONDS_AFTER_KILL if report["cause"] else _CHIRP_SECONDS_AFTER_EXIT
             self._chirp.publish(attributes, seconds)
         should_rerun = outcome in NOT_THE_JOBS_FAULT or report["cause"] == "pilot_stopped"
-        if self._error_file and should_rerun and not is_jobs_fault:
-            flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW | os.O_NONBLOCK
+        if self._error_file and should_rerun and not (is_jobs_fault or os.path.lexists(self._error_file)):
+            flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
             with open(os.open(self._error_file, flags, 0o644), "w", errors="backslashreplace") as file:
                 file.write(f"pilotcg: {outcome}: {report['message']}\n")
 
 
+def _is_in(path: str, *directories: str | None) -> bool:
+    return os.path.realpath(os.path.dirname(path)) in [os.path.realpath(each) for each in directories if each]
+
+
 def _running_job() -> int | None:
-    """For condor_ssh_to_job, the wrapper of the job to join. A restarted job's old pids are dead."""
-    pids = [int(word) for word in os.environ.get("_CONDOR_JOB_PIDS", "").split() if word.isdecimal()]
-    return next((pid for pid in pids if pid != os.getpid() and 0 < pid <= 2**22 and Process.find(pid)), None)
+    """For condor_ssh_to_job, the wrapper of the job to join: it has the same starter, and the same ad.
+
+    A restarted job's old pids are dead.
+    """
+    own_ad = f"_CONDOR_JOB_AD={os.environ.get('_CONDOR_JOB_AD')}"
+    for word in os.environ.get("_CONDOR_JOB_PIDS", "").split():
+        found = (
+            proc.stat(int(word)) if word.isdecimal() and len(word) < 8 and int(word) != os.getpid() else None
+        )
+        if (
+            found
+            and not found.ended
+            and found.parent == os.getppid()
+            and own_ad in proc.environment(int(word))
+        ):
+            return int(word)
+    return None

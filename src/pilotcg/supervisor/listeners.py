@@ -1,0 +1,163 @@
+"""Finds the processes that asked for the warning signal. Catching a signal is not the same as asking for it.
+
+A process counts if it catches the signal, unless
+
+- it catches every signal, as Go programs and shells with an EXIT trap do;
+- its runtime catches that signal for itself, as the JVM does SIGUSR2;
+- it serves a FUSE mount; or
+- it only launches or watches another program, which shows in its command line.
+
+Where one that counts has started another, only one of the two hears it: the inner one, unless both are the
+same program. If none counts, nobody is signalled, because the signal could only do harm.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import fnmatch
+import os
+import re
+
+from pilotcg.linux import proc
+from pilotcg.linux.files import try_list, try_read
+from pilotcg.linux.signals import signal
+
+_SHELLS = frozenset({"sh", "ash", "bash", "busybox", "csh", "dash", "fish", "ksh", "mksh", "tcsh", "zsh"})
+# For when the program below has replaced its command line, so that the launcher no longer shows as one.
+_LAUNCHERS = re.compile(
+    r"prmon|timeout|tini|dumb-init|starter.*|appinit|sinit|srun|mpi(run|exec).*|hydra.*|(or|pr)te(run|d)?"
+)
+_TERMINATING = {signal.SIGINT, signal.SIGTERM}
+_RUNTIMES = {  # a file that it has mapped, and the signals that it catches unasked
+    re.compile(r"/libjvm\.so"): {*_TERMINATING, signal.SIGUSR2, signal.SIGQUIT, signal.SIGHUP},
+    re.compile(r"/(node|nodejs|libnode\.so.*)$", re.MULTILINE): {*_TERMINATING, signal.SIGUSR1},
+    re.compile(r"/libcoreclr\.so"): {*_TERMINATING, signal.SIGQUIT},
+    re.compile(r"/(lib)?python[\d.]*(\.so.*)?$", re.MULTILINE): {signal.SIGINT},
+}
+_NEVER_WANTED = (signal.SIGVTALRM, signal.SIGSYS)
+_A_REAL_TIME_SIGNAL = 40
+_MOST_SCRIPT_BYTES = 1 << 20
+
+
+def _link(path: str) -> str:
+    try:
+        return os.readlink(path)
+    except OSError:
+        return ""
+
+
+class _Process:
+    def __init__(self, pid: int) -> None:
+        self.pid, self.status, self.words = pid, proc.status(pid), proc.command_line(pid)
+        self.parent = int(self.status.get("PPid", 0))
+        self.program = _link(f"/proc/{pid}/exe")
+        self.is_shell = os.path.basename(self.program) in _SHELLS
+
+    def catches(self, *numbers: int) -> bool:
+        return all(proc.has_signal(self.status, number, "SigCgt") for number in numbers)
+
+    def awaits(self, number: int) -> bool:
+        """Through sigwait or a signalfd. One that blocks every signal is a supervisor, or about to fork."""
+        return proc.has_signal(self.status, number, "SigBlk") and not proc.has_signal(
+            self.status, signal.SIGSYS, "SigBlk"
+        )
+
+    def script_traps(self, number: int) -> bool:
+        names = [
+            name[3:]
+            for name in dir(signal)
+            if name.isalnum() and name.startswith("SIG") and getattr(signal, name) == number
+        ]
+        texts = list(self.words)
+        for path in map(
+            _link, (f"/proc/{self.pid}/fd/{fd}" for fd in (255, 10))
+        ):  # where shells keep their script
+            if path.startswith("/") and os.path.isfile(path := f"/proc/{self.pid}/root{path}"):
+                with contextlib.suppress(OSError), open(path, errors="replace") as file:
+                    texts.append(file.read(_MOST_SCRIPT_BYTES))
+        spellings = "|".join([*names, str(number)])
+        trap = rf"""^[^#\n]*\btrap\s+('[^']*'|"[^"]*"|\S+)([ \t]+\w+)*[ \t]+(SIG)?({spellings})\b"""
+        return any(re.search(trap, text, re.MULTILINE | re.IGNORECASE) for text in texts)
+
+    def has_other_use_for(self, number: int) -> bool:
+        maps = try_read(f"/proc/{self.pid}/maps") or ""
+        if any(number in numbers and file.search(maps) for file, numbers in _RUNTIMES.items()):
+            return True
+        return any(
+            _link(f"/proc/{self.pid}/fd/{fd}") == "/dev/fuse" for fd in try_list(f"/proc/{self.pid}/fd")[:256]
+        )
+
+    def only_serves(self, others: list[_Process]) -> bool:
+        def ends_with(words: list[str]) -> bool:
+            return 0 < len(words) < len(self.words) and self.words[-len(words) :] == words
+
+        children = (
+            other.words for other in others if other.parent == self.pid and other.program != self.program
+        )
+        is_launcher = any(
+            ends_with(words) or ends_with(words[1:] if len(words) > 2 else []) for words in children
+        )
+        is_watcher = len(self.words) > 2 and any(
+            f"--pid {o.pid} " in " ".join([*self.words, ""]) for o in others
+        )
+        return is_launcher or is_watcher or bool(_LAUNCHERS.fullmatch(os.path.basename(self.program)))
+
+
+def _has_asked(process: _Process, number: int, family: list[_Process]) -> bool:
+    if not process.catches(number):
+        return False
+    catches_everything = process.catches(*_NEVER_WANTED)
+    if process.is_shell:
+        return process.script_traps(number) if catches_everything or number == signal.SIGINT else True
+    return not (catches_everything or process.has_other_use_for(number) or process.only_serves(family))
+
+
+def _is_harmless_to_tell(process: _Process, number: int, family: list[_Process]) -> bool:
+    """A blocked signal just waits, and a Go program ignores a user signal that it did not ask for."""
+    is_go = process.catches(*_NEVER_WANTED, _A_REAL_TIME_SIGNAL) and number in (
+        signal.SIGUSR1,
+        signal.SIGUSR2,
+    )
+    return (is_go or process.awaits(number)) and not (
+        process.is_shell or process.has_other_use_for(number) or process.only_serves(family)
+    )
+
+
+def _ancestors(process: _Process, by_pid: dict[int, _Process]) -> list[_Process]:
+    found: list[_Process] = []
+    while (parent := by_pid.get(process.parent)) and parent not in found:
+        found.append(process := parent)
+    return found
+
+
+def find(pids: list[int], number: int, target: str | None, main_pid: int) -> list[int]:
+    """`target` is the owner's word instead of the rule: `main`, or a glob for a program's or a script's name."""
+    family = [process for process in map(_Process, pids) if process.words]
+    if target == "main":
+        return [main_pid]
+    if target:
+        chosen = [
+            p
+            for p in family
+            if any(
+                fnmatch.fnmatchcase(os.path.basename(name), target)
+                for name in (p.status.get("Name", ""), p.program, p.words[0], *_script_of(p))
+            )
+        ]
+    else:
+        chosen = [p for p in family if _has_asked(p, number, family)]
+        chosen = chosen or [p for p in family if _is_harmless_to_tell(p, number, family)]
+    by_pid, counted = {process.pid: process for process in family}, set(chosen)
+    passed_over = set()
+    for process in chosen:
+        for above in counted.intersection(_ancestors(process, by_pid)):
+            is_its_copy = above.program == process.program and (
+                not above.is_shell or above.words == process.words
+            )
+            passed_over.add(process if is_its_copy else above)
+    return [process.pid for process in chosen if process not in passed_over]
+
+
+def _script_of(process: _Process) -> list[str]:
+    """An interpreter's first argument."""
+    return [] if process.only_serves([]) else process.words[1:2]

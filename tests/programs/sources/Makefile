@@ -1,0 +1,6 @@
+all: slow quick
+	@echo built
+slow:
+	@$(WAITER)
+quick:
+	@sleep 0.1

@@ -1,0 +1,137 @@
+"""Real programs, with and without pilotcg. Add one whenever you think of a way in which it could differ."""
+
+import shlex
+import subprocess
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+from support import wait_for
+from support.pilots import Pilot, steps
+from support.programs import CONDA, apptainer
+
+SOURCES = Path(__file__).with_name("sources")
+PYTHON = "/usr/bin/python3"
+
+
+class Program(NamedTuple):
+    """It says `up` when it is ready, and ends after it finds the file `go`."""
+
+    script: str
+    hears: dict[str, list[str]]  # by signal: who must get it. Each says `heard` once.
+
+
+def waiter(then=""):
+    return f"{PYTHON} {SOURCES}/waiter.py {then}"
+
+
+WAIT = "until [ -e go ]; do sleep 0.05; done"
+CORPUS = {
+    "a JVM": Program("exec java -cp $BUILT Waiter", {"USR1": [], "USR2": [], "TERM": []}),
+    "a JVM that asked": Program("java -cp $BUILT Waiter USR1; echo $?", {"USR1": ["java"]}),
+    "a JVM under a script that asked": Program(
+        "trap 'echo heard' USR2; java -cp $BUILT Waiter & until wait; do :; done", {"USR2": ["bash"]}
+    ),
+    "Node": Program(f"node {SOURCES}/waiter.js", {"USR1": [], "USR2": []}),
+    "Node that asked": Program(f"node {SOURCES}/waiter.js SIGUSR2; :", {"USR2": ["node"]}),
+    "MPI": Program("mpiexec -n 2 $BUILT/ranks", {"USR1": ["ranks", "ranks"], "USR2": []}),
+    "multiprocessing": Program(waiter("USR1 pool"), {"USR1": ["python3"]}),
+    "make -j": Program(
+        f"make -s -j2 -f {SOURCES}/Makefile WAITER={shlex.quote(waiter('USR1'))}", {"USR1": ["python3"]}
+    ),
+    "a pipeline": Program(
+        f"{{ seq 5; {waiter('USR1')}; }} | stdbuf -oL tr 1-5 a-e", {"USR1": ["python3"], "USR2": []}
+    ),
+    "a script with an EXIT trap": Program(f"trap 'echo bye' EXIT; echo up; {WAIT}", {"USR1": []}),
+    "a script with both traps": Program(
+        f"trap 'echo bye' EXIT; trap 'echo heard' INT USR1; echo up; {WAIT}", {"USR1": ["bash"]}
+    ),
+    "timeout": Program(f"timeout 999 {waiter('TERM')}", {"TERM": ["python3"]}),
+    "timeout alone": Program(f"timeout 999 {waiter()}", {"TERM": []}),
+    "prmon": Program(
+        f"{CONDA}/prmon --log-level off --interval 1 -- {waiter('USR1')}", {"USR1": ["python3"]}
+    ),
+    "prmon alone": Program(f"{CONDA}/prmon --log-level off --interval 1 -- {waiter()}", {"USR1": []}),
+    "an unknown monitor": Program(f"$BUILT/ranks watch {waiter()}", {"USR1": []}),
+    "fuse-overlayfs": Program(
+        "mkdir -p low mount; echo kept >low/file; exec unshare -m bash -c "
+        + shlex.quote(
+            f"trap 'echo heard' TERM; fuse-overlayfs -f -o lowerdir=low mount 2>/dev/null & "
+            f"until [ -e mount/file ]; do sleep 0.05; done; echo up; {WAIT}; cat mount/file; umount mount; wait"
+        ),
+        {"TERM": ["bash"]},
+    ),
+    "Apptainer": Program("$APPTAINER python3 /mnt/waiter.py USR1", {"USR1": ["python3"], "USR2": []}),
+}
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    directory = tmp_path_factory.mktemp("built")
+    subprocess.run(
+        ["javac", "-nowarn", "-d", directory, SOURCES / "Waiter.java"], check=True, capture_output=True
+    )
+    subprocess.run(["mpicc", "-o", directory / "ranks", SOURCES / "ranks.c"], check=True)
+    return directory
+
+
+@pytest.fixture(scope="module")
+def roomy():
+    with Pilot("polling", mib=4096) as pilot:
+        yield pilot.start({"warning": {"at": 0.5}})
+
+
+def setting(pilot, built, directory):
+    directory.mkdir()
+    container = " ".join(apptainer(pilot, f"{directory}:/srv", f"{SOURCES}:/mnt"))
+    return {"cwd": directory, "env": {"BUILT": built, "APPTAINER": container}, "start_new_session": True}
+
+
+@pytest.mark.parametrize("name", CORPUS)
+def test_it_gives_the_same_output_and_status(roomy, built, tmp_path, name):
+    command, results = ["bash", "-c", CORPUS[name].script], []
+    for prefix in (
+        [],
+        [*roomy.command, "run", "--memory", "2G", "--warn-signal", next(iter(CORPUS[name].hears)), "--"],
+    ):
+        options = setting(roomy, built, tmp_path / str(len(prefix)))
+        (options["cwd"] / "go").touch()
+        done = roomy.call([*prefix, *command], **options)
+        results.append((done.returncode, done.stdout, done.stderr))
+    assert results[0] == results[1] and results[0][0] == 0 and "up\n" in results[0][1]
+
+
+@pytest.mark.parametrize(
+    ("name", "signal"), [(name, signal) for name in CORPUS for signal in CORPUS[name].hears]
+)
+def test_its_warning_reaches_whoever_asked_once_and_harms_nobody(roomy, built, tmp_path, name, signal):
+    options, expected = setting(roomy, built, tmp_path / "job"), CORPUS[name].hears[signal]
+    ballast = shlex.join(steps("until:grow alloc:520 until:go"))
+    script = f"{ballast} >/dev/null & exec bash -c {shlex.quote(CORPUS[name].script)}"
+    run = roomy.launch(["sh", "-c", script], 1000, warn_signal=signal, popen=options)
+    wait_for(lambda: run.line() == "up")
+    (options["cwd"] / "grow").touch()
+    wait_for(lambda: run.status["warnings"])
+    for _ in expected:
+        run.expect("heard")
+    if not expected:  # nothing shows that no signal came, so wait until the supervisor is idle again
+        wait_for(lambda: has_caught_up(run))
+    (options["cwd"] / "go").touch()
+    assert (run.wait().code, "heard" in run.output, run.stderr) == (0, False, "")
+    assert [each["name"] for each in run.report["signalled"]] == expected
+
+
+def has_caught_up(run):
+    return "sigtimedwait" in Path(f"/proc/{run.process.pid}/wchan").read_text()
+
+
+def test_the_owner_can_name_who_gets_it(pilot, tmp_path):
+    script = f"trap 'echo script' USR1; {waiter('USR1')} & {shlex.join(steps('await alloc:80 until:go'))} <&0 & until wait; do :; done"
+    for target, heard in (("main", "script"), ("waiter.py", "heard")):
+        (directory := tmp_path / target).mkdir()
+        run = pilot.launch(
+            ["bash", "-c", script], 95, warn_signal="USR1", warn_target=target, popen={"cwd": directory}
+        )
+        run.expect("up").go().expect(heard)
+        (directory / "go").touch()
+        assert (run.wait().code, run.output) == (0, "")

@@ -1,0 +1,91 @@
+"""What people do in notebooks. No kernel is lost to the warning, and every stopped cell says why."""
+
+import json
+import sys
+import urllib.request
+
+import pytest
+from support import is_alive, wait_for
+from support.notebook import Notebook
+
+LOAD = """
+import asyncio, concurrent.futures, ctypes, signal, time
+precious = 42
+def load(mib):
+    parts = []
+    for _ in range(mib):
+        parts.append(b"x" * 2**20)
+        time.sleep(0.004)
+"""
+CELLS = {
+    "a function": "load(400)",
+    "a magic": "%time load(400)",
+    "captured output": "%%capture\nload(400)",
+    "a swallowed interrupt": "try: load(400)\nexcept BaseException: pass",
+    "await": "async def grow():\n  parts = []\n  while True: parts.append(b'x' * 2**20); await asyncio.sleep(0.004)\nawait grow()",
+    "a shell command": f"!{sys.executable} -c 'import time; [(bytes([1]) * 2**20, time.sleep(0.004)) for _ in range(400)]'",
+    "a thread pool": "with concurrent.futures.ThreadPoolExecutor() as pool: pool.submit(load, 400).result()",
+    "numpy": "import numpy\ndef stack(): return [(numpy.ones(2**17), time.sleep(0.004)) for _ in range(400)]\nstack()",
+    "pandas": "import pandas; pandas.read_csv('big.csv')",
+}
+
+
+@pytest.fixture
+def notebook(new_pilot):
+    pilot = new_pilot("polling", start=False)
+    with open(pilot.directory / "big.csv", "w") as file:
+        file.writelines(["1,1,1,1,1,1,1,1,1,1\n" * 100_000] * 40)
+    notebook = Notebook(pilot)
+    notebook.cell(LOAD)
+    yield notebook
+    notebook.close()
+
+
+@pytest.mark.parametrize("kind", CELLS)
+def test_a_runaway_cell_is_stopped_and_says_why_and_a_smaller_one_then_runs(notebook, kind):
+    assert "close to its memory limit" in notebook.cell(CELLS[kind])
+    assert notebook.cell("load(60); time.sleep(0.3); print(precious)") == "42\n"
+
+
+def test_one_large_allocation_is_not_blamed_on_the_machine(notebook):
+    shown = notebook.cell("held = b'x' * (225 << 20); time.sleep(99)")
+    assert "close to its memory limit" in shown and "machine" not in shown
+
+
+def test_install_keeps_the_debugger_and_refuses_sizes_that_cannot_be_meant(pilot):
+    pilot.cli("notebook", "install", "--memory", "2Gi", "--prefix", "here")
+    spec = json.loads((pilot.directory / "here/share/jupyter/kernels/pilotcg/kernel.json").read_text())
+    assert spec["metadata"] == {"debugger": True}
+    for size in ("4", "2147483648"):
+        assert "A bare number is MiB" in pilot.cli("notebook", "install", "--memory", size, expect=2).stderr
+
+
+def test_a_kernel_ends_when_its_server_is_killed(pilot):
+    home = dict.fromkeys(
+        ("JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR", "JUPYTER_CONFIG_DIR", "IPYTHONDIR"),
+        pilot.directory / "jupyter",
+    )
+    pilot.call([sys.executable, "-m", "pilotcg", "notebook", "install", "--memory", "256"], env=home)
+    server = pilot.spawn(
+        [sys.executable, "-m", "jupyter_server", "--allow-root", "--ip=127.0.0.1", "--log-level=ERROR"],
+        env=home,
+    )
+    found = wait_for(
+        lambda: [
+            path.read_text() for path in home["IPYTHONDIR"].glob("jpserver-*.json") if path.stat().st_size
+        ]
+    )
+    info = json.loads(found[0])
+    request = urllib.request.Request(
+        f"{info['url']}api/kernels", b'{"name": "pilotcg"}', {"Authorization": f"token {info['token']}"}
+    )
+    urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request).close()
+    (kernel,) = wait_for(lambda: pilot.status()["payloads"])
+    wait_for(lambda: has_loaded(kernel["pid"]))
+    server.kill()
+    wait_for(lambda: not is_alive(kernel["pid"]), "the kernel to end")
+
+
+def has_loaded(pid):
+    with open(f"/proc/{pid}/status") as status:
+        return int(status.read().split("SigCgt:")[1].split()[0], 16) >> 9 & 1  # SIGUSR1
