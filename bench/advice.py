@@ -15,14 +15,14 @@ LEAST_GAIN = 1.2
 
 def predicted_rates(jobs):
     with Pilot("polling", mib=SLOT_MIB) as pilot:
-        workload.through(pilot.start(None, "--cpus", "8"), jobs)
+        workload.through(pilot.start(None, "--cpus", "64"), jobs)
         forecasts = json.loads(pilot.cli("advise", "--json", pilot.state_dir).stdout)["forecasts"]
     return {row["overbook"]: row["payloads_per_hour"] for row in forecasts}
 
 
 def real_rate(jobs):
     with Pilot("polling", mib=SLOT_MIB) as pilot:
-        tally = workload.through(pilot.start({"pool": {"overbook": FACTOR}}, "--cpus", "8"), jobs)
+        tally = workload.through(pilot.start({"pool": {"overbook": FACTOR}}, "--cpus", "64"), jobs)
     return tally.outcomes["exited"] / tally.seconds * 3600
 
 

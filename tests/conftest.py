@@ -106,6 +106,23 @@ def pilot(_lasting_pilot):
     _lasting_pilot.assert_settled()
 
 
+@pytest.fixture
+def swap():
+    """512 MiB of zram. A test still has to let its slot use it."""
+    assert IN_GUEST
+    script = (
+        "modprobe zram && echo 512M >/sys/block/zram0/disksize && mkswap -q /dev/zram0 && swapon /dev/zram0"
+    )
+    subprocess.run(script, shell=True, check=True, env={"PATH": "/usr/sbin:/usr/bin"})
+    yield
+    subprocess.run(
+        "swapoff /dev/zram0 && echo 1 >/sys/block/zram0/reset",
+        shell=True,
+        check=True,
+        env={"PATH": "/usr/sbin:/usr/bin"},
+    )
+
+
 @pytest.fixture(scope="session")
 def disk():
     """A real filesystem: page cache, and a D state when it is frozen.

@@ -107,6 +107,7 @@ class Pilot:
         memory: Size | None = None,
         cpus: float | None = None,
         overbook: float | str | None = None,
+        overbook_cpus: float | str | None = None,
         observe: bool = False,
         mode: Mode | Literal["auto"] = "auto",
         config: Path | None = None,
@@ -124,8 +125,9 @@ class Pilot:
         if mode not in ("auto", *modes.MODES):
             raise Invalid(f"mode: {mode!r} is not a choice. Write auto, {', '.join(modes.MODES)}")
         settings = policy_file.load(None if config is None else os.fspath(config))
-        if overbook is not None:
-            settings["pool.overbook"] = str(overbook)
+        for key, factor in (("pool.overbook", overbook), ("pool.overbook_cpus", overbook_cpus)):
+            if factor is not None:
+                settings[key] = str(factor)
         if observe:
             settings["observe"] = "true"
         wants_to_observe = Policy.of(settings).observe
@@ -142,6 +144,7 @@ class Pilot:
                 "allocation": allocation,
                 "cpus": cpus,
                 "pilot_pid": os.getpid() if pilot_pid == "self" else pilot_pid,
+                "kill_first": batch.marks_kernel_kills(),
                 "pilots_job_ad": batch.own_job(),
             }
             slot = None if cgroup is None else os.fspath(cgroup)

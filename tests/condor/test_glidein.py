@@ -178,3 +178,34 @@ class TestAdmin:
 
     def test_removing_the_pilot_leaves_nothing(self, glidein):
         assert_removal_leaves_nothing(glidein)
+
+
+class TestAuto:
+    """A 768 MiB glidein with two cores, on a site that lets it swap."""
+
+    @pytest.fixture
+    def glidein(self, swap):
+        policy = {"pool": {"overbook_cpus": "auto", "on_shortage": "pause"}}
+        glidein = Glidein(policy, PILOTCG_OVERBOOK="auto")
+        (Path(glidein.status()["pool"]["cgroup"]).parent / "memory.swap.max").write_text("max")
+        yield glidein
+        glidein.remove()
+
+    def test_it_learns_to_run_more_than_its_allocation_and_a_paused_job_starts_only_once(self, glidein):
+        Job("sleep:3", 256, count=5).await_event("Job terminated", times=5)
+        first = Job("alloc:10 until:/tmp/grow alloc:400 until:/tmp/done", 512)
+        glidein.payload_of(first)
+        second = Job("alloc:10 until:/tmp/fill alloc:340 until:/tmp/done check", 512)
+        glidein.payload_of(second)
+        assert glidein.status()["pool"]["booked"] == 1024 * MIB
+
+        Path("/tmp/fill").touch()
+        glidein.payload_of(second, at_least=340 * MIB)
+        Path("/tmp/grow").touch()
+        wait_for(lambda: "paused" in [slot.get("PilotcgState") for slot in glidein.slots()])
+        Path("/tmp/done").touch()
+        assert (first.finished()["ExitCode"], second.finished()["NumShadowStarts"], second.text("out")) == (
+            0,
+            1,
+            "intact\n",
+        )

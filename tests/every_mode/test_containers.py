@@ -12,7 +12,8 @@ def test_a_jobs_hook_runs_inside_its_container_and_its_salvage_stays_in_its_sand
     hook = f"cat ../private/token {token} /proc/*/root{token}; echo hooked in $PWD beside $(cat /proc/$PILOTCG_PID/comm)"
     ad = f'PilotcgOnWarning = "{hook}"\nPilotcgSalvage = "../private/*, door/*, */../../private/*, {token}, *.log"\n'
     sandbox, popen = sandbox_for(pilot, ad)
-    script = f'mkdir sub; ln -s {token.parent} door; ln -s {token} link.log; echo last words >job.log; exec python3 -c "{GROW}"'
+    links = f"mkdir sub; ln -s {token.parent} door; ln -s {token} link.log"
+    script = f'{links}; echo last words >job.log; exec python3 -c "{GROW}"'
     run = pilot.run([*apptainer(pilot, f"{sandbox}:/srv"), "sh", "-c", script], 150, popen=popen)
     assert run.outcome == "memory_limit" and "canary" not in run.stderr
     assert "hooked in /srv beside python3" in run.stderr and "last words" in run.stderr

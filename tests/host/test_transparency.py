@@ -104,8 +104,11 @@ def test_each_signal_arrives_once(pilot, send):
 
 
 def test_a_group_signal_reaches_a_payload_that_left_the_group(pilot):
-    run = pilot.launch(["setsid", *steps(COUNTER)], popen={"start_new_session": True}).expect("up")
-    os.killpg(run.process.pid, signal.SIGUSR2)
+    leader = pilot.spawn(["sleep", "1000"], before=os.setpgrp)
+    run = pilot.launch(
+        ["setsid", *steps(COUNTER)], popen={"before": lambda: os.setpgid(0, leader.pid)}
+    ).expect("up")
+    os.killpg(leader.pid, signal.SIGUSR2)
     assert run.wait().output == "got USR2\n"
 
 

@@ -203,9 +203,8 @@ def test_a_storm_of_every_kind_blames_nobody_within_its_request(new_pilot, mode,
         for kind, run in runs
         if kind != "runaway" and run.outcome not in ("exited", "evicted", "refused")
     ] == []
-    assert "evicted" in {report["outcome"] for report in reports.values()} and {
-        burst.wait() for burst in bursts
-    } == {0}
+    assert not LONG or "evicted" in {report["outcome"] for report in reports.values()}
+    assert {burst.wait() for burst in bursts} == {0}
     pilot.assert_settled()
     wait_for(lambda: not brakes(pilot), "every brake to lift")
     assert {entry["report"]["name"]: entry["report"] for entry in pilot.entries()} == reports

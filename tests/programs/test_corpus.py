@@ -48,10 +48,8 @@ CORPUS = {
     ),
     "timeout": Program(f"timeout 999 {waiter('TERM')}", {"TERM": ["python3"]}),
     "timeout alone": Program(f"timeout 999 {waiter()}", {"TERM": []}),
-    "prmon": Program(
-        f"{CONDA}/prmon --log-level off --interval 1 -- {waiter('USR1')}", {"USR1": ["python3"]}
-    ),
-    "prmon alone": Program(f"{CONDA}/prmon --log-level off --interval 1 -- {waiter()}", {"USR1": []}),
+    "prmon": Program(f"{CONDA}/prmon --level off --interval 1 -- {waiter('USR1')}", {"USR1": ["python3"]}),
+    "prmon alone": Program(f"{CONDA}/prmon --level off --interval 1 -- {waiter()}", {"USR1": []}),
     "an unknown monitor": Program(f"$BUILT/ranks watch {waiter()}", {"USR1": []}),
     "fuse-overlayfs": Program(
         "mkdir -p low mount; echo kept >low/file; exec unshare -m bash -c "
@@ -109,7 +107,8 @@ def test_its_warning_reaches_whoever_asked_once_and_harms_nobody(roomy, built, t
     ballast = shlex.join(steps("until:grow alloc:520 until:go"))
     script = f"{ballast} >/dev/null & exec bash -c {shlex.quote(CORPUS[name].script)}"
     run = roomy.launch(["sh", "-c", script], 1000, warn_signal=signal, popen=options)
-    wait_for(lambda: run.line() == "up")
+    while (line := run.line()) != "up":
+        assert line, run.stderr
     (options["cwd"] / "grow").touch()
     wait_for(lambda: run.status["warnings"])
     for _ in expected:
@@ -126,7 +125,8 @@ def has_caught_up(run):
 
 
 def test_the_owner_can_name_who_gets_it(pilot, tmp_path):
-    script = f"trap 'echo script' USR1; {waiter('USR1')} & {shlex.join(steps('await alloc:80 until:go'))} <&0 & until wait; do :; done"
+    ballast = shlex.join(steps("await alloc:80 until:go"))
+    script = f"trap 'echo script' USR1; {waiter('USR1')} & {ballast} <&0 & until wait; do :; done"
     for target, heard in (("main", "script"), ("waiter.py", "heard")):
         (directory := tmp_path / target).mkdir()
         run = pilot.launch(

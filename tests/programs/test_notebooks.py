@@ -16,13 +16,18 @@ def load(mib):
     for _ in range(mib):
         parts.append(b"x" * 2**20)
         time.sleep(0.004)
+async def grow():
+    parts = []
+    while True:
+        parts.append(b"x" * 2**20)
+        await asyncio.sleep(0.004)
 """
 CELLS = {
     "a function": "load(400)",
     "a magic": "%time load(400)",
     "captured output": "%%capture\nload(400)",
     "a swallowed interrupt": "try: load(400)\nexcept BaseException: pass",
-    "await": "async def grow():\n  parts = []\n  while True: parts.append(b'x' * 2**20); await asyncio.sleep(0.004)\nawait grow()",
+    "await": "await grow()",
     "a shell command": f"!{sys.executable} -c 'import time; [(bytes([1]) * 2**20, time.sleep(0.004)) for _ in range(400)]'",
     "a thread pool": "with concurrent.futures.ThreadPoolExecutor() as pool: pool.submit(load, 400).result()",
     "numpy": "import numpy\ndef stack(): return [(numpy.ones(2**17), time.sleep(0.004)) for _ in range(400)]\nstack()",

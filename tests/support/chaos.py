@@ -8,6 +8,7 @@ import random
 import signal
 import time
 
+from pilotcg.wire import statedir
 from support import MIB, PATIENCE, is_alive
 
 # kind: steps, request in MiB, flags, the outcomes that are right for it
@@ -16,13 +17,15 @@ KINDS = {
     "runaway": ("alloc:200 hold", 24, {"priority": 1}, {"memory_limit"}),
     "warned": ("trap:USR1 alloc:200 hold", 24, {"priority": 1, "warn_signal": "USR1"}, {"memory_limit"}),
     "hooked": ("alloc:200 hold", 24, {"priority": 1, "on_warning": "sleep 0.2"}, {"memory_limit"}),
-    "large": ("alloc:{half} sleep:1", None, {}, {"exited", "evicted"}),
+    "large": ("alloc:{half} sleep:{nap}", None, {}, {"exited", "evicted"}),
 }
 _BLOWS = list(itertools.product(("manager", "watchdog", "supervisor"), (signal.SIGKILL, signal.SIGSTOP)))
 
 
 class Chaos:
-    def __init__(self, pilot, seed):
+    def __init__(self, pilot, seed, strike_at=()):
+        """Each time that the manager logs one of the words in `strike_at`, it is killed."""
+        self._strike_at, self.timed_blows = dict.fromkeys(strike_at, 0), []
         self.spares_the_keepers = False
         self._pilot, self._random = pilot, random.Random(seed)
         self._room = pilot.status()["pool"]["limit"] // MIB
@@ -33,10 +36,10 @@ class Chaos:
         self.journal = collections.defaultdict(list)
         self._seen = set()
 
-    def _launch(self):
-        kind = self._random.choice(["healthy", "large", "large", *KINDS])
+    def _launch(self, kinds):
+        kind = self._random.choice(kinds or ["healthy", "large", "large", *KINDS])
         text, request, flags, outcomes = KINDS[kind]
-        command = text.format(half=self._room * 55 // 100)
+        command = text.format(half=self._room * 55 // 100, nap=4 if self._strike_at else 1)
         run = self._pilot.launch(command, request or self._room * 7 // 10, wait="10m", **flags)
         self._running.append(run)
         self._expected[run.name] = outcomes
@@ -59,10 +62,19 @@ class Chaos:
                 self._stopped.append((time.monotonic() + 2, run))
         self.blows.append((target, number))
 
+    def _strike_if_logged(self):
+        for words, seen in self._strike_at.items():
+            if (count := self._pilot.log.count(words)) > seen:
+                self._strike_at[words] = count
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(statedir.read_info(str(self._pilot.state_dir))["keepers"][-1][0], signal.SIGKILL)
+                    self.timed_blows.append(words)
+
     def _drain_to(self, count):
         deadline = time.monotonic() + 2 * PATIENCE
         while len(self._running) > count:
             assert time.monotonic() < deadline, [(run.name, run.stderr) for run in self._running]
+            self._strike_if_logged()
             for until, run in list(self._stopped):
                 if time.monotonic() > until:
                     run.process.send_signal(signal.SIGCONT)
@@ -77,9 +89,9 @@ class Chaos:
                 self._seen.add(key)
                 self.journal[entry["report"]["name"]].append(entry["report"])
 
-    def run(self, payloads, at_once, blow_every):
+    def run(self, payloads, at_once, blow_every, kinds=None):
         for number in range(1, payloads + 1):
-            self._launch()
+            self._launch(kinds)
             if number % blow_every == 0:
                 self._strike()
             self._drain_to(at_once - 1)

@@ -38,7 +38,7 @@ def ads(*command):
 
 
 class Job:
-    def __init__(self, command, memory, lines=""):
+    def __init__(self, command, memory, lines="", count=1):
         self.directory = Path(tempfile.mkdtemp())
         shutil.chown(self.directory, "pilot")
         executable, *arguments = steps(command) if isinstance(command, str) else command
@@ -54,7 +54,7 @@ class Job:
             log = log
             leave_in_queue = JobStatus == 4
             {lines}
-            queue
+            queue {count}
         """
         self.id = condor("condor_submit", "-terse", "-", input=description, cwd=self.directory).split()[0]
 
@@ -80,7 +80,7 @@ class Job:
 
 
 class Glidein:
-    def __init__(self, policy, site_socket="/nonexistent", mib=768):
+    def __init__(self, policy, site_socket="/nonexistent", mib=768, **attributes):
         for stale in ("pilotcg-state", "condor_config.d", "pilot.log"):
             subprocess.run(["rm", "-rf", WORK / stale], check=True)
         glidein.prepare(
@@ -88,6 +88,7 @@ class Glidein:
             GLIDEIN_OVERLOAD_MEMORY=1.5,
             GLIDEIN_OVERLOAD_ENABLED="True",
             PILOTCG_POLICY=WORK / "policy.yaml",
+            **attributes,
         )
         (WORK / "policy.yaml").write_text(yaml.safe_dump(policy))
         scripts = {

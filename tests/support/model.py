@@ -26,7 +26,7 @@ class Enclosure:
     path = None
 
     def __init__(self):
-        self.used = self.cpu_seconds = 0
+        self.used = self.swapped = self.cpu_seconds = 0
         self.limits, self.is_dead, self.own_ooms = None, False, 0
 
     def apply(self, limits):
@@ -35,13 +35,13 @@ class Enclosure:
     confine = apply
 
     def measure(self, exact=False):
-        return Usage(used=self.used, cpu_seconds=self.cpu_seconds)
+        return Usage(used=self.used, swapped=self.swapped, cpu_seconds=self.cpu_seconds)
 
     def fits_in(self, limit):
         return self.used <= limit
 
     def kill(self, nested=True):
-        self.used, self.is_dead = 0, True
+        self.used, self.swapped, self.is_dead = 0, 0, True
 
     def evidence(self):
         return Evidence(self.own_ooms, self.own_ooms)
@@ -56,7 +56,8 @@ class Enclosure:
         return True
 
     def enforce(self):
-        pass
+        if self.limits.is_swapped_out:
+            self.used, self.swapped = 0, self.used + self.swapped
 
     def pressure(self):
         pass
@@ -70,7 +71,7 @@ class Backend:
     pool_path = None
 
     def __init__(self, ceiling):
-        self.ceiling, self.pilots_use = ceiling, 0
+        self.ceiling, self.pilots_use, self.swap = ceiling, 0, 0
         self.enclosures, self.gone = {}, set()
 
     def survey(self):
@@ -87,13 +88,16 @@ class Backend:
         enclosure.spec = spec
         return enclosure
 
+    def free_swap(self):
+        return self.swap - sum(enclosure.swapped for enclosure in self.enclosures.values())
+
     def is_alive(self, process):
         return process not in self.gone
 
     restrain_pilot = staticmethod(lambda *_: False)
     launchers = staticmethod(set)
     limitations = staticmethod(list)
-    pool_ooms = staticmethod(int)
+    pool_ooms = cpu_seconds_waited = staticmethod(int)
     sweep = staticmethod(len)
     look_interval = inspection_interval = staticmethod(lambda pace: 0.5)
 
@@ -126,7 +130,7 @@ class Supervisor:
         enclosure, backend = self.enclosure, self._model.backend
         if enclosure.is_dead or enclosure.limits.is_frozen:
             return self
-        enclosure.used = int(mib * MIB)
+        enclosure.used, enclosure.swapped = int(mib * MIB), 0
         if enclosure.used > (enclosure.limits.own or 2**62):
             enclosure.own_ooms += 1
             enclosure.kill()
@@ -157,6 +161,8 @@ class Model:
             "cpus": cpus,
             "oom_floor": 0,
             "is_private": False,
+            "kill_first": False,
+            "owns_payload_brakes": True,
         }
         self.replace_manager()
 

@@ -218,8 +218,8 @@ class Pilot:
     def home(self):
         return Path(os.path.realpath(self.state_dir / statedir.SOCKET)).parent
 
-    def status(self):
-        return client.ask(str(self.state_dir), {"op": "status", "fresh": True}, PATIENCE)["status"]
+    def status(self, fresh=True):
+        return client.ask(str(self.state_dir), {"op": "status", "fresh": fresh}, PATIENCE)["status"]
 
     @property
     def pool(self):

@@ -24,7 +24,7 @@ def apptainer(pilot, *binds):
             shell=True,
             capture_output=True,
         )
-    closed = ["--contain", "--pid", "--ipc", "--cleanenv", "--no-home", "--pwd", "/srv"]
+    closed = ["--userns", "--contain", "--pid", "--ipc", "--cleanenv", "--no-home", "--pwd", "/srv"]
     mounts = [f"--bind={bind}" for bind in ("/usr", f"{ROOT / 'src'}:/opt", *binds)]
     return [str(CONDA / "apptainer"), "--silent", "exec", *closed, *mounts, str(image)]
 

@@ -154,6 +154,25 @@ def threads(count):
         _thread.start_new_thread(hold, ())
 
 
+def check():
+    """Whether all that it holds is still as it was written."""
+    say("intact" if all(block[:: mmap.PAGESIZE].strip(b"x") == b"" for block in held) else "damaged")
+
+
+def follow(*points):
+    """Holds each `seconds=MiB` in turn, climbing between them. Time spent frozen is no progress."""
+    age, before = 0.0, (0.0, 0.0)
+    for until_age, mib in (map(float, point.split("=")) for point in points):
+        while age < until_age:
+            started, step = time.monotonic(), min(0.5, until_age - age)
+            wanted = round(before[1] + (mib - before[1]) * (age + step - before[0]) / (until_age - before[0]))
+            alloc(max(0, wanted - len(held)))
+            del held[wanted:]
+            time.sleep(max(0, started + step - time.monotonic()))
+            age += max(step, min(time.monotonic() - started, 2 * step))
+        before = until_age, mib
+
+
 def until(path):
     while not os.access(path, os.F_OK):
         time.sleep(0.2)
@@ -170,7 +189,10 @@ STEPS = {
         for step in (say, alloc, free, hold, workers, daemon, trap, write, checkpoint, read)
     },
     **{step.__name__: step for step in (rewrite_for_ever, thrash, until, spin)},
-    **{step.__name__: step for step in (mapped, lazy, shared, segment, touch, miss, forks, threads)},
+    **{
+        step.__name__: step
+        for step in (check, follow, mapped, lazy, shared, segment, touch, miss, forks, threads)
+    },
     "await": await_line,
     "pid": lambda: say(os.getpid()),
     "sleep": lambda seconds: time.sleep(float(seconds)),

@@ -83,10 +83,10 @@ def test_a_private_manager_leaves_its_payload_the_whole_limit(request, headroom)
 def test_bookings_stay_within_the_overbooked_allocation(requests, allocation, overbook):
     result, booked = drawn(allocation, policy=Policy(overbook=overbook)), 0
     for request in requests:
-        is_admitted = budget.why_not_now(result, 0.9, booked, 0, request) is None
+        is_admitted = budget.why_not_now(result, 0.9, budget.Load(booked, 0), request) is None
         assert is_admitted == (booked + request <= int(allocation * overbook))
         booked += request * is_admitted
-    assert budget.why_not_now(result, 0.9, 0, result.limit * 0.9, 1)
+    assert budget.why_not_now(result, 0.9, budget.Load(0, result.limit * 0.9), 1)
 
 
 def test_weights_are_scaled_into_the_kernels_range():

@@ -120,7 +120,19 @@ class Lives(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
         self.directory = pathlib.Path(tempfile.mkdtemp())
-        self.model = Model(self.directory, settings={"pool.overbook": "3", "warning.grace": "2s"})
+        self.model = Model(
+            self.directory,
+            settings={
+                "pool.overbook": "3",
+                "warning.grace": "2s",
+                "pool.on_shortage": "pause",
+                "pool.pause_max": "4s",
+            },
+        )
+
+    @rule(mib=st.sampled_from([0, 1000]))
+    def the_site_allows_swap(self, mib):
+        self.model.backend.swap = mib * MIB
 
     def running(self):
         return [
@@ -204,7 +216,7 @@ class Lives(RuleBasedStateMachine):
 
     def teardown(self):
         model = self.model
-        model.pass_time(12)
+        model.pass_time(16)
         assert model.backend.pool_used() < model.core.payloads.budget.limit
         for payload in model.core.payloads.values():
             assert not payload.limits.is_frozen and payload.used < (payload.limits.brake or 2**62)

@@ -5,7 +5,7 @@ import os
 
 from support import ROOT
 
-from pilotcg.cli.advise import advise
+from pilotcg.decide import advice
 from pilotcg.manager.ledger import Ledger
 from pilotcg.wire import journal
 
@@ -27,7 +27,7 @@ def test_a_stored_journal_opens_whole():
         "evicted",
         "exited",
     ]
-    assert reader.skipped == 0 and advise(entries)["payloads"] == 3
+    assert reader.skipped == 0 and len(advice.sample(entries)[0]) == 3
 
 
 def test_a_journal_is_bounded_and_keeps_the_latest(tmp_path):

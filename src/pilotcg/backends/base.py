@@ -27,6 +27,7 @@ Place = Union[InPayload, Literal["pilot", "outside", "other pool"]]
 class Usage:
     used: int = 0
     cache: int = 0
+    swapped: int = 0  # what a pause moved to swap, and has not come back
     reclaimable: int = 0  # the cache, and whatever else the kernel can take back
     cpu_seconds: float | None = None
     major_faults: int = 0
@@ -106,6 +107,10 @@ class Backend(Protocol):
     def limitations(self) -> list[str]: ...
     def survey(self) -> Surroundings: ...
     def pool_used(self) -> int: ...
+    def free_swap(self) -> int:
+        """How much a paused payload could move to swap."""
+
+    def cpu_seconds_waited(self) -> float: ...
     def pool_ooms(self) -> int: ...
     def set_pool(self, budget: Budget, brake: int, on_brake: Callback) -> None:
         """Have `on_brake` called when the pool's use may have reached `brake`."""

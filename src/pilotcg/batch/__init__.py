@@ -43,3 +43,7 @@ def wrapped_job(pilots_own: str | None, *, is_certain: bool) -> Job:
 def signals_only_its_own_cgroup(sender: int) -> bool:
     """Whether this process, when it signals a whole job, misses the payloads in the pool."""
     return Slurm.is_step_daemon(sender)
+
+
+def marks_kernel_kills() -> bool:
+    return any(site.marks_kernel_kills() for site in _sites())

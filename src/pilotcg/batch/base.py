@@ -25,6 +25,10 @@ class Site:
         """What an operator should know about running pilotcg under it."""
         return []
 
+    def marks_kernel_kills(self) -> bool:
+        """Whether it holds the whole pilot to blame when the kernel kills any process in it for memory."""
+        return False
+
     def own_job(self) -> str | None:
         """What tells the pilot's own job from the jobs that it runs."""
         return None
@@ -41,6 +45,7 @@ class Job:
     cpus: float | None = None
     joins: int | None = None  # for a login, the supervisor of the job that it belongs to
     can_be_held = False
+    evictions = 0  # of its earlier runs, in any pilot
     sets_environment = False  # the job's owner, not the pilot, chose this process's environment
     sandbox: str | None = None  # None: the current directory
 

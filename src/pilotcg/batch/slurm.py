@@ -20,6 +20,9 @@ class Slurm(Site):
     def is_step_daemon(pid: int) -> bool:
         return proc.status(pid).get("Name") == "slurmstepd"
 
+    def marks_kernel_kills(self) -> bool:
+        return "SLURM_JOB_ID" in os.environ
+
     def memory(self) -> int | None:
         return (
             _number("SLURM_MEM_PER_NODE") or _number("SLURM_MEM_PER_CPU") * (self.cpus() or 1)

@@ -2,129 +2,101 @@
 
 from __future__ import annotations
 
-import collections
 import json
-import statistics
-from typing import Any
 
 import attrs
 
-from pilotcg.base.units import format_size
-from pilotcg.cli import terminal
-from pilotcg.cli.history import read_entries
-from pilotcg.cli.parsing import Parser
-from pilotcg.decide import replay
-from pilotcg.wire.documents import Entry
-
-_MOST_RUNS = 2000  # the latest; more would slow the replay without changing its answer
+from pilotcg.base.units import format_size, parse_size
+from pilotcg.cli import plots, terminal
+from pilotcg.cli.journals import read_entries
+from pilotcg.cli.parsing import Parser, checked
+from pilotcg.decide import advice
+from pilotcg.decide.replay import Forecast, Slot
 
 
 def parser() -> Parser:
     result = Parser(
         "advise",
-        "Replay recorded memory use through the admission and eviction policy, at several overbooking\n"
-        "factors. It assumes that payloads are always waiting, and that an evicted one starts over.",
+        "Replay recorded payloads through the manager's own code, at several factors for memory and cores and with\n"
+        "auto. It assumes that payloads are always waiting, and that an evicted one starts over.",
         "pilotcg advise journal.jsonl",
-        "pilotcg advise --json saved/*/journal.jsonl",
+        "pilotcg advise --swap 8G --plot gain.svg logs/",
     )
-    result.add_argument("journals", metavar="JOURNAL", nargs="+", help="a journal file or a state directory")
-    result.add_argument("--json", action="store_true", help="print JSON")
+    add = result.add_argument
+    add("journals", metavar="JOURNAL", nargs="+", help="a journal, a pilot's log, or a directory of either")
+    add("--swap", metavar="SIZE", type=checked(parse_size), help="also replay pausing, with this much swap")
+    add("--plot", metavar="FILE", help="draw the gain and the loss; needs matplotlib")
+    add("--json", action="store_true", help="print JSON")
     return result
 
 
-def _as_run(entry: Entry) -> replay.Run | None:
-    """An evicted payload's record is cut short; its rerun stands for it."""
-    report = entry["report"]
-    ran_its_course = report["outcome"] in ("exited", "signaled", "memory_limit") and not entry["nested"]
-    if not (
-        ran_its_course
-        and report["wall_seconds"]
-        and report["wall_seconds"] > 0
-        and report["memory"]["request"]
-        and report["memory"]["request"] > 0
-    ):
-        return None
-    points = dict(sorted(entry["profile"])) or {0.0: report["memory"]["peak"] or 0}
-    return replay.Run(
-        request=report["memory"]["request"],
-        priority=entry["priority"],
-        seconds=report["wall_seconds"],
-        cpu_seconds=max(0, report["cpu_seconds"] or 0),
-        times=tuple(points),
-        uses=tuple(points.values()),
-        succeeded=report["outcome"] == "exited",
-    )
-
-
-def _commonest_slot(entries: list[Entry]) -> replay.Slot | None:
-    pools = [
-        entry["pool"]
-        for entry in entries
-        if min(entry["pool"]["allocation"], entry["pool"]["limit"], entry["pool"]["cpus"]) > 0
-    ]
-    if not pools:
-        return None
-    shape, _ = collections.Counter((pool["allocation"], pool["cpus"]) for pool in pools).most_common(1)[0]
-    alike = [pool for pool in pools if (pool["allocation"], pool["cpus"]) == shape]
-    limit = statistics.median_low(pool["limit"] for pool in alike)
-    return replay.Slot(shape[0], limit, shape[1], alike[-1]["admit_below"])
-
-
-def advise(entries: list[Entry]) -> dict[str, Any]:
-    slot = _commonest_slot(entries)
-    runs = [run for run in map(_as_run, entries) if run and slot and run.request <= slot.allocation][
-        -_MOST_RUNS:
-    ]
-    advice: dict[str, Any] = {
+def _document(payloads: int, slot: Slot | None, found: advice.Advice | None) -> dict[str, object]:
+    if not (slot and found):
+        absent = dict.fromkeys(("slot", "recommended", "recommended_with_cpus", "auto", "auto_pause"))
+        return {"schema": 1, "payloads": payloads, "forecasts": [], "cpu_forecasts": [], **absent}
+    best = advice.recommend(found.forecasts + found.cpu_forecasts)
+    return {
         "schema": 1,
-        "payloads": len(runs),
-        "slot": None,
-        "forecasts": [],
-        "recommended": None,
+        "payloads": payloads,
+        "slot": attrs.asdict(slot),
+        **attrs.asdict(found),
+        "recommended": advice.recommend(found.forecasts).overbook,
+        "recommended_with_cpus": {"overbook": best.overbook, "overbook_cpus": best.overbook_cpus},
     }
-    if slot and len(runs) >= replay.FEWEST_RUNS:
-        forecasts = [replay.replay(runs, slot, factor) for factor in replay.FACTORS]
-        advice.update(
-            slot=attrs.asdict(slot),
-            forecasts=list(map(attrs.asdict, forecasts)),
-            recommended=replay.recommend(forecasts).overbook,
-        )
-    return advice
 
 
-def _print(advice: dict[str, Any]) -> None:
-    if advice["recommended"] is None:
-        print(
-            f"There is too little data: {advice['payloads']} payloads ran to their own end, and a replay needs "
-            f"{replay.FEWEST_RUNS}. Add the journals of more pilots."
-        )
-        return
-    slot, base = advice["slot"], advice["forecasts"][0]["payloads_per_hour"] or 1
-    print(
-        f"{advice['payloads']} payloads, replayed in {format_size(slot['allocation'])} with {slot['cpus']:g} CPUs\n"
+def _print(payloads: int, slot: Slot, found: advice.Advice) -> None:
+    def factor(value: float | None) -> str:
+        return "auto" if value is None else f"{value:.2f}"
+
+    base, best = (
+        found.forecasts[0].cores_at_work or 1,
+        advice.recommend(found.forecasts + found.cpu_forecasts),
     )
-    table = terminal.table(">OVERBOOK", ">PAYLOADS/HOUR", ">GAIN", ">EVICTIONS", ">WORK LOST")
-    for row in advice["forecasts"]:
+    print(f"{payloads} payloads, replayed in {format_size(slot.allocation)} with {slot.cpus:g} CPUs\n")
+    table = terminal.table(
+        ">OVERBOOK", ">CPUS", ">PAYLOADS/HOUR", ">GAIN", ">EVICTIONS", ">PAUSES", ">WORK LOST"
+    )
+    rows: list[Forecast | None] = [*found.forecasts, *found.cpu_forecasts, found.auto, found.auto_pause]
+    for row in filter(None, rows):
         table.add_row(
-            f"{row['overbook']:.2f}",
-            f"{row['payloads_per_hour']:.1f}",
-            f"{row['payloads_per_hour'] / base - 1:+.0%}",
-            str(row["evictions"]),
-            f"{row['work_lost']:.1%}",
-            style="bold" if row["overbook"] == advice["recommended"] else "",
+            factor(row.overbook),
+            factor(row.overbook_cpus),
+            f"{row.payloads_per_hour:.1f}",
+            f"{row.cores_at_work / base - 1:+.0%}",
+            str(row.evictions),
+            str(row.pauses) if row is found.auto_pause else "-",
+            f"{row.work_lost:.1%}",
+            style="bold" if row is best else "",
         )
     terminal.console().print(table)
     print(
-        f"\nRecommended: overbook: {advice['recommended']:g}\nIt is the lowest factor with nearly all of the gain, "
-        f"among those that lose at most {replay.MOST_WORK_LOST:.0%} of the work."
+        f"\nRecommended: overbook: {best.overbook:g}, overbook_cpus: {best.overbook_cpus:g}\n"
+        f"These are the lowest fixed factors with nearly all of the gain, among those that lose at most "
+        f"{advice.MOST_WORK_LOST:.0%} of the work.\nThe gain is in finished core-hours while jobs are queued. "
+        "Unlike a fixed factor, auto follows a workload that changes."
     )
 
 
 def main(arguments: list[str]) -> int:
     options = parser().parse_args(arguments)
-    advice = advise(read_entries(options.journals))
+    figure = plots.new_figure(options.plot) if options.plot else None
+    with terminal.progress() as bar:
+        runs, slot = advice.sample(read_entries(options.journals, bar))
+        task = bar.add_task("replaying", total=len(advice.FACTORS) + 3 * len(advice.CPU_FACTORS) + 2)
+        is_enough = len(runs) >= advice.FEWEST_RUNS
+        found = (
+            advice.advise(runs, slot, options.swap, lambda: bar.advance(task)) if slot and is_enough else None
+        )
     if options.json:
-        print(json.dumps(advice))
+        print(json.dumps(_document(len(runs), slot, found)))
+    elif slot and found:
+        _print(len(runs), slot, found)
     else:
-        _print(advice)
+        print(
+            f"There is too little data: {len(runs)} payloads ran to their own end, and a replay needs "
+            f"{advice.FEWEST_RUNS}. Add the journals of more pilots."
+        )
+    if figure and found:
+        plots.draw_advice(figure, found, options.plot)
     return 0

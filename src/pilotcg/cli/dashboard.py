@@ -79,6 +79,22 @@ def _pool_bars(pool: PoolStatus, pen: _Pen) -> list[Text]:
     ]
 
 
+def _factors(status: Status) -> list[Text]:
+    pool = status["pool"]
+    if (
+        pool["most_bookable"] == pool["bookable"]
+        and pool["overbook_reason"].startswith("fixed")
+        and not pool["overbook_cpus"]
+    ):
+        return []
+    cores = (
+        f"; {pool['booked_cpus']:g} of {pool['cpus']:g} cores x {pool['overbook_cpus']:.2f}"
+        if pool["overbook_cpus"]
+        else ""
+    )
+    return [line(f"{'overbook':11}{pool['overbook']:.2f}x: {pool['overbook_reason']}{cores}")]
+
+
 def _payload_table(
     status: Status, payloads: list[PayloadStatus], pen: _Pen, cpu: Mapping[str, float]
 ) -> RenderableType:
@@ -139,7 +155,12 @@ def render(
 ) -> RenderableType:
     """With a `height`, the payloads that need attention are kept and the rest are counted."""
     pen = _Pen(console)
-    top = [line(banner, "bold red") if banner else _header(status), *_pool_bars(status["pool"], pen), Text()]
+    top = [
+        line(banner, "bold red") if banner else _header(status),
+        *_pool_bars(status["pool"], pen),
+        *_factors(status),
+        Text(),
+    ]
     footer = [Text(), *_footer(status, events=max(3, (height or 30) // 6))]
     payloads = sorted(status["payloads"], key=lambda payload: _urgency(payload, status))
     if height is None:

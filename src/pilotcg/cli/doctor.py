@@ -59,6 +59,7 @@ class Findings(TypedDict):
     allocation: int
     limitations: list[str]
     warnings: list[str]
+    pausing: str
     policy: Settings
     policy_keys_set: list[str]
 
@@ -79,6 +80,17 @@ def _suggested_glob(mounts: Mounts) -> str | None:
     if "*" not in names[-1]:
         names[-1] = "*"
     return top + "/".join(names)
+
+
+def _about_pausing(found: Cgroup | None) -> str:
+    if found and (free := slot.free_swap(found)):
+        return (
+            f"possible, with {format_size(free)} of swap. In admin mode the site's pool.on_shortage decides"
+        )
+    return (
+        "not possible. It takes a kernel mode, Linux 5.19, swap on the machine, and a memory.swap.max above 0 for the "
+        "slot: HTCondor's DISABLE_SWAP_FOR_JOB = false, or Slurm's AllowedSwapSpace"
+    )
 
 
 def examine(settings: Settings, named_cgroup: str | None) -> Findings:
@@ -105,6 +117,7 @@ def examine(settings: Settings, named_cgroup: str | None) -> Findings:
         "allocation": batch.granted_memory() or host.memory_ceiling(found),
         "limitations": slot.missing_features(found) if found else [BEST_EFFORT],
         "warnings": batch.cautions(),
+        "pausing": _about_pausing(found),
         "policy": {key: settings.get(key, value) for key, value in DEFAULTS.items()},
         "policy_keys_set": sorted(settings),
     }
@@ -119,6 +132,7 @@ def _print(findings: Findings) -> None:
     rows += [("slot", findings["slot"]), ("allocation", format_size(findings["allocation"]))]
     if mode != "admin" and findings["suggested_slot_glob"]:
         rows.append(("site.slots", json.dumps([findings["suggested_slot_glob"]])))
+    rows.append(("pausing", findings["pausing"]))
     rows += [("limitation", text) for text in findings["limitations"]]
     rows += [("warning", text) for text in findings["warnings"]]
     for label, text in rows:

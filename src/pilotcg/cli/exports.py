@@ -64,8 +64,9 @@ def prometheus(status: Status) -> str:
         (
             "payloads",
             "Running payloads",
-            [({"state": s}, states.count(s)) for s in ("running", "warned", "stalled")],
+            [({"state": s}, states.count(s)) for s in ("running", "warned", "stalled", "paused")],
         ),
+        ("overbook_ratio", "The memory factor in force", [({}, pool["overbook"])]),
         ("payloads_waiting", "Payloads queued for room", [({}, pool["waiting"])]),
         (
             "payloads_ended_total",

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import array
 import collections
 import json
 import os
 import statistics
+from collections.abc import Iterable, Iterator
 
 from rich.console import Console
 from rich.text import Text
 
-from pilotcg.base.text import printable, tell
+from pilotcg.base.text import printable
 from pilotcg.base.units import format_duration, format_size
 from pilotcg.cli import terminal
+from pilotcg.cli.journals import read_entries
 from pilotcg.cli.parsing import Parser
-from pilotcg.cli.terminal import STYLES, clock, line, short_size
+from pilotcg.cli.terminal import STYLES, clock, short_size
 from pilotcg.errors import PilotcgError
 from pilotcg.wire import client, journal, statedir
 from pilotcg.wire.documents import Entry
@@ -36,75 +39,86 @@ def parser() -> Parser:
     return result
 
 
-def read_entries(paths: list[str]) -> list[Entry]:
-    files = [file for path in paths for file in journal.files_at(path)]
-    if not files:
-        raise PilotcgError(
-            f"there is no journal in {', '.join(paths)}. Name a state directory or a journal.jsonl"
-        )
-    reader = journal.Reader(list(dict.fromkeys(map(os.path.realpath, files))))
-    entries = list(reader)
-    if reader.skipped and not entries and reader.skipped > 1:
-        raise PilotcgError(f"{', '.join(files)} is not a pilotcg journal. Name a journal.jsonl")
-    if reader.skipped:
-        tell(f"skipped {reader.skipped} torn or unreadable journal lines")
-    return entries
+class _Summary:
+    def __init__(self) -> None:
+        self._outcomes: collections.Counter[str] = collections.Counter()
+        self._would_have: collections.Counter[str] = collections.Counter()
+        self._shares = array.array("f")
+        self._requested = self._peaked = self._cpu = self._cpu_lost = self._cpu_at_stake = 0.0
+
+    def add(self, entry: Entry) -> None:
+        report, memory, cpu = entry["report"], entry["report"]["memory"], entry["report"]["cpu_seconds"] or 0
+        self._outcomes[report["outcome"]] += 1
+        if entry["nested"]:
+            return
+        self._cpu += cpu
+        self._cpu_lost += cpu * (report["outcome"] in LOST_TO_A_SHORTAGE)
+        if would_have := report.get("would_have"):
+            self._would_have[str(would_have)] += 1
+            self._cpu_at_stake += cpu * (would_have != "refused")
+        if report["outcome"] == "exited" and memory["peak"] and memory["request"]:
+            self._requested, self._peaked = self._requested + memory["request"], self._peaked + memory["peak"]
+            self._shares.append(memory["peak"] / memory["request"])
+
+    def lines(self) -> Iterator[str]:
+        def counted(counts: collections.Counter[str]) -> str:
+            return ", ".join(f"{count} {name}" for name, count in counts.most_common())
+
+        def of_all(seconds: float) -> str:
+            return f"{format_duration(seconds)} of {format_duration(self._cpu)} ({seconds / (self._cpu or 1):.1%})"
+
+        yield f"{sum(self._outcomes.values())} payloads: {counted(self._outcomes)}"
+        if self._shares:
+            yield (
+                f"those that exited requested {format_size(self._requested)} and peaked at {format_size(self._peaked)}: "
+                f"median {statistics.median(self._shares):.0%} of the request, at most {max(self._shares):.0%}"
+            )
+        yield f"CPU time lost to evictions: {of_all(self._cpu_lost)}"
+        if self._would_have:
+            yield f"enforcement would have ended {sum(self._would_have.values())} of them: {counted(self._would_have)}"
+            yield f"CPU time that it would have cost, at most: {of_all(self._cpu_at_stake)}"
 
 
-def _print_table(entries: list[Entry], console: Console) -> None:
-    table = terminal.table("ENDED", "NAME", "OUTCOME", ">STATUS", ">REQUEST", ">PEAK", ">CPU", ">WALL")
-    table.columns[1].max_width = max(8, console.width - 66)
+def _print_table(entries: Iterable[Entry], console: Console) -> None:
+    """Row by row, with fixed widths, so that a journal of any size takes no memory."""
+    width, summary, is_empty = max(8, min(40, console.width - 68)), _Summary(), True
+    columns = f"{{:14}} {{:{width}}} {{:12}} {{:>6}} {{:>7}} {{:>6}} {{:>7}} {{:>7}}"
     for entry in entries:
-        report = entry["report"]
+        if is_empty:
+            console.print(
+                columns.format("ENDED", "NAME", "OUTCOME", "STATUS", "REQUEST", "PEAK", "CPU", "WALL"),
+                style="bold",
+            )
+        is_empty, report, name = False, entry["report"], printable(entry["report"]["name"])
+        summary.add(entry)
         status = f"sig {report['signal']}" if report.get("signal") else report.get("exit_code")
-        times = (
-            "-" if each is None else format_duration(each)
-            for each in (report["cpu_seconds"], report["wall_seconds"])
-        )
-        table.add_row(
+        row = columns.format(
             clock(entry["ended_at"], "%m-%d %H:%M:%S"),
-            line(report["name"]),
-            line(report["outcome"], STYLES.get(report["outcome"], "")),
-            line("-" if status is None else str(status)),
+            name if len(name) <= width else name[: width - 3] + "...",
+            printable(report["outcome"]),
+            "-" if status is None else printable(str(status)),
             short_size(report["memory"]["request"]),
             short_size(report["memory"]["peak"]),
-            *times,
+            *(
+                "-" if each is None else format_duration(each)
+                for each in (report["cpu_seconds"], report["wall_seconds"])
+            ),
         )
-    console.print(table)
+        if console.is_terminal and report["outcome"] != "exited":
+            console.print(row, style=STYLES.get(report["outcome"], ""), soft_wrap=True)
+        else:
+            print(row)
+    print(*(["no payload has ended yet"] if is_empty else ["", *map(printable, summary.lines())]), sep="\n")
 
 
-def summary(entries: list[Entry]) -> list[str]:
-    outcomes = collections.Counter(entry["report"]["outcome"] for entry in entries)
-    lines = [
-        f"{len(entries)} payloads: " + ", ".join(f"{count} {name}" for name, count in outcomes.most_common())
-    ]
-    reports = [entry["report"] for entry in entries if not entry["nested"]]
-    finished = [
-        (r["memory"]["request"], r["memory"]["peak"])
-        for r in reports
-        if r["outcome"] == "exited" and r["memory"]["peak"] and r["memory"]["request"]
-    ]
-    if finished:
-        shares = [peak / request for request, peak in finished]
-        lines.append(
-            f"those that exited requested {format_size(sum(request for request, _ in finished))} and peaked at "
-            f"{format_size(sum(peak for _, peak in finished))}: median {statistics.median(shares):.0%} "
-            f"of the request, at most {max(shares):.0%}"
-        )
-    total = sum(report["cpu_seconds"] or 0 for report in reports)
-    lost = sum(report["cpu_seconds"] or 0 for report in reports if report["outcome"] in LOST_TO_A_SHORTAGE)
-    lines.append(
-        f"CPU time lost to evictions: {format_duration(lost)} of {format_duration(total)} ({lost / (total or 1):.1%})"
-    )
-    if spared := [report for report in reports if report.get("would_have")]:
-        counts = collections.Counter(report["would_have"] for report in spared)
-        kinds = ", ".join(f"{count} {name}" for name, count in counts.most_common())
-        cost = sum(report["cpu_seconds"] or 0 for report in spared if report["would_have"] != "refused")
-        lines.append(
-            f"enforcement would have ended {len(spared)} of them ({kinds}), "
-            f"at a cost of at most {format_duration(cost)} of CPU time ({cost / (total or 1):.1%})"
-        )
-    return lines
+def _named(entries: Iterable[Entry], name: str) -> Iterator[Entry]:
+    is_found = False
+    for entry in entries:
+        if name in (entry["report"]["name"], entry["report"]["id"], entry["report"].get("job_id")):
+            is_found = True
+            yield entry
+    if not is_found:
+        raise PilotcgError(f"no ended payload is named {name!r}. `pilotcg history` lists them")
 
 
 def _print_timeline(entry: Entry, console: Console) -> None:
@@ -130,11 +144,7 @@ def main(arguments: list[str]) -> int:
         paths = [state_dir if has_journal else client.locate(state_dir)]
     entries = read_entries(paths)
     if options.name is not None:
-        entries = [
-            entry for entry in entries if options.name in (entry["report"]["name"], entry["report"]["id"])
-        ]
-        if not entries:
-            raise PilotcgError(f"no ended payload is named {options.name!r}. `pilotcg history` lists them")
+        entries = _named(entries, options.name)
     console = terminal.console()
     if options.json:
         for entry in entries:
@@ -142,9 +152,6 @@ def main(arguments: list[str]) -> int:
     elif options.name is not None:
         for entry in entries:
             _print_timeline(entry, console)
-    elif entries:
-        _print_table(entries, console)
-        print("", *map(printable, summary(entries)), sep="\n")
     else:
-        print("no payload has ended yet")
+        _print_table(entries, console)
     return 0

@@ -50,7 +50,13 @@ def parser() -> Parser:
         "--overbook",
         metavar="X",
         type=text_for(lambda text: parse_value("pool.overbook", text)),
-        help="overrides pool.overbook",
+        help="overrides pool.overbook: a factor, or auto",
+    )
+    add(
+        "--overbook-cpus",
+        metavar="X",
+        type=text_for(lambda text: parse_value("pool.overbook_cpus", text)),
+        help="overrides pool.overbook_cpus: a factor, or auto",
     )
     add("--observe", action="store_true", help="measure and report, but limit, warn, refuse and kill nothing")
     add("--mode", choices=("auto", *modes.MODES), default="auto", help="auto takes the strongest")
@@ -96,6 +102,7 @@ def main(arguments: list[str]) -> int:
         memory=options.memory,
         cpus=options.cpus,
         overbook=options.overbook,
+        overbook_cpus=options.overbook_cpus,
         observe=options.observe,
         mode=options.mode,
         config=options.config,
@@ -112,7 +119,7 @@ def main(arguments: list[str]) -> int:
     exports = {
         "PILOTCG_STATE_DIR": pilot.state_dir,
         "PILOTCG_MODE": status["mode"],
-        "PILOTCG_ADVERTISE_MEMORY": str(pool["bookable"] // MIB),
+        "PILOTCG_ADVERTISE_MEMORY": str(pool["most_bookable"] // MIB),
     }
     sys.stdout.buffer.write(
         os.fsencode("".join(f"export {k}={shlex.quote(v)}\n" for k, v in exports.items()))

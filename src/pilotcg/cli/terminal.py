@@ -7,6 +7,7 @@ import sys
 import time
 
 from rich.console import Console
+from rich.progress import Progress
 from rich.table import Table
 from rich.text import Text
 
@@ -20,6 +21,7 @@ STYLES = {
     "warned": "yellow",
     "evicted": "yellow",
     "host_oom": "yellow",
+    "paused": "blue",
     "stalled": "magenta",
     "memory_limit": "red",
 }
@@ -64,3 +66,9 @@ def clock(moment: float, pattern: str = "%H:%M:%S") -> str:
         return time.strftime(pattern, time.localtime(moment))
     except (OverflowError, OSError, ValueError):
         return "?"
+
+
+def progress() -> Progress:
+    """On standard error, and only if that is a terminal. It leaves no trace."""
+    shown = bool(sys.stderr and sys.stderr.isatty())
+    return Progress(console=Console(stderr=True), transient=True, disable=not shown, redirect_stdout=False)

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import attrs
 
 from pilotcg.base.units import GIB, MIB, format_size
+from pilotcg.decide.overbooking import Offer
 from pilotcg.policy.keys import Policy
 
 PAGE = 64 * 1024  # a multiple of every page size, so that a limit reads back as it was written
@@ -60,6 +62,12 @@ class Budget:
     pilot_has_outgrown: bool = False  # the reserve is above its floor, because of what the pilot uses
     leftovers: int = 0  # what ended payloads left in the pool, if that is enough to matter
     is_usable: bool = True
+    share: int = attrs.field(
+        default=attrs.Factory(lambda self: self.allocation, takes_self=True)
+    )  # less beside a neighbour
+    cpus: float = 0.0
+    bookable_cpus: float | None = None  # None: cores are not booked
+    spare: float = math.inf  # the most that a payload may ask for, if it is not to be overbooked
 
     @property
     def attainable(self) -> int:
@@ -74,6 +82,14 @@ class Budget:
     def last_call(self) -> int:
         """Where the pool's brake sits while a victim has its grace."""
         return whole_pages((self.limit + self.backstop) / 2)
+
+
+class Load(NamedTuple):
+    """What the running payloads have booked, and what the pool uses."""
+
+    booked: int
+    used: int
+    cpus: float = 0.0
 
 
 def whole_pages(size: float) -> int:
@@ -162,7 +178,8 @@ def draw_up(
     limit = whole_pages(backstop - _brake_gap(backstop, supervisors))
     return Budget(
         allocation=allocation,
-        bookable=int(own_part * policy.overbook),
+        share=own_part,
+        bookable=int(own_part * (policy.overbook or 1)),
         reserve=reserve,
         backstop=backstop,
         limit=limit,
@@ -174,8 +191,17 @@ def draw_up(
     )
 
 
+def with_offer(budget: Budget, offer: Offer) -> Budget:
+    cpus = offer.cpus and budget.cpus * offer.cpus
+    return attrs.evolve(
+        budget, bookable=int(budget.share * offer.memory), bookable_cpus=cpus, spare=offer.spare
+    )
+
+
 def largest_request(policy: Policy, budget: Budget) -> int:
-    return min(budget.bookable, policy.memory_max or budget.bookable)
+    """A learnt factor comes and goes, so nothing may depend on it to run at all."""
+    most = int(budget.share * (policy.overbook or 1))
+    return min(most, policy.memory_max or most)
 
 
 def why_never(policy: Policy, budget: Budget, request: int) -> str | None:
@@ -199,11 +225,23 @@ def why_not_bookable(budget: Budget, booked: int, request: int) -> str | None:
     return None if fits else f"there is no room for {format_size(request)}: {taken}{lost}"
 
 
-def why_not_now(budget: Budget, admit_below: float, booked: int, used: int, request: int) -> str | None:
+def why_not_now(
+    budget: Budget,
+    admit_below: float,
+    load: Load,
+    request: int,
+    cpus: float = 0,
+    *,
+    is_returning: bool = False,
+) -> str | None:
     if not budget.is_usable:
         return f"there is no room: the pilot has only {format_size(budget.attainable)} left for payloads"
-    if reason := why_not_bookable(budget, booked, request):
+    if reason := why_not_bookable(budget, load.booked, request):
         return reason
-    if used >= admit_below * budget.limit:
-        return f"there is no room: the pool is using {format_size(used)} of {format_size(budget.limit)}"
+    if is_returning and load.booked + request > budget.share and request > budget.spare:
+        return f"there is no room: it was evicted before, so all of its {format_size(request)} must be free"
+    if budget.bookable_cpus and load.cpus and load.cpus + cpus > budget.bookable_cpus + 1e-6:
+        return f"there is no room for {cpus:g} CPUs: {load.cpus:g} of {budget.bookable_cpus:.3g} are booked"
+    if load.used >= admit_below * budget.limit:
+        return f"there is no room: the pool is using {format_size(load.used)} of {format_size(budget.limit)}"
     return None

@@ -17,6 +17,7 @@ class Demand:
     users_limit: int | None = None  # written to a user-writable memory.max; 0 stands for `max`
     warn_signal: int | None = None
     has_hook: bool = False
+    is_returning: bool = False  # it was evicted before
     job_request: int | None = None  # a batch system rounds requests up, and reuses larger claims
     job_id: str | None = None
     slot_name: str | None = None

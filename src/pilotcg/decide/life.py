@@ -14,16 +14,18 @@ class State(enum.Enum):
     WARNED = "warned"  # near its limit, and having its grace
     RELEASED = "released"  # its grace is over; it has no brake until it is well below the threshold
     DOOMED = "doomed"  # chosen for eviction, and having its grace
+    PAUSED = "paused"  # frozen and moved to swap, instead of evicted
     KILLED = "killed"  # the manager has sent SIGKILL
     ENDED = "ended"  # its main process has gone, and its report is being made
 
 
-_ALWAYS = {State.DOOMED, State.KILLED, State.ENDED}
+_ALWAYS = {State.DOOMED, State.PAUSED, State.KILLED, State.ENDED}
 MOVES = {
     State.RUNNING: {State.WARNED, *_ALWAYS},
     State.WARNED: {State.RUNNING, State.RELEASED, *_ALWAYS},
     State.RELEASED: {State.RUNNING, *_ALWAYS},
     State.DOOMED: {State.RELEASED, State.KILLED, State.ENDED},
+    State.PAUSED: {State.RUNNING, State.DOOMED, State.KILLED, State.ENDED},
     State.KILLED: {State.ENDED},
     State.ENDED: set(),
 }
@@ -39,6 +41,11 @@ class Life:
     warned_at: float | None = None
     warned_of: Cause | None = None
     hook_until: float | None = None  # it is frozen for its hook until then, at the latest
+    pauses: int = 0
+    paused_at: float | None = None  # it stays set if the pause ends in an eviction
+    size_when_paused: int = 0
+    is_awake: bool = False  # paused, but thawed to handle a signal
+    earlier_pauses_seconds: float = 0.0
     killed_at: float | None = None
     ended_at: float | None = None
     exit_code: int | None = None
@@ -51,6 +58,14 @@ class Life:
     @property
     def ending_since(self) -> float:
         return self.killed_at or self.ended_at or 0.0
+
+    def paused_seconds(self, now: float) -> float:
+        return self.earlier_pauses_seconds + (
+            0 if self.paused_at is None else (self.ended_at or now) - self.paused_at
+        )
+
+    def running_seconds(self, now: float) -> float:
+        return (self.ended_at or now) - self.started - self.paused_seconds(now)
 
     def has_had(self, grace: float, now: float) -> bool:
         return self.warned_at is None or now >= self.warned_at + grace
@@ -74,6 +89,18 @@ class Life:
 
     def spared(self) -> Life:
         return attrs.evolve(self.moved(State.RELEASED), intent=None)
+
+    def paused(self, size: int, now: float) -> Life:
+        life = attrs.evolve(self.moved(State.PAUSED), hook_until=None, is_awake=False)
+        return attrs.evolve(life, pauses=self.pauses + 1, paused_at=now, size_when_paused=size)
+
+    def woken(self) -> Life:
+        return attrs.evolve(self, is_awake=True)
+
+    def resumed(self, now: float) -> Life:
+        return attrs.evolve(
+            self.moved(State.RUNNING), paused_at=None, earlier_pauses_seconds=self.paused_seconds(now)
+        )
 
     def killed(self, cause: Cause, now: float) -> Life:
         return attrs.evolve(self.moved(State.KILLED), intent=cause, killed_at=now, hook_until=None)

@@ -13,6 +13,7 @@ from pilotcg.policy.keys import Policy
 
 _VICTIMS_ALLOWANCE = 16 * MIB
 _SIDE_TASK_MEMORY = (32 * MIB, 256 * MIB)
+_WAKING_MEMORY = 24 * MIB
 _SECONDS_TO_HEAR = 0.1
 
 
@@ -25,6 +26,9 @@ class Limits:
     oom_group: bool
     pids: int | None
     brake: int | None = None
+    is_swapped_out: bool = False
+    # Where the kernel kills. If that is above `own`, a brake holds it at `own`, and the backend kills it there.
+    backstop: int | None = None
     is_frozen: bool = False
     # Where no brake holds a payload that was just warned, it may pass its limit a little until the
     # first of these times, and by any amount until the second.
@@ -46,8 +50,15 @@ def own_limit(policy: Policy, demand: Demand) -> int | None:
 
 
 def derive(
-    demand: Demand, policy: Policy, budget: Budget, life: Life, parent: Limits | None = None
+    demand: Demand,
+    policy: Policy,
+    budget: Budget,
+    life: Life,
+    parent: Limits | None = None,
+    *,
+    kill_first: bool = False,
 ) -> Limits:
+    """`kill_first` is for sites that mark the whole pilot when the kernel kills anything in it."""
     own = own_limit(policy, demand)
     room = parent.usable if parent else max(PAGE, budget.attainable)
     usable = min(own or room, room)
@@ -59,9 +70,10 @@ def derive(
             life.warned_at + min(policy.grace, warnings.SHORTEST_GRACE),
             life.warned_at + min(policy.grace, _SECONDS_TO_HEAR),
         )
-    return Limits(
+    limits = Limits(
         own=own,
         usable=usable,
+        backstop=_backstop(own) if own and kill_first else own,
         weight=demand.weight,
         swap=whole_pages(policy.swap_max),
         oom_group=policy.oom_group,
@@ -70,6 +82,20 @@ def derive(
         is_frozen=life.hook_until is not None,
         reprieve=reprieve,
     )
+    if life.paused_at is None:
+        return limits
+    # While it is awake it pages through a small part of the pool, so that it displaces nobody.
+    is_asleep = life.state is State.PAUSED and not life.is_awake
+    swap = whole_pages(policy.swap_max + max(usable, life.size_when_paused)) + _WAKING_MEMORY
+    brake = None if is_asleep or life.is_ending else _WAKING_MEMORY + whole_pages(life.size_when_paused / 64)
+    return attrs.evolve(
+        limits, swap=swap, brake=brake, is_frozen=is_asleep or limits.is_frozen, is_swapped_out=is_asleep
+    )
+
+
+def _backstop(own: int) -> int:
+    """Far enough above the brake for that to bite."""
+    return own + whole_pages(max(6 * MIB, own * 0.06))
 
 
 def _brake(policy: Policy, budget: Budget, life: Life, usable: int) -> int | None:
@@ -87,4 +113,14 @@ def for_side_task(payloads: Limits, budget: Budget, life: Life) -> Limits:
     if life.state is State.ENDED:  # the payload's memory is free and still booked, and a copy may go to tmpfs
         room = max(room, payloads.usable)
     limit = whole_pages(max(least, min(most, room)))
-    return attrs.evolve(payloads, own=limit, usable=limit, brake=None, is_frozen=False, reprieve=(0.0, 0.0))
+    backstop = limit if payloads.backstop == payloads.own else _backstop(limit)
+    return attrs.evolve(
+        payloads,
+        own=limit,
+        usable=limit,
+        backstop=backstop,
+        is_swapped_out=False,
+        brake=None,
+        is_frozen=False,
+        reprieve=(0.0, 0.0),
+    )

@@ -47,12 +47,18 @@ def resolve(members: Sequence[Member], used: int, budget: Budget, grace: float, 
     staying = used - sum(member.candidate.frees for member in members if is_dying(member.life, now))
     steps, promised = [], 0
     for member in members:
+        if (
+            member.life.state is State.PAUSED
+        ):  # it is on its way to swap, or it will be evicted for being slow
+            promised += 0 if member.life.is_awake else member.candidate.used
         if member.life.state is not State.DOOMED:
             continue
         assert member.life.intent
         is_urgent = staying >= budget.last_call
         is_due = member.life.has_had(min(grace, warnings.SHORTEST_GRACE) if is_urgent else grace, now)
-        if staying < budget.limit - (0 if is_due else victims.relief(budget.limit)):
+        if member.life.paused_at is None and staying < budget.limit - (
+            0 if is_due else victims.relief(budget.limit)
+        ):
             steps.append(Step("spare", member.candidate.id, member.life.intent))
         elif is_due:
             steps.append(Step("kill", member.candidate.id, member.life.intent))
@@ -61,7 +67,9 @@ def resolve(members: Sequence[Member], used: int, budget: Budget, grace: float, 
             promised += member.candidate.frees
     if (excess := staying - promised - budget.limit) < 0:
         return steps
-    running = [m for m in members if not m.life.is_ending and m.life.state is not State.DOOMED]
+    running = [
+        m for m in members if not m.life.is_ending and m.life.state not in (State.DOOMED, State.PAUSED)
+    ]
     shortage = f"the pool used {format_size(used)} of {format_size(budget.limit)}"
     return steps + _condemn(running, excess + victims.relief(budget.limit), budget, shortage)
 

@@ -32,6 +32,7 @@ class MemoryStat:
         )
         self.used = max(0, total("anon", "sock") - lazily_freed + self.shmem + locked + kernel)
         self.cache = max(0, files_held - locked)
+        self.swap_cached = total("swapcached")
         self.slab = total("slab_reclaimable")
         self.reclaimable = self.cache + self.slab + lazily_freed
         self.major_faults = total("pgmajfault")

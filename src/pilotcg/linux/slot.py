@@ -16,6 +16,7 @@ import time
 from collections.abc import Iterator
 
 from pilotcg.errors import PilotcgError
+from pilotcg.linux import files
 from pilotcg.linux.cgroup import Cgroup
 from pilotcg.linux.mounts import Mounts
 
@@ -100,6 +101,17 @@ def missing_features(cgroup: Cgroup) -> list[str]:
         "no readable memory.pressure: pressure is not shown": cgroup.pressure() is None,
     }
     return [note for note, applies in absent.items() if applies]
+
+
+def free_swap(cgroup: Cgroup) -> int:
+    """0 where a payload cannot be paused."""
+    if not (cgroup.has("memory.reclaim") and cgroup.has("memory.swap.max")):
+        return 0
+    free = [files.counters(files.try_read("/proc/meminfo")).get("SwapFree", 0) * 1024]
+    for each in cgroup.lineage():
+        if (most := each.number("memory.swap.max")) is not None:
+            free.append(most - (each.number("memory.swap.current") or 0))
+    return max(0, min(free))
 
 
 def pool_name(pilot_id: str, claim: int) -> str:

@@ -78,7 +78,7 @@ class Access:
         if not (is_asking_again or self._backend.is_free_to_move(child.pid, peer.process.pid)):
             raise Denied(f"process {child.pid} already belongs to a payload")
 
-    def its_supervisor(self, peer: Peer, request: m.Attach | m.SideTask | m.Finish) -> None:
+    def its_supervisor(self, peer: Peer, request: m.Attach | m.Wake | m.SideTask | m.Finish) -> None:
         payload = self._payloads.get(request["id"])
         if payload and payload.origin.supervisor != peer.process:
             raise Denied("that payload has another supervisor")

@@ -8,6 +8,7 @@ from pilotcg.base.units import format_size, parse_integer
 from pilotcg.decide import budget, limits
 from pilotcg.decide.shares import WEIGHT_RANGE
 from pilotcg.errors import Denied, Invalid, NoRoom, NotFound, PilotcgError
+from pilotcg.manager.booking import Booking
 from pilotcg.manager.context import Context
 from pilotcg.manager.inspector import Inspector
 from pilotcg.manager.payload import Payload
@@ -16,7 +17,10 @@ from pilotcg.manager.warner import Warner
 
 
 class Adjustments:
-    def __init__(self, context: Context, payloads: Payloads, inspector: Inspector, warner: Warner) -> None:
+    def __init__(
+        self, context: Context, payloads: Payloads, inspector: Inspector, warner: Warner, booking: Booking
+    ) -> None:
+        self._booking = booking
         self._context, self._payloads, self._inspector, self._warner = context, payloads, inspector, warner
 
     def named(self, name: str) -> Payload:
@@ -37,13 +41,14 @@ class Adjustments:
         if (
             more > 0
             and not payload.parent
-            and (reason := budget.why_not_bookable(payloads.budget, payloads.booked, more))
+            and (reason := budget.why_not_bookable(self._booking.budget(), payloads.booked, more))
         ):
             raise NoRoom(f"{reason}. Try again when a payload has ended")
         demand = attrs.evolve(payload.demand, request=request, users_limit=None)
         limit = limits.own_limit(policy, demand) or request
         if not policy.observe and (more < 0 or limit < (payload.limits.own or limit)):
-            used = payloads.measure(payload, exact=True).used
+            payloads.measure(payload, exact=True)
+            used = payload.size
             if used >= min(limit, request) or not payload.enclosure.fits_in(limit):
                 raise NoRoom(
                     f"{demand.name} is using {format_size(used)}, which does not fit in {format_size(request)}. "

@@ -11,6 +11,7 @@ from pilotcg.decide import budget
 from pilotcg.decide.life import Life
 from pilotcg.errors import Invalid, NoRoom, PilotcgError, explain
 from pilotcg.manager.arbiter import Arbiter
+from pilotcg.manager.booking import Booking
 from pilotcg.manager.context import Context
 from pilotcg.manager.finishing import Finishing
 from pilotcg.manager.observer import Observer
@@ -44,10 +45,11 @@ class Admission:
         arbiter: Arbiter,
         ranking: Ranking,
         observer: Observer,
+        booking: Booking,
     ) -> None:
         self._context, self._payloads, self._supervisors = context, payloads, supervisors
         self._finishing, self._arbiter, self._ranking = finishing, arbiter, ranking
-        self._observer = observer
+        self._observer, self._booking = observer, booking
         self._queue: list[Waiter] = []
         self._recheck = Alarm(context.timers, self._serve_queue)
         context.on_change.append(self._serve_soon)
@@ -64,6 +66,7 @@ class Admission:
     def request(self, record: Record, caller: Caller, waited: float, wait: float) -> None:
         """A supervisor repeats its request to each new manager, so every step here can be repeated."""
         id, since = record.origin.id, self._context.now() - waited
+        record = attrs.evolve(record, demand=self._booking.recognise(record.demand))
         caller.keep(self._serve_soon)
         if self._payloads.budget.leftovers or not self._payloads.budget.is_usable:
             self._arbiter.tend()  # nobody is turned away for what has just been deleted
@@ -103,13 +106,6 @@ class Admission:
             depth += 1
         return f"payloads nest at most {_DEEPEST_NESTING} deep" if depth >= _DEEPEST_NESTING else None
 
-    def why_not_now(self, request: int) -> str | None:
-        context, payloads = self._context, self._payloads
-        if context.is_stopping:
-            return "the pilot is stopping"
-        used = context.backend.pool_used()
-        return budget.why_not_now(payloads.budget, context.policy.warn_at, payloads.booked, used, request)
-
     def _serve_queue(self) -> None:
         context = self._context
         is_blocked = False
@@ -117,7 +113,7 @@ class Admission:
             record, caller = waiter.record, waiter.caller
             if caller.is_open:
                 queued = "there is no room: others are waiting ahead of it" if is_blocked else None
-                reason = queued or self.why_not_now(record.demand.request)
+                reason = queued or self._booking.why_not_now(record.demand)
                 if reason and context.now() < waiter.until and not context.is_stopping:
                     is_blocked = True
                     continue
@@ -148,6 +144,7 @@ class Admission:
         caller.reply({"report": report, "refusal": kind, "on_failure": self._context.policy.on_failure})
 
     def _admit(self, record: Record, caller: Caller) -> None:
+        self._booking.note_admitted(record.demand)
         findings = Findings(pool_ooms_seen=self._context.backend.pool_ooms())
         payload = self._payloads.add(attrs.evolve(record, life=Life(self._context.now()), findings=findings))
         self._arbiter.rebudget(

@@ -40,6 +40,7 @@ class Api:
         return [
             Route[m.Launch](m.Launch, access.parent_of_the_process, self._launch),
             Route[m.Attach](m.Attach, access.its_supervisor, self._attach),
+            Route[m.Wake](m.Wake, access.its_supervisor, self._wake),
             Route[m.SideTask](m.SideTask, access.its_supervisor, self._side_task),
             Route[m.Finish](m.Finish, access.its_supervisor, self._finish),
             Route[m.AskOwn](m.AskOwn, anyone, self._own),
@@ -68,6 +69,7 @@ class Api:
             weight=shares.weight_for(request["cpus"], self._context.plan["cpus"]),
             warn_signal=request.get("warn_signal"),
             has_hook=request.get("hook", False),
+            is_returning=request.get("is_returning", False),
             job_request=request.get("job_request"),
             job_id=_label(request.get("job_id")),
             slot_name=_label(request.get("slot")),
@@ -89,6 +91,13 @@ class Api:
         caller.keep()
         if payload := self._payloads.get(request["id"]):
             self._core.supervisors.attach(payload, caller)
+
+    def _wake(self, caller: Caller, request: m.Wake) -> None:
+        payload = self._payloads.get(request["id"])
+        while payload and payload.parent:
+            payload = payload.parent
+        if payload:
+            self._core.pauser.wake(payload)
 
     def _side_task(self, caller: Caller, request: m.SideTask) -> m.Done:
         payload = self._payloads.get(request["id"])

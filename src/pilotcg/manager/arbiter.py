@@ -11,6 +11,7 @@ from pilotcg.decide import budget, shortage
 from pilotcg.decide.life import State
 from pilotcg.manager.context import Context
 from pilotcg.manager.leftovers import Leftovers
+from pilotcg.manager.pauser import Pauser
 from pilotcg.manager.payload import Payload
 from pilotcg.manager.payloads import Payloads
 from pilotcg.manager.warner import Warner
@@ -28,6 +29,12 @@ def no_usable_room(drawn: budget.Budget) -> str:
         f"no usable room: only {format_size(drawn.attainable)} is left for payloads, so none is admitted. "
         f"The pilot keeps {format_size(drawn.reserve)}, and ended payloads left {format_size(drawn.leftovers)}"
     )
+
+
+def _is_leaving(payload: Payload) -> bool:
+    """Whether its memory is promised to the pool, and still there."""
+    is_swapping = payload.limits.is_swapped_out and payload.used > payload.life.size_when_paused // 4
+    return is_swapping or payload.life.state is State.DOOMED
 
 
 class Queue(Protocol):
@@ -51,14 +58,15 @@ def draw_up_budget(
 
 
 class Arbiter:
-    def __init__(self, context: Context, payloads: Payloads, warner: Warner) -> None:
+    def __init__(self, context: Context, payloads: Payloads, warner: Warner, pauser: Pauser) -> None:
+        self._pauser, pauser.evict = pauser, self._evict_paused
         self._context, self._payloads, self._warner = context, payloads, warner
         self._backend = context.backend
         self._follow_up = Alarm(context.timers, self.review)
         self._next_survey = Alarm(context.timers, self.rebudget)
         self._around = self._backend.survey()
         self._thrashing = shortage.Thrashing()
-        self._has_doomed = False
+        self._awaits_memory = False
         self._shedding_since: float | None = None
         self._pool_ooms = self._pool_ooms_settled = self._backend.pool_ooms()
         self.leftovers = Leftovers(context, payloads)
@@ -120,7 +128,7 @@ class Arbiter:
 
     def _set_pool(self) -> None:
         drawn = self._payloads.budget
-        self._backend.set_pool(drawn, drawn.last_call if self._has_doomed else drawn.limit, self.review)
+        self._backend.set_pool(drawn, drawn.last_call if self._awaits_memory else drawn.limit, self.review)
 
     def forget_old_ooms(self) -> None:
         """Once a second. The kernel counts an OOM for the pool, but does not say whom it killed.
@@ -138,7 +146,7 @@ class Arbiter:
                     )
 
     def review(self) -> None:
-        if not self._has_doomed and self._backend.pool_used() < self._budget.limit:
+        if not self._awaits_memory and self._backend.pool_used() < self._budget.limit:
             self._shedding_since = None
             return
         members = self._payloads.tenants()
@@ -151,10 +159,10 @@ class Arbiter:
         for step in [] if is_in_doubt else steps:
             self._take(step, self._payloads[step.id])
 
-        had_doomed, self._has_doomed = self._has_doomed, any(p.life.state is State.DOOMED for p in members)
-        if had_doomed != self._has_doomed:
+        awaited_memory, self._awaits_memory = self._awaits_memory, any(_is_leaving(p) for p in members)
+        if awaited_memory != self._awaits_memory:
             self._set_pool()
-        if steps or had_doomed or any(shortage.is_dying(p.life, self._context.now()) for p in members):
+        if steps or awaited_memory or any(shortage.is_dying(p.life, self._context.now()) for p in members):
             self._follow_up.within(_FOLLOW_UP_SECONDS)
 
     def _sheds_waiters(self) -> bool:
@@ -186,11 +194,21 @@ class Arbiter:
         members = [shortage.Member(payload.candidate, payload.life) for payload in payloads]
         return shortage.resolve(members, used, self._budget, self._context.policy.grace, self._context.now())
 
+    def _evict_paused(self, payload: Payload) -> None:
+        if payload.demand.wants_warning:
+            self._warner.doom(payload, "pool")
+            self._awaits_memory = True
+            self._follow_up.within(0)
+        else:
+            self._payloads.kill(payload, "pool")
+
     def _take(self, step: shortage.Step, payload: Payload) -> None:
         if step.action == "spare":
             self._payloads.update(
                 payload, life=payload.life.spared(), event="spared: the shortage has passed"
             )
+        elif step.action == "condemn" and step.cause == "pool" and self._pauser.pause(payload):
+            pass
         elif step.action == "condemn" and payload.demand.wants_warning:
             self._warner.doom(payload, step.cause)
         else:

@@ -7,11 +7,13 @@ from pilotcg.manager import records
 from pilotcg.manager.adjustments import Adjustments
 from pilotcg.manager.admission import Admission
 from pilotcg.manager.arbiter import Arbiter, draw_up_budget
+from pilotcg.manager.booking import Booking
 from pilotcg.manager.context import Context
 from pilotcg.manager.finishing import KILL_PATIENCE, Finishing
 from pilotcg.manager.inspector import Inspector
 from pilotcg.manager.monitor import Monitor
 from pilotcg.manager.observer import Observer
+from pilotcg.manager.pauser import Pauser
 from pilotcg.manager.payload import Payload
 from pilotcg.manager.payloads import Payloads
 from pilotcg.manager.ranking import Ranking
@@ -30,23 +32,29 @@ class Core:
         self.supervisors = Supervisors(payloads)
         self.side_tasks = SideTasks(context, payloads)
         self._warner = Warner(context, payloads, self.supervisors, self.side_tasks)
-        observer = Observer(context, payloads)
+        self.booking, self.pauser = Booking(context, payloads), Pauser(context, payloads)
+        observer = Observer(context, payloads, self.booking)
         self.inspector = Inspector(context, payloads, self.supervisors, observer)
         ranking = Ranking(context, payloads)
         self.monitor = Monitor(context, payloads, self._warner, self.inspector, observer, ranking)
-        self.arbiter = Arbiter(context, payloads, self._warner)
-        self.finishing = Finishing(context, payloads, self.supervisors)
+        self.arbiter = Arbiter(context, payloads, self._warner, self.pauser)
+        self.finishing = Finishing(context, payloads, self.supervisors, self.booking)
         self.admission = Admission(
-            context, payloads, self.supervisors, self.finishing, self.arbiter, ranking, observer
+            context, payloads, self.supervisors, self.finishing, self.arbiter, ranking, observer, self.booking
         )
-        self.adjustments = Adjustments(context, payloads, self.inspector, self._warner)
+        self.adjustments = Adjustments(context, payloads, self.inspector, self._warner, self.booking)
         self._kill_at: float | None = None
 
     def start(self) -> None:
         context = self.context
         if context.totals["managers"] > 1:
             self._take_over()
-        for chore in (self.finishing.tend, self.arbiter.forget_old_ooms, self.arbiter.tend):
+        for chore in (
+            self.finishing.tend,
+            self.arbiter.forget_old_ooms,
+            self.arbiter.tend,
+            self.booking.observe,
+        ):
             context.timers.every(1.0, chore)
         if context.is_stopping:
             self.stop()
@@ -62,12 +70,16 @@ class Core:
         context.backend.sweep(set(self.payloads))
         for payload in context.timers.with_pulse(self.payloads.values()):
             self._adopt(payload)
+        context.timers.after(0, self.pauser.tend)
         context.announce(f"a new manager adopted {len(self.payloads)} payloads")
 
     def _adopt(self, payload: Payload) -> None:
         """Any grace that was under way is over: the watchdog has lifted the brakes."""
         self.payloads.update(payload)  # so that the backend knows what there is to undo
         life = payload.life.thawed()
+        if life.state is State.DOOMED and life.paused_at is not None:
+            self.payloads.kill(payload, "pool")
+            return
         self.payloads.update(
             payload, life=life.spared() if life.state in (State.WARNED, State.DOOMED) else life
         )

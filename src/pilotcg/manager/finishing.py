@@ -10,6 +10,7 @@ import attrs
 from pilotcg.decide import returns
 from pilotcg.decide.life import State
 from pilotcg.manager import reporting
+from pilotcg.manager.booking import Booking
 from pilotcg.manager.context import Context
 from pilotcg.manager.payload import Payload, Record
 from pilotcg.manager.payloads import Payloads, note
@@ -24,7 +25,10 @@ _REMEMBERED_REPORTS = 256
 
 
 class Finishing:
-    def __init__(self, context: Context, payloads: Payloads, supervisors: Supervisors) -> None:
+    def __init__(
+        self, context: Context, payloads: Payloads, supervisors: Supervisors, booking: Booking
+    ) -> None:
+        self._booking = booking
         self._context, self._payloads, self._supervisors = context, payloads, supervisors
         # So that a supervisor which asks again, after a manager died, gets the same answer.
         self.reports: collections.OrderedDict[str, Report] = collections.OrderedDict()
@@ -100,6 +104,8 @@ class Finishing:
         for child in [child for child in payload.nested if child not in payload.logins]:
             self._end(child, None, int(signal.SIGKILL))
             self._close(child, self._judge(child))
+        if payload.id not in self.reports:
+            self._booking.note_ended(payload, report)
         self._record(payload, report)
         if not payload.nested:
             self._payloads.remove(payload)
@@ -115,7 +121,7 @@ class Finishing:
 
     def record_refusal(self, record: Record, reason: str) -> Report:
         report = refusal(record.demand.name, self._context.plan["mode"], record.demand.request, reason)
-        report["id"] = record.origin.id
+        report["id"], report["job_id"] = record.origin.id, record.demand.job_id
         self._record(record, report)
         return report
 
@@ -130,7 +136,7 @@ class Finishing:
             note(record, text := f"{outcome}: {report['message']}")
             context.announce(text, record.demand.name)
         self._remember(report)
-        context.journal.append(reporting.journal_entry(context, self._payloads.budget, record, report))
+        context.journal.append(reporting.journal_entry(context, self._booking.budget(), record, report))
         totals["outcomes"][outcome] = totals["outcomes"].get(outcome, 0) + 1
         if record.origin.parent_id is None:
             totals["cpu_seconds"] += report["cpu_seconds"] or 0

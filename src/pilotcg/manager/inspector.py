@@ -79,7 +79,7 @@ class Inspector:
             self._payloads.update(payload, demand=demand)
 
     def _check_progress(self, payload: Payload, notes: _Notes) -> None:
-        if payload.limits.is_frozen or payload.life.state in (State.WARNED, State.DOOMED):
+        if payload.limits.is_frozen or payload.life.state in (State.WARNED, State.DOOMED, State.PAUSED):
             notes.history = stalls.History()
         else:
             threads = notes.threads_to_go or payload.enclosure.thread_ids()

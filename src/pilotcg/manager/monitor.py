@@ -45,7 +45,7 @@ class Monitor:
         self._next_looks[payload.id].within(self._interval(payload))
 
     def _on_brake(self, payload: Payload) -> None:
-        if payload.life.state is State.RUNNING:
+        if not payload.life.is_ending:
             self._payloads.measure(payload)
             self._warner.review(payload)
             payload.enclosure.enforce()
@@ -85,7 +85,7 @@ class Monitor:
         standing = payload.candidate.standing
         if payload.enclosure.has_run():
             self._payloads.measure(payload)
-        payload.measured.extend_profile(self._context.now() - payload.life.started)
+        payload.measured.extend_profile(payload.life.running_seconds(self._context.now()))
         if payload.candidate.standing != standing:
             self._ranking.outdate()
         if self._context.policy.observe:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import attrs
 
 from pilotcg.decide import budget, limits, shortage
+from pilotcg.manager.booking import Booking
 from pilotcg.manager.context import Context
 from pilotcg.manager.payload import Payload
 from pilotcg.manager.payloads import Payloads
@@ -12,8 +13,8 @@ from pilotcg.wire.documents import Outcome
 
 
 class Observer:
-    def __init__(self, context: Context, payloads: Payloads) -> None:
-        self._context, self._payloads = context, payloads
+    def __init__(self, context: Context, payloads: Payloads, booking: Booking) -> None:
+        self._context, self._payloads, self._booking = context, payloads, booking
 
     def note(self, payload: Payload, outcome: Outcome) -> None:
         if payload.findings.would_have is None:
@@ -27,11 +28,11 @@ class Observer:
         return [payload for payload in self._payloads.running() if payload.findings.would_have is None]
 
     def review_admission(self, newcomer: Payload) -> None:
-        policy, drawn, request = self._context.policy, self._payloads.budget, newcomer.demand.request
+        policy, drawn, request = self._context.policy, self._booking.budget(), newcomer.demand.request
         others = [payload for payload in self._survivors() if payload is not newcomer]
-        booked, used = sum(p.demand.request for p in others), sum(p.used for p in others)
+        load = budget.Load(sum(p.demand.request for p in others), sum(p.used for p in others))
         if budget.why_never(policy, drawn, request) or budget.why_not_now(
-            drawn, policy.warn_at, booked, used, request
+            drawn, policy.warn_at, load, request
         ):
             self.note(newcomer, "refused")
 

@@ -84,8 +84,12 @@ class Measurements:
         self.usage = usage
 
     def extend_profile(self, age: float) -> None:
-        if not self.profile or self.profile[-1][1] != self.usage.used:
-            sampling.extend_profile(self.profile, age, self.usage.used)
+        """A plateau keeps both of its ends."""
+        size = self.usage.used + self.usage.swapped
+        if len(self.profile) > 1 and self.profile[-1][1] == self.profile[-2][1] == size:
+            self.profile.pop()
+        if size or not self.profile:  # nothing at all is seen only once it has ended
+            sampling.extend_profile(self.profile, age, size)
 
     def note_largest(self, pids: list[int]) -> None:
         self.largest = [
@@ -116,6 +120,11 @@ class Payload(Record):
     @property
     def used(self) -> int:
         return self.measured.usage.used
+
+    @property
+    def size(self) -> int:
+        """Its use, with what a pause moved to swap."""
+        return self.used + self.measured.usage.swapped
 
     @property
     def candidate(self) -> Candidate:

@@ -30,6 +30,10 @@ class Payloads(Mapping[str, Payload]):
         self._remains: list[Enclosure] = []  # of ended payloads whose processes cannot die
         self.budget = budget
         self.booked = 0
+        self.booked_cpus = 0.0
+        self.paused: set[Payload] = set()
+        # The brake that this rests on must be the manager's own.
+        self._kill_first = context.plan["kill_first"] and context.plan["owns_payload_brakes"]
         self.on_arrival: list[Listener] = []
         self.on_departure: list[Listener] = []
         self.on_brake: list[Listener] = []
@@ -78,7 +82,7 @@ class Payloads(Mapping[str, Payload]):
         self._by_id[payload.id] = payload
         if parent:
             parent.nested.append(payload)
-        self._book(payload, payload.demand.request)
+        self._book(payload, payload.demand.request, payload.demand.cpus)
         self.save(payload)
         self._tell(self.on_arrival, payload)
         return payload
@@ -88,7 +92,8 @@ class Payloads(Mapping[str, Payload]):
         del self._by_id[payload.id]
         if payload.parent:
             payload.parent.nested.remove(payload)
-        self._book(payload, -payload.demand.request)
+        self._book(payload, -payload.demand.request, -payload.demand.cpus)
+        self.paused.discard(payload)
         self._context.ledger.erase(payload.id)
         self._tell(self.on_departure, payload)
         self._context.changed()
@@ -122,12 +127,14 @@ class Payloads(Mapping[str, Payload]):
             self._context.changed()
 
     def kill(self, payload: Payload, cause: Cause) -> None:
+        """A payload's limit is not the fault of those inside it, unless they are all that is left."""
+        theirs = "parent_ended" if cause == "own_limit" and not payload.findings.is_journalled else cause
         for member in reversed(payload.family()):
             if not member.life.is_ending:
                 self.update(
                     member,
                     life=member.life.killed(
-                        cause if member is payload or cause != "own_limit" else "parent_ended",
+                        cause if member is payload else theirs,
                         self._context.now(),
                     ),
                 )
@@ -146,6 +153,7 @@ class Payloads(Mapping[str, Payload]):
 
     def save(self, payload: Payload) -> None:
         if payload.id in self._by_id:
+            (self.paused.add if payload.life.state is State.PAUSED else self.paused.discard)(payload)
             self._context.ledger.save(payload.id, records.encode(payload), trim=records.TRIMMED)
 
     def dispose_of(self, enclosure: Enclosure) -> None:
@@ -161,15 +169,18 @@ class Payloads(Mapping[str, Payload]):
 
     def _derive(self, record: Record, parent: Payload | None) -> limits.Limits:
         above = parent.limits if parent else None
-        return limits.derive(record.demand, self._context.policy, self.budget, record.life, above)
+        return limits.derive(
+            record.demand, self._context.policy, self.budget, record.life, above, kill_first=self._kill_first
+        )
 
     def _apply_limits(self, payload: Payload) -> None:
         for member in payload.family() if payload.id in self._by_id else ():
             member.limits = self._derive(member, member.parent)
             member.enclosure.apply(member.limits)
 
-    def _book(self, payload: Payload, more: int) -> None:
+    def _book(self, payload: Payload, more: int, more_cpus: float = 0) -> None:
         if payload.parent is None:
+            self.booked_cpus = round(self.booked_cpus + more_cpus, 6)
             self.booked += more
             totals = self._context.totals
             totals["most_booked"] = max(totals["most_booked"], self.booked)

@@ -18,7 +18,7 @@ def _shortage_above(context: Context, payload: Payload) -> Cause | None:
     parent = payload.parent
     while parent:
         if parent.enclosure.evidence().own_ooms:
-            return "parent_ended"
+            return "own_limit" if parent.findings.is_journalled else "parent_ended"
         parent = parent.parent
     return "pool" if context.backend.pool_ooms() != payload.findings.pool_ooms_seen else None
 
@@ -60,7 +60,9 @@ def judge(context: Context, payload: Payload) -> Report:
     assert life.ended_at is not None
     ending = _ending(context, payload)
     cause, limit = verdict.find_cause(ending), payload.limits.usable
-    kernel_met_the_limit = cause == "own_limit" and payload.enclosure.evidence().own_ooms
+    was_held_at_the_limit = cause == "own_limit" and (
+        payload.enclosure.evidence().own_ooms or payload.limits.backstop != payload.limits.own
+    )
     return {
         "schema": 1,
         "id": payload.id,
@@ -76,7 +78,7 @@ def judge(context: Context, payload: Payload) -> Report:
             "request": demand.request,
             "job_request": demand.job_request,
             "limit": payload.limits.shown,
-            "peak": payload.limits.own if kernel_met_the_limit else _peak(payload.measured),
+            "peak": payload.limits.own if was_held_at_the_limit else _peak(payload.measured),
             "left_behind": None if ending.evidence.is_lost else usage.tmpfs,
         },
         "suggested_request": verdict.suggest_request(demand.request, limit) if cause == "own_limit" else None,
@@ -95,6 +97,9 @@ def judge(context: Context, payload: Payload) -> Report:
         "salvaged": [],
         "signalled": list(findings.signalled),
         "leftover_processes": findings.leftover_processes,
+        "pauses": life.pauses,
+        "paused_seconds": round(life.paused_seconds(life.ended_at), 3),
+        "job_id": demand.job_id,
         "would_have": _would_have(context, payload),
     }
 
@@ -113,7 +118,7 @@ def journal_entry(context: Context, budget: Budget, record: Record, report: Repo
             "id": context.plan["id"],
             "allocation": budget.allocation,
             "limit": budget.limit,
-            "overbook": context.policy.overbook,
+            "overbook": context.policy.overbook or round(budget.bookable / max(budget.share, 1), 3),
             "cpus": context.plan["cpus"],
             "admit_below": context.policy.warn_at,
         },

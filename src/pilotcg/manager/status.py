@@ -8,6 +8,7 @@ import attrs
 
 from pilotcg import __version__
 from pilotcg.decide import budget, returns, victims
+from pilotcg.decide.demand import Demand
 from pilotcg.decide.life import State
 from pilotcg.manager.arbiter import no_usable_room
 from pilotcg.manager.core import Core
@@ -16,6 +17,8 @@ from pilotcg.wire.documents import PayloadStatus, PoolStatus, ShownState, Status
 
 
 def _shown_state(payload: Payload) -> ShownState:
+    if payload.life.state is State.PAUSED:
+        return "paused"
     if payload.findings.is_stalled:
         return "stalled"
     was_warned = payload.life.state in (State.WARNED, State.RELEASED, State.DOOMED)
@@ -55,11 +58,13 @@ def _describe_payload(payload: Payload, now: float, with_pressure: bool) -> Payl
 
 
 def _describe_pool(core: Core) -> PoolStatus:
-    context, drawn, booked = core.context, core.payloads.budget, core.payloads.booked
-    is_open = not (core.admission.waiting or core.admission.why_not_now(0))
+    context, offer, booked = core.context, core.booking.offer(), core.payloads.booked
+    drawn, most = core.booking.budget(offer), context.policy.most_overbook
+    is_open = not (core.admission.waiting or core.booking.why_not_now(Demand(name="", request=0, cpus=0.01)))
     room = budget.room(context.policy, drawn, booked) if is_open else 0
     if context.policy.observe:  # it adds no overbooking, and turns nobody away
         drawn, room = attrs.evolve(drawn, bookable=drawn.allocation, is_usable=True), drawn.allocation
+        offer, most = offer._replace(memory=1.0, cpus=None, reason="only observing"), 1.0
     return {
         "cgroup": context.backend.pool_path,
         "allocation": drawn.allocation,
@@ -73,12 +78,20 @@ def _describe_pool(core: Core) -> PoolStatus:
         "waiting": core.admission.waiting,
         "leftovers": core.arbiter.leftovers.size,
         "usable": drawn.is_usable,
+        "overbook": round(offer.memory, 3),
+        "overbook_reason": offer.reason,
+        "most_bookable": int(drawn.share * most),
+        "cpus": context.plan["cpus"],
+        "overbook_cpus": offer.cpus and round(offer.cpus, 3),
+        "booked_cpus": core.payloads.booked_cpus,
     }
 
 
 def describe(core: Core, *, with_pressure: bool = False) -> Status:
     context, now = core.context, core.context.now()
-    running = [payload.candidate for payload in core.payloads.running()]
+    running = [
+        payload.candidate for payload in core.payloads.running() if payload not in core.payloads.paused
+    ]
     drawn = core.payloads.budget
     problems = [
         context.journal.problem,

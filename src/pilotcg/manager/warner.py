@@ -27,21 +27,24 @@ class Warner:
             return
         if payload.life.hook_until is not None and self._context.now() >= payload.life.hook_until:
             self._side_tasks.dismiss(payload)
-        if payload.life.state is State.DOOMED or (state := self._next_state(payload)) is payload.life.state:
+        if (
+            payload.life.state in (State.DOOMED, State.PAUSED)
+            or (state := self._next_state(payload)) is payload.life.state
+        ):
             return
         if state is not State.WARNED:
             self._payloads.update(payload, life=payload.life.moved(state))
         elif (
             not self._payloads.measure(payload, exact=True).is_in_doubt and self._next_state(payload) is state
         ):
-            text = f"using {format_size(payload.used)} of its {format_size(payload.limits.usable)}"
+            text = f"using {format_size(payload.size)} of its {format_size(payload.limits.usable)}"
             self._warn(payload, payload.life.moved(state), text)
 
     def _next_state(self, payload: Payload) -> State:
         policy, life = self._context.policy, payload.life
         is_over = life.has_had(policy.grace, self._context.now())
         return warnings.next_state(
-            life.state, payload.used, payload.limits.usable, policy.warn_at, grace_is_over=is_over
+            life.state, payload.size, payload.limits.usable, policy.warn_at, grace_is_over=is_over
         )
 
     def doom(self, payload: Payload, cause: Cause) -> None:

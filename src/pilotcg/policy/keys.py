@@ -13,6 +13,7 @@ from pilotcg.base.units import parse_duration, parse_integer, parse_number, pars
 from pilotcg.errors import Invalid
 from pilotcg.wire.documents import JobHooks, OnFailure, OnMemoryLimit, Settings, Value
 
+AUTO = 0.0  # stands for a factor that is learnt
 GUARDED_FILES = frozenset({"memory.max", "memory.high", "memory.swap.max", "memory.oom.group"})
 
 
@@ -57,6 +58,13 @@ def _boolean(text: str) -> bool:
     return text.lower() in ("true", "yes", "on")
 
 
+def _factor(text: str) -> float:
+    try:
+        return AUTO if text.strip().lower() == "auto" else parse_number(text, 1, 100)
+    except Invalid as error:
+        raise Invalid(f"{error}, or auto") from None
+
+
 def _version(text: str) -> int:
     if text != "1":
         raise Invalid(f"this pilotcg reads version 1, not {text!r}. Write 1, or upgrade pilotcg")
@@ -94,7 +102,12 @@ def _key(name: str, default: Value, parse: Callable[[Value], object]) -> Any:
 class Policy:
     version: int = _key("version", "1", _one(_version))
     observe: bool = _key("observe", "false", _one(_boolean))
-    overbook: float = _key("pool.overbook", "1.0", _number(1, 100))
+    overbook: float = _key("pool.overbook", "1.0", _one(_factor))
+    overbook_max: float = _key("pool.overbook_max", "6.0", _number(1, 100))
+    overbook_cpus: float = _key("pool.overbook_cpus", "1.0", _one(_factor))
+    overbook_cpus_max: float = _key("pool.overbook_cpus_max", "4.0", _number(1, 100))
+    on_shortage: Literal["evict", "pause"] = _key("pool.on_shortage", "evict", _choice("evict", "pause"))
+    pause_max: float = _key("pool.pause_max", "30m", _one(_positive_duration))
     burst: float = _key("pool.burst", "1.0", _number(1, 100))
     reserve: int | None = _key(
         "pool.reserve", "auto", _one(lambda t: None if t.lower() == "auto" else parse_size(t))
@@ -119,6 +132,14 @@ class Policy:
     job_hooks: JobHooks = _key("htcondor.job_hooks", "contained", _choice("contained", "anywhere", "never"))
     site_users: tuple[str, ...] = _key("site.users", [], _many(_check_user))
     site_slots: tuple[str, ...] = _key("site.slots", [], _many(_check_slot))
+
+    @property
+    def most_overbook(self) -> float:
+        return self.overbook or self.overbook_max
+
+    @property
+    def most_overbook_cpus(self) -> float:
+        return self.overbook_cpus or self.overbook_cpus_max
 
     @classmethod
     def of(cls, settings: Mapping[str, Value]) -> Policy:

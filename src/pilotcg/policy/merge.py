@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from pilotcg.policy.keys import parse_value
+from pilotcg.policy.keys import AUTO, DEFAULTS, parse_value
 from pilotcg.wire.documents import Settings
 
 PILOT_MAY_LOWER = frozenset(
     {
-        "pool.overbook",
+        "pool.overbook_max",
+        "pool.overbook_cpus_max",
         "pool.burst",
         "payload.memory_max",
         "payload.headroom",
@@ -15,7 +16,24 @@ PILOT_MAY_LOWER = frozenset(
         "payload.pids_max",
     }
 )
-SITE_ONLY = frozenset({"observe", "user_writable", "pool.burst", "payload.strict"})
+SITE_ONLY = frozenset(
+    {"observe", "pool.on_shortage", "payload.files", "user_writable", "pool.burst", "payload.strict"}
+)
+
+
+def _cap_factor(merged: Settings, site: Settings, pilot: Settings, key: str) -> None:
+    """The pilot chooses a number or auto, within the site's number and the site's most."""
+    most = f"{key}_max"
+    bounds = [site[name] for name in (key, most) if name in site and parse_value(name, site[name]) != AUTO]
+    if key in site and not bounds:
+        bounds = [DEFAULTS[most]]
+    if key in pilot:
+        merged[key] = pilot[key]
+    if bounds and key in merged:
+        capped = most if parse_value(key, merged[key]) == AUTO else key
+        merged[capped] = min(
+            [merged.get(capped, DEFAULTS[capped]), *bounds], key=lambda text: parse_value(most, text)
+        )
 
 
 def merge(site: Settings, pilot: Settings) -> Settings:
@@ -24,4 +42,6 @@ def merge(site: Settings, pilot: Settings) -> Settings:
         ceiling, wanted = parse_value(key, site[key]), parse_value(key, pilot[key])
         if wanted is not None and (ceiling is None or wanted < ceiling):
             merged[key] = pilot[key]
+    for key in ("pool.overbook", "pool.overbook_cpus"):
+        _cap_factor(merged, site, pilot, key)
     return {key: value for key, value in merged.items() if not key.startswith("site.")}

@@ -71,6 +71,7 @@ def make_plan(
         "ownership_records": ownership_records,
         "owns_payload_brakes": not policy.user_may_write("memory.high"),
         "controllers_before": [],
+        "kill_first": in_slot is not None and request.get("kill_first", False),
         "pilot_cgroup": None,
         "manager_cgroup": None,
     }

@@ -43,6 +43,14 @@ class Link:
         self._pause = min(_TICK_SECONDS, self._pause * 2 or 0.02)
         self._next_attempt = time.monotonic() + self._pause
 
+    def mention(self, request: m.Wake) -> None:
+        """Only if a manager is there, since no reply is awaited."""
+        if self._connection:
+            try:
+                self._connection.send(request)
+            except OSError:
+                self.hang_up()
+
     def _connect(self) -> None:
         try:
             self._connection = client.Connection(os.path.join(self._directory, statedir.SOCKET), timeout=0)

@@ -47,6 +47,7 @@ class Relay:
         self.signals_received = 0
         self.is_asked_to_end = False
         self.list_pool_processes: Callable[[], list[int]] = list
+        self.on_signal: Callable[[], object] = lambda: None
         self._in_group = Witness()
         self._apart = Witness(apart=True) if payload_leads else None
         self._asked_to_stop = False
@@ -90,6 +91,8 @@ class Relay:
 
     def _pass_on(self, number: int, code: int, sender: int) -> None:
         self.signals_received += 1
+        if number not in (signal.SIGCONT, signal.SIGWINCH, signal.SIGURG, *_JOB_CONTROL_STOPS):
+            self.on_signal()
         self.is_asked_to_end |= number in (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT)
         if number in _JOB_CONTROL_STOPS or number == signal.SIGCONT:
             self._asked_to_stop = number != signal.SIGCONT

@@ -116,6 +116,7 @@ class Supervisor:
                 "waited": time.monotonic() - asked_at,
                 "warn_signal": request.warn_signal,
                 "hook": request.on_warning is not None,
+                "is_returning": self._job.evictions > 0,
                 "job_request": self._job.own_request,
                 "job_id": self._job.id,
                 "slot": self._job.slot,
@@ -150,6 +151,7 @@ class Supervisor:
         if admitted:
             self._link.greeting = {"op": "attach", "id": admitted["id"]}
             if admitted["cgroup"]:
+                self._relay.on_signal = lambda: self._link.mention({"op": "wake", "id": self._id})
                 self._relay.list_pool_processes = Cgroup(f"{admitted['cgroup']}/job").pids
             if caution := admitted.get("caution"):
                 tell(f"{request.name}: {caution}")

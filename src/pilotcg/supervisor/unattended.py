@@ -25,6 +25,8 @@ def lift_brakes(admitted: Admitted, frozen: list[proc.Process]) -> None:
         return
     payload = Cgroup(admitted["cgroup"])
     if admitted["mode"] != "admin":
+        if payload.number("cgroup.freeze") and payload.number("memory.swap.current"):
+            payload.try_write("memory.swap.max", 0)  # it was open only for the pause
         payload.try_write("cgroup.freeze", 0)
         for cgroup in (payload, payload.parent, payload.parent.parent.child("pilotcg-pilot")):
             cgroup.try_write("memory.high", "max")

@@ -21,7 +21,7 @@ Cause = Literal[
     "parent_ended",
 ]
 StallKind = Literal["d_state", "memory_thrash"]
-ShownState = Literal["running", "warned", "stalled"]
+ShownState = Literal["running", "warned", "stalled", "paused"]
 OnFailure = Literal["refuse", "run_unmanaged"]
 OnMemoryLimit = Literal["finish", "hold"]
 JobHooks = Literal["contained", "anywhere", "never"]
@@ -76,6 +76,9 @@ class Report(TypedDict):
     salvaged: list[str]
     signalled: list[Signalled]
     leftover_processes: int
+    pauses: int
+    paused_seconds: float
+    job_id: Optional[str]
     would_have: Optional[Outcome]
 
 
@@ -126,6 +129,12 @@ class PoolStatus(TypedDict):
     waiting: int
     leftovers: int
     usable: bool
+    overbook: float
+    overbook_reason: str
+    most_bookable: int
+    cpus: float
+    overbook_cpus: Optional[float]
+    booked_cpus: float
 
 
 class Totals(TypedDict):

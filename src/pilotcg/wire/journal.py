@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from pilotcg.errors import Invalid, PilotcgError, explain
 from pilotcg.wire import protocol, shapes, statedir
@@ -89,7 +89,7 @@ def last_entries(path: str) -> list[Entry]:
 class Reader:
     """Iterates over the entries of journals, and counts the lines that are not entries."""
 
-    def __init__(self, files: list[str]) -> None:
+    def __init__(self, files: Iterable[str]) -> None:
         self._files = files
         self.skipped = 0
 

@@ -35,6 +35,7 @@ class _LaunchOptions(TypedDict, total=False):
     waited: Annotated[float, Within(0, 2 * LONGEST_DURATION)]
     warn_signal: Optional[Signal]
     hook: bool
+    is_returning: bool
     job_request: Optional[Size]
     job_id: Optional[str]
     slot: Optional[str]
@@ -77,6 +78,13 @@ class Attach(TypedDict):
     """Send this payload's events over this connection. There is no reply."""
 
     op: Literal["attach"]
+    id: Word
+
+
+class Wake(TypedDict):
+    """The payload has been sent a signal, so it must not stay frozen in a pause. There is no reply."""
+
+    op: Literal["wake"]
     id: Word
 
 
@@ -177,6 +185,7 @@ class _StartOptions(TypedDict, total=False):
     pilot_pid: Optional[Pid]
     private_request: Optional[Size]  # set when `run` starts a manager for its one payload
     pilots_job_ad: Optional[Path]
+    kill_first: bool
 
 
 class Start(_StartOptions):
@@ -265,5 +274,7 @@ class PlainEvent(TypedDict):
 
 Event = Union[WarningEvent, StallEvent, PlainEvent]
 PlainRequest = Union[SideTask, HoldJob, SetFile, SetPriority, Resize, Release]
-Request = Union[Launch, Attach, Finish, AskOwn, AskStatus, Watch, Stop, Start, Find, Probe, PlainRequest]
+Request = Union[
+    Launch, Attach, Wake, Finish, AskOwn, AskStatus, Watch, Stop, Start, Find, Probe, PlainRequest
+]
 Reply = Union[Admitted, Refused, Finished, Own, HasStatus, Found, Probed, Done]

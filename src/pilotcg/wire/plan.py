@@ -35,6 +35,7 @@ if TYPE_CHECKING:
         controllers_before: list[str]
         ownership_records: str | None
         owns_payload_brakes: bool
+        kill_first: bool  # the site marks the whole pilot if the kernel kills anything in it
 
 
 VERSION = 2
@@ -46,6 +47,6 @@ def read(fd: int) -> Plan:
     protocol.require_version("the pilot's plan", saved.setdefault("version", 1), VERSION)
     if saved["version"] == 1:
         saved.update(directory=saved["home"], ownership_records=saved["custody_records"])
-        saved.update(pilot_cgroup=None, manager_cgroup=None)
+        saved.update(pilot_cgroup=None, manager_cgroup=None, kill_first=False)
     plan: Plan = saved
     return plan

@@ -47,6 +47,9 @@ def new_report(name: str, mode: Mode | None, request: int | None, outcome: Outco
         "salvaged": [],
         "signalled": [],
         "leftover_processes": 0,
+        "pauses": 0,
+        "paused_seconds": 0.0,
+        "job_id": None,
         "would_have": None,
     }
 

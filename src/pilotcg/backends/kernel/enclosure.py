@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import stat
+import threading
 
 import attrs
 
 from pilotcg.backends.base import Spec, Usage
 from pilotcg.backends.kernel.gauge import Gauge
 from pilotcg.backends.kernel.watches import BrakeWatch, WriteWatches
+from pilotcg.backends.limit_kills import LimitKiller
 from pilotcg.decide.limits import Limits
 from pilotcg.decide.verdict import Evidence
 from pilotcg.errors import PilotcgError
@@ -25,6 +28,7 @@ _JOBS_OWN = (".", "cgroup.procs", "cgroup.threads", "cgroup.subtree_control")
 _CHARGED_AHEAD = 256 * 1024  # the kernel charges in batches, so memory.current runs a little ahead
 _FOLLOWED = ("memory.max", "cpu.weight")  # the user-writable files that are inputs to the limits
 _MOST_MAPS_READ = 64
+_SWAP_STEP = 32 * 1024 * 1024
 _ESSENTIAL = ("memory.max", "memory.oom.group")
 
 
@@ -41,16 +45,21 @@ class Context:
     write_watches: WriteWatches | None  # where the user can write a file that the manager must follow
 
 
+def _brake_of(limits: Limits) -> int | None:
+    at_the_limit = limits.own if limits.backstop != limits.own else None
+    return min(filter(None, (limits.brake, at_the_limit)), default=None)
+
+
 def _files_for(limits: Limits) -> dict[str, str]:
     """In the order of writing."""
     return {
         "memory.swap.max": "max" if limits.swap is None else str(limits.swap),
         "memory.oom.group": str(int(limits.oom_group)),
-        "memory.max": str(limits.own or "max"),
+        "memory.max": str(limits.backstop or "max"),
         # Java, Node and others look for their limit only in their own cgroup. It is the one above that binds.
         "job/memory.oom.group": str(int(limits.oom_group)),
-        "job/memory.max": str(limits.own or "max"),
-        "memory.high": str(limits.brake or "max"),
+        "job/memory.max": str(limits.backstop or "max"),
+        "memory.high": str(_brake_of(limits) or "max"),
         "pids.max": str(limits.pids or "max"),
         "cpu.weight": str(limits.weight),
         "cgroup.freeze": str(int(limits.is_frozen)),
@@ -68,6 +77,9 @@ class CgroupEnclosure:
         self._brake_watch: BrakeWatch | None = None
         self._write_watches: list[int] | None = None
         self._cpu_stat: str | None = None
+        self._limits: Limits | None = None
+        self._usage, self._killer = Usage(), LimitKiller(self, spec)
+        self._swapper: threading.Thread | None = None
         self._gauge, self._lasting = Gauge(self._cgroup), 0
 
     def confine(self, limits: Limits) -> None:
@@ -102,8 +114,19 @@ class CgroupEnclosure:
                 self._cgroup.try_write(file, value)
             self._written[file] = value
 
+    def _swap_out(self) -> None:
+        """In a thread, because the kernel does the work in whoever asks for it."""
+        with contextlib.suppress(OSError):
+            while (
+                self._limits
+                and self._limits.is_swapped_out
+                and (resident := self._cgroup.number("memory.current"))
+            ):
+                self._cgroup.write("memory.reclaim", min(resident, _SWAP_STEP))
+
     def _watch(self, limits: Limits) -> None:
-        if limits.brake and self._brake_watch is None:
+        self._limits = limits
+        if _brake_of(limits) and self._brake_watch is None:
             self._brake_watch = BrakeWatch(self._context.loop, self._cgroup, self._spec.on_brake)
         if self._context.write_watches and self._write_watches is None:
             files = {"memory.max", *filter(self._is_guarded, _files_for(limits))}
@@ -114,7 +137,30 @@ class CgroupEnclosure:
         return not (self._context.user or self._is_users(file) or file == "cgroup.freeze" or "/" in file)
 
     def enforce(self) -> None:
-        """The kernel does it all."""
+        """The kernel's limit leaves out what is in swap, and on some sites it is only the backstop."""
+        limits, usage = self._limits, self._usage
+        if (
+            limits
+            and limits.is_swapped_out
+            and usage.used > _CHARGED_AHEAD
+            and not (self._swapper and self._swapper.is_alive())
+        ):
+            self._swapper = threading.Thread(target=self._swap_out, daemon=True)
+            with contextlib.suppress(
+                RuntimeError
+            ):  # no thread to be had; the pause will be given up as too slow
+                self._swapper.start()
+        if (
+            not (limits and limits.own)
+            or limits.is_frozen
+            or (limits.own == limits.backstop and not usage.swapped)
+        ):
+            return
+        if (
+            usage.used + usage.swapped > limits.own
+            and (again := self.measure()).used + again.swapped > limits.own
+        ):
+            self._killer.kill(whole_group=limits.oom_group)
 
     def fits_in(self, limit: int) -> bool:
         """A lower memory.high takes back page cache as a lower memory.max would, but never kills."""
@@ -189,7 +235,10 @@ class CgroupEnclosure:
         if exact and memory.shmem > memory.used // 16:
             self._lasting = max(0, memory.shmem - shared_memory.nameless_bytes(self.pids()[:_MOST_MAPS_READ]))
         microseconds = self._cgroup.counters("cpu.stat").get("usage_usec")
-        return Usage(
+        policy = self._context.policy
+        in_swap = (self._cgroup.number("memory.swap.current") or 0) if policy.on_shortage == "pause" else 0
+        self._usage = Usage(
+            swapped=max(0, in_swap - memory.swap_cached - policy.swap_max),
             used=memory.used,
             cache=memory.cache,
             reclaimable=memory.reclaimable,
@@ -200,6 +249,7 @@ class CgroupEnclosure:
             tmpfs=memory.shmem,
             lasting=min(self._lasting, memory.shmem),
         )
+        return self._usage
 
     def pressure(self) -> float | None:
         return self._cgroup.pressure()

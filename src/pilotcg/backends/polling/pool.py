@@ -33,6 +33,12 @@ class PollingBackend:
     def pool_used(self) -> int:
         return self._shared.used
 
+    def free_swap(self) -> int:
+        return 0
+
+    def cpu_seconds_waited(self) -> float:
+        return 0.0
+
     def pool_ooms(self) -> int:
         return 0
 

@@ -9,6 +9,7 @@ import attrs
 import psutil
 
 from pilotcg.backends.base import Callback, Spec, Usage
+from pilotcg.backends.limit_kills import LimitKiller
 from pilotcg.backends.polling.census import Census
 from pilotcg.backends.polling.memory import TreeMemory
 from pilotcg.backends.polling.nices import Nices
@@ -43,7 +44,7 @@ class ProcessTree:
         self._limits: Limits | None = None
         self._memory, self._usage = TreeMemory(), Usage()
         self._stopped: dict[int, proc.Process] = {}
-        self._last_killed: int | None = None
+        self._killer = LimitKiller(self, spec)
         self._is_killed = self._searched_for_orphans = False
         if self._parent:
             self._parent._nested.append(self)
@@ -69,7 +70,7 @@ class ProcessTree:
                 self._parent.measure()
                 self._parent.enforce()
             if not (self._parent and self._parent._is_killed):
-                self._kill_for_the_limit()
+                self._killer.kill(whole_group=bool(self._limits and self._limits.oom_group))
         if self._shared.used >= self._shared.brake:
             self._shared.on_brake()
 
@@ -85,18 +86,6 @@ class ProcessTree:
         usage = self.measure(exact=True)
         reprieve = limits.reprieve[usage.used > limits.own * _SMALL_OVERSHOOT]
         return usage.used > limits.own and not usage.is_in_doubt and time.monotonic() >= reprieve
-
-    def _kill_for_the_limit(self) -> None:
-        largest = [] if self._limits and self._limits.oom_group else proc.largest(self.pids())
-        if not largest:
-            self._spec.before_kill(None)
-            self.kill()
-            return
-        pid = largest[0][0]
-        if pid != self._last_killed:
-            self._last_killed = pid
-            self._spec.before_kill(pid)
-        proc.signal_if(pid, signal.SIGKILL, lambda: self.holds(pid))
 
     def fits_in(self, limit: int) -> bool:
         return self.measure(exact=True).used <= limit

@@ -34,9 +34,11 @@ STARTD_CRON_PILOTCG_PREFIX =
 """
 
 _ENFORCING_TEXT = """
-# The allocation times pool.overbook.
+# The allocation times pool.overbook, or times the most that auto may reach.
 MEMORY = {memory}
-
+# What glideinWMS's GLIDEIN_Resource_Slots add stays.
+MEMORY = $(MEMORY) + $(EXTRA_MEMORY_MB:0)
+{cores}
 # Behind eval(), or the negotiator would count the id as significant, and give each job its own autocluster.
 PILOTCG_JOB_ID = eval("TARGET.GlobalJobId")
 
@@ -46,7 +48,18 @@ PILOTCG_HAS_ROOM = (MY.PilotcgState ?: "idle") != "idle" || (TARGET.RequestMemor
 PILOTCG_IS_BARRED = (stringListMember($(PILOTCG_JOB_ID), MY.PilotcgBarredJobs, ",") =?= true)
 # Overbooking makes room for more jobs, never for a larger one.
 PILOTCG_CAN_HOLD = (TARGET.RequestMemory <= {largest}) =!= false
-START = ($(START)) && {healthy}($(PILOTCG_CAN_HOLD)) && ($(PILOTCG_HAS_ROOM)) && !$(PILOTCG_IS_BARRED)
+# The startd's own books are never behind, even when many jobs are matched at once.
+PILOTCG_CAN_BOOK = MY.PartitionableSlot =!= true || MY.Cpus == MY.TotalSlotCpus || ( \\
+  (MY.TotalSlotMemory - MY.Memory + TARGET.RequestMemory <= MY.PilotcgPoolBookable) =!= false && \\
+  (MY.TotalSlotCpus - MY.Cpus + TARGET.RequestCpus <= MY.PilotcgPoolBookableCpus) =!= false)
+START = ($(START)) && {healthy}($(PILOTCG_CAN_HOLD)) && ($(PILOTCG_CAN_BOOK)) && \\
+  ($(PILOTCG_HAS_ROOM)) && !$(PILOTCG_IS_BARRED)
+"""
+
+_CORES_TEXT = """\
+# The cores times pool.overbook_cpus, likewise. glideinWMS builds its slots from this name.
+GLIDEIN_CPUS = {cpus}
+NUM_CPUS = $(GLIDEIN_CPUS) + $(EXTRA_SLOTS_NUM:0) + $(EXTRA_CPUS_NUM:0)
 """
 
 _HOLD_TEXT = """
@@ -72,7 +85,10 @@ def _fragment(scripts: str, status: Status, policy: Policy) -> str:
     return (
         text
         + _ENFORCING_TEXT.format(
-            memory=pool["bookable"] // MIB,
+            memory=pool["most_bookable"] // MIB,
+            cores=_CORES_TEXT.format(cpus=max(1, int(pool["cpus"] * policy.most_overbook_cpus)))
+            if pool["overbook_cpus"]
+            else "",
             largest=min(pool["allocation"], policy.memory_max or pool["allocation"]) // MIB,
             healthy="" if policy.on_failure == "run_unmanaged" else "MY.PilotcgHealthy =!= false && ",
         )

@@ -17,8 +17,8 @@ def htcondor_warning(version_string: str | None) -> str | None:
         return None
     return (
         f"the site runs HTCondor {'.'.join(map(str, version))}. Before 24.0.7 and 24.7.3, it holds or "
-        "requeues a pilot at its exit if the kernel killed anything inside it for memory, as it does a runaway payload. "
-        "The payloads are unharmed. Ask the site to upgrade"
+        "requeues a pilot at its exit if the kernel killed anything inside it for memory. "
+        "pilotcg kills first to avoid that, but cannot while its manager is away. Ask the site to upgrade"
     )
 
 
@@ -34,6 +34,9 @@ class HTCondor(Site):
 
     def cautions(self) -> list[str]:
         return list(filter(None, [htcondor_warning(self._machine.string("CondorVersion"))]))
+
+    def marks_kernel_kills(self) -> bool:
+        return htcondor_warning(self._machine.string("CondorVersion")) is not None
 
     def own_job(self) -> str | None:
         return os.environ.get("_CONDOR_JOB_AD") or None

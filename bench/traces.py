@@ -1,0 +1,41 @@
+"""Reads job traces: one job on each line, with `request`, `cpus`, `seconds`, `cpu_seconds` and `profile`."""
+
+import json
+import random
+
+from pilotcg.base.units import GIB
+from pilotcg.decide import budget, replay
+from pilotcg.policy.keys import Policy
+
+MOST_JOBS = 6000
+
+
+def slot_of(gib, cpus):
+    allocation = int(gib * GIB)
+    around = budget.Surroundings(allocation, 2**50, 2**50)
+    drawn = budget.draw_up(Policy(), allocation, allocation, around, supervisors=round(gib / 2))
+    return replay.Slot(allocation, drawn.limit, cpus, Policy().warn_at)
+
+
+def as_run(row):
+    times, uses = zip(*row["profile"])
+    if (
+        len(times) == 2 and uses[0] == uses[1]
+    ):  # only the peak is known; the real series climb for half their life
+        times, uses = (0, row["seconds"] / 2), (0, uses[0])
+    cpu_seconds = row["cpus"] * row["seconds"] if row["cpu_seconds"] is None else row["cpu_seconds"]
+    uses = [min(use, row["request"]) for use in uses]
+    return replay.Run(row["request"], 0, row["seconds"], cpu_seconds, times, uses, True, row["cpus"])
+
+
+def load(path, gib, seed):
+    """The jobs that fit a slot of that size with 2 GiB a core, in a seeded order."""
+    limit = slot_of(gib, 1).limit
+    with open(path) as file:
+        runs = [as_run(row) for row in map(json.loads, file) if row["seconds"] > 0]
+    runs = [run for run in runs if run.request <= gib * GIB and run.cpus <= gib / 2 and max(run.uses) < limit]
+    if len(runs) > MOST_JOBS:
+        runs = [runs[index] for index in sorted(random.Random(0).sample(range(len(runs)), MOST_JOBS))]
+    if seed:
+        random.Random(seed).shuffle(runs)
+    return runs

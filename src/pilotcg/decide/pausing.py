@@ -1,0 +1,44 @@
+"""When a victim can be paused instead of evicted, and when it goes on."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from pilotcg.base.units import MIB, format_size
+from pilotcg.decide import victims
+from pilotcg.decide.life import Life
+from pilotcg.decide.victims import Candidate
+from pilotcg.policy.keys import Policy
+
+_RESUME_BELOW = 0.95  # of the limit, counting what comes back
+_SLOWEST_BYTES_PER_SECOND = 20 * MIB
+_SECONDS_TO_BEGIN = 5.0
+
+
+def why_not(policy: Policy, victim: Candidate, free_swap: int, *, has_company: bool) -> str | None:
+    if policy.on_shortage != "pause":
+        return "the policy is to evict"
+    if not has_company:
+        return "no other payload could make room for it"
+    if free_swap < victim.used:
+        return f"only {format_size(free_swap)} of swap is free" if free_swap else "there is no swap to use"
+    return None
+
+
+def why_give_up(policy: Policy, life: Life, resident: int, now: float) -> str | None:
+    """Why a paused payload must be evicted after all."""
+    seconds = now - (life.paused_at or now)
+    if seconds > policy.pause_max:
+        return "it has been paused for as long as pool.pause_max allows"
+    is_late = seconds > _SECONDS_TO_BEGIN + life.size_when_paused / _SLOWEST_BYTES_PER_SECOND
+    if is_late and not life.is_awake and resident > max(life.size_when_paused // 4, 8 * MIB):
+        return f"swap is full or too slow, and {format_size(resident)} of it is still in memory"
+    return None
+
+
+def next_to_resume(
+    paused: Sequence[Candidate], used: int, limit: int, *, has_company: bool
+) -> Candidate | None:
+    """The most valuable one, if there is room for what it used when it was paused."""
+    first = victims.in_eviction_order(paused)[-1]
+    return first if used + first.used < _RESUME_BELOW * limit or not has_company else None

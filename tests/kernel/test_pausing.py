@@ -1,0 +1,85 @@
+"""With swap, a shortage costs no work."""
+
+import os
+import signal
+
+import pytest
+from support import LONG, MIB, counters, wait_for
+from support.chaos import Chaos
+from support.slots import Slot
+
+PAUSE = {
+    "pool": {"overbook": 4, "on_shortage": "pause"},
+    "stall": {"after": "1s", "action": "kill"},
+    "warning": {"grace": "3s"},
+}
+
+
+@pytest.fixture
+def new_pausing_pilot(swap, new_pilot):
+    def make(mode="delegated", swap_max="max", mib=320, **pool):
+        slot, policy = Slot("flat", mib), {**PAUSE, "pool": {**PAUSE["pool"], **pool}}
+        (slot.path / "memory.swap.max").write_text(swap_max)
+        return new_pilot(mode, policy, site_policy=policy, slot=slot)
+
+    return make
+
+
+def crowd_out(pilot, victim):
+    grower = pilot.resident(150, 200, priority=1)
+    wait_for(lambda: victim.status["state"] == "paused" and victim.status["memory"]["used"] < 10 * MIB)
+    return grower
+
+
+@pytest.mark.both_modes
+def test_a_victim_is_paused_resumes_intact_and_still_dies_at_its_limit(new_pausing_pilot, mode):
+    pilot = new_pausing_pilot(mode)
+    assert "possible, with" in pilot.cli("doctor").stdout
+    victim = pilot.resident(120, 160, then="await check await alloc:100000")
+    grower = crowd_out(pilot, victim)
+    assert "paused payload must go on first" in pilot.run(["true"], 8).stderr
+    assert "PilotcgPaused = 1" in pilot.cli("status", "--classad").stdout
+    assert grower.go().outcome == "exited"
+    victim.go().expect("intact")
+    assert (victim.cgroup / "memory.swap.max").read_text() == "0\n"
+    assert (victim.go().outcome, victim.report["pauses"], victim.report["stalled"]) == (
+        "memory_limit",
+        1,
+        False,
+    )
+
+
+def test_a_paused_payload_obeys_a_soft_kill(new_pausing_pilot):
+    pilot = new_pausing_pilot()
+    victim = pilot.launch("trap:TERM:exit:7 alloc:120 say:up hold", 160).expect("up")
+    grower = crowd_out(pilot, victim)
+    assert (victim.end().code, victim.outcome, grower.go().outcome) == (7, "exited", "exited")
+
+
+@pytest.mark.parametrize(
+    ("options", "words"), [({"swap_max": "0"}, "no swap"), ({"pause_max": "3s"}, "pause_max")]
+)
+def test_it_falls_back_to_a_warned_eviction(new_pausing_pilot, options, words):
+    pilot = new_pausing_pilot(**options)
+    victim = pilot.launch("trap:USR1 alloc:120 say:up hold", 160, warn_signal="USR1").expect("up")
+    grower = pilot.resident(150, 200, priority=1)
+    assert (victim.outcome, victim.output, grower.go().outcome) == ("evicted", "got USR1\n", "exited")
+    assert words in pilot.log
+
+
+def test_no_dead_manager_leaves_it_frozen(new_pausing_pilot):
+    pilot = new_pausing_pilot()
+    victim = pilot.resident(120, 160, then="await check")
+    cgroup, grower = victim.cgroup, crowd_out(pilot, victim)
+    pilot.await_new_manager(pilot.signal_manager(signal.SIGKILL))
+    assert victim.status["state"] == "paused"
+    os.killpg(pilot.status()["watchdog_pid"], signal.SIGKILL)
+    wait_for(lambda: not counters(cgroup / "cgroup.events")["frozen"])
+    assert (grower.go().outcome, victim.go().expect("intact").outcome) == ("exited", "exited")
+
+
+def test_the_storm_with_blows_during_pauses_and_resumes(new_pausing_pilot):
+    chaos = Chaos(new_pausing_pilot(), seed=3, strike_at=("paused, and", "resumed after"))
+    chaos.run(payloads=24 if LONG else 6, at_once=3, blow_every=99, kinds=["large"])
+    chaos.check()
+    assert set(chaos.timed_blows) == {"paused, and", "resumed after"}
