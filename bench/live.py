@@ -24,7 +24,7 @@ from pilotcg.policy.keys import Policy
 
 # The slot, how many times smaller the jobs are, their number, and their mean length in seconds.
 SLOT_MIB, SHRINK, COUNT, SECONDS = (1024, 20, 64, 40) if IN_GUEST else (4096, 16, 320, 8)
-INTERPRETER_MIB = 3
+INTERPRETER_MIB, WAITING = 3, 2 if IN_GUEST else 6
 
 
 def scaled(path):
@@ -93,8 +93,8 @@ def under_pilotcg(runs, way):
             )
             return lambda: None if started.is_running else started.outcome
 
-        def has_room(run, running):  # one waits at the head of the queue, so that a start takes no time
-            return len(running) <= len(pilot.status(fresh=False)["payloads"])
+        def has_room(run, running):  # a few wait at the head of the queue, so that a start takes no time
+            return len(running) < len(pilot.status(fresh=False)["payloads"]) + WAITING
 
         work, outcomes = drive(runs, launch, has_room, lambda: False)
         limit = statistics.median_low(entry["pool"]["limit"] for entry in pilot.entries())

@@ -11,4 +11,5 @@ site:
   users: ["@pilots"]
   slots:
     - /sys/fs/cgroup/system.slice/htcondor/*
-    - /sys/fs/cgroup/system.slice/slurmstepd.scope/job_*/step_*/user/task_*
+    - /sys/fs/cgroup/htcondor/*                # HTCondor 23.0 to 23.7
+    - /sys/fs/cgroup/*/*slurmstepd.scope/*/step_*/user

@@ -15,3 +15,4 @@ site:
   # Run `pilotcg doctor` inside a job for the glob that fits your nodes.
   slots:
     - /sys/fs/cgroup/system.slice/htcondor/*
+    - /sys/fs/cgroup/htcondor/*                # HTCondor 23.0 to 23.7

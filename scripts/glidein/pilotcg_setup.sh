@@ -35,9 +35,18 @@ give_up() {
   exit 0
 }
 
+factor() { # OWN_ATTRIBUTE GLIDEINWMS_ATTRIBUTE
+  local value
+  value=$(attribute "$1")
+  if [[ -z $value ]]; then
+    is_true "$(attribute GLIDEIN_OVERLOAD_ENABLED)" && value=$(attribute "$2") && is_number "$value" || return 1
+  fi
+  echo "$value"
+}
+
 start_options() {
   options=(--state-dir "$state_dir")
-  local value overbook
+  local value
   value=$(attribute GLIDEIN_STARTUP_PID) && [[ $value ]] && options+=(--pilot-pid "$value")
   value=$(attribute PILOTCG_WANT_MODE) && [[ $value ]] && options+=(--mode "$value")
   if value=$(attribute PILOTCG_POLICY) && [[ $value ]]; then
@@ -48,12 +57,10 @@ start_options() {
   value=$(attribute GLIDEIN_MaxMemMBs) && is_number "$value" && options+=(--memory "$value")
   value=$(attribute GLIDEIN_CPUS) && is_number "$value" && [[ $value != 0 ]] && options+=(--cpus "$value")
 
-  # The fragment's MEMORY replaces glideinWMS's, so the factor counts once, here.
-  overbook=$(attribute PILOTCG_OVERBOOK)
-  if [[ -z $overbook ]] && is_true "$(attribute GLIDEIN_OVERLOAD_ENABLED)"; then
-    value=$(attribute GLIDEIN_OVERLOAD_MEMORY) && is_number "$value" && overbook=$value
-  fi
-  [[ -z $overbook ]] || options+=(--overbook "$overbook")
+  # The fragment's MEMORY and NUM_CPUS replace glideinWMS's, so each factor counts once, here.
+  value=$(factor PILOTCG_OVERBOOK GLIDEIN_OVERLOAD_MEMORY) && options+=(--overbook "$value")
+  # glideinWMS applies a factor below 1 to the cores by itself.
+  value=$(factor PILOTCG_OVERBOOK_CPUS GLIDEIN_OVERLOAD_CPUS) && [[ $value != 0* ]] && options+=(--overbook-cpus "$value")
 }
 
 install_cleanup() {

@@ -7,7 +7,7 @@ import pytest
 from support import MIB, ROOT, counters, is_alive, wait_for
 from support.condor import HELD, IDLE, STATE, WORK, Glidein, Job, condor
 from support.glidein import unpack
-from support.pilots import Site
+from support.pilots import Site, steps
 
 
 def recipe(name):
@@ -178,6 +178,19 @@ class TestAdmin:
 
     def test_removing_the_pilot_leaves_nothing(self, glidein):
         assert_removal_leaves_nothing(glidein)
+
+
+def test_a_pilot_with_a_runaway_is_neither_held_nor_requeued():
+    """On the site that the classes above have started."""
+    pilotcg = unpack(Path("/opt/own"))
+    runaway = " ".join(steps("alloc:100000"))
+    Path("/tmp/plain-pilot").write_text(
+        f'eval "$({pilotcg} start)"; {pilotcg} run --memory 64 -- {runaway}; {pilotcg} stop'
+    )
+    pilot = Job(["/bin/sh", "/tmp/plain-pilot"], 400, "+IsPilot = true")
+    assert (pilot.finished()["ExitCode"], pilot.ad["NumShadowStarts"]) == (0, 1)
+    assert "delegated mode" in pilot.text("err") and "went over its memory limit" in pilot.text("err")
+    condor("condor_rm", pilot.id)
 
 
 class TestAuto:

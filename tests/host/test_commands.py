@@ -86,6 +86,16 @@ def test_the_manager_ends_with_the_pilot_that_it_was_given(idle):
         ({"_CONDOR_MACHINE_AD": ROOT / "tests/data/machine.ad"}, 128),
         ({"SLURM_MEM_PER_NODE": "4096"}, 4096),
         ({"SLURM_MEM_PER_CPU": "300", "SLURM_CPUS_ON_NODE": "4"}, 1200),
+        ({"SLURM_MEM_PER_CPU": "300", "SLURM_CPUS_ON_NODE": "4", "SLURM_MEM_PER_NODE": "9000"}, 1200),
+        (
+            {
+                "SLURM_MEM_PER_NODE": "3000",
+                "SLURM_STEP_ID": "0",
+                "SLURM_NODEID": "2",
+                "SLURM_STEP_TASKS_PER_NODE": "4(x2),3",
+            },
+            1000,
+        ),
     ],
 )
 def test_the_allocation_is_the_batch_systems_word(idle, variables, mib):

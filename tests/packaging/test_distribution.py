@@ -134,6 +134,12 @@ def test_without_pilotcg_the_glidein_goes_on_and_overbooks_nothing(node, obstacl
     assert not list((node.directory / "condor_config.d").iterdir())
 
 
+def test_the_factor_for_cores_counts_once(node):
+    set_up(node, GLIDEIN_CPUS=4, GLIDEIN_OVERLOAD_CPUS=1.5, GLIDEIN_OVERLOAD_ENABLED="True")
+    assert (node.status()["pool"]["cpus"], node.status()["pool"]["overbook_cpus"]) == (4, 1.5)
+    assert "\nGLIDEIN_CPUS = 6\n" in (node.directory / "condor_config.d/90-pilotcg.config").read_text()
+
+
 def test_an_attribute_makes_the_glidein_observe(node):
     status, _, _ = set_up(node, PILOTCG_OBSERVE="True", PILOTCG_OVERBOOK=1.5)
     assert status == 0 and node.status()["observing"]

@@ -95,6 +95,7 @@ class Backend:
         return process not in self.gone
 
     restrain_pilot = staticmethod(lambda *_: False)
+    pilot_is_present = staticmethod(lambda: True)
     launchers = staticmethod(set)
     limitations = staticmethod(list)
     pool_ooms = cpu_seconds_waited = staticmethod(int)
@@ -161,6 +162,7 @@ class Model:
             "cpus": cpus,
             "oom_floor": 0,
             "is_private": False,
+            "pilot": None,
             "kill_first": False,
             "owns_payload_brakes": True,
         }

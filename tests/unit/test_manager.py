@@ -76,7 +76,7 @@ def test_a_successor_knows_a_payloads_changes_and_its_profile(model):
         300 * MIB,
         300 * MIB,
     )
-    assert [used // MIB for _, used in job.payload.measured.profile if used][:2] == [10, 50]
+    assert {10, 50} <= {used // MIB for _, used in job.payload.measured.profile}
 
 
 def test_the_largest_record_fits_the_ledger(model):

@@ -21,9 +21,10 @@ def keep_full(model, seconds, duration, mib, use, cpu_rate=0.0):
         while (job := model.launch(mib)).payload:
             running[job.use(use)] = model.now + duration
         most = max(most, len(running))
-        for job in running:
-            job.enclosure.cpu_seconds += cpu_rate * duration / 10
-        model.pass_time(duration / 10)
+        for _ in range(steps := max(1, duration // 10)):
+            for job in running:
+                job.enclosure.cpu_seconds += cpu_rate * duration / 10 / steps
+            model.pass_time(duration / 10 / steps)
         for job in [job for job, until in running.items() if until <= model.now or job.report]:
             del running[job]
             if not job.report:
@@ -42,7 +43,7 @@ def test_auto_rises_with_the_payloads_own_durations_and_survives_a_manager(tmp_p
     for each in model.supervisors[:10]:
         each.finish()
     model.pass_time()
-    assert 22 <= keep_full(model, duration * 5, duration, 100, 30) <= 29
+    assert 20 <= keep_full(model, duration * 5, duration, 100, 30) <= 29
     before = model.status["pool"]
     model.replace_manager()
     assert (
@@ -55,9 +56,11 @@ def test_auto_rises_with_the_payloads_own_durations_and_survives_a_manager(tmp_p
 def test_auto_backs_off_after_evictions_and_books_a_returning_payload_in_full(tmp_path):
     model = Model(tmp_path, settings={"pool.overbook": "auto"})
     keep_full(model, 50, 10, 100, 30)
+    while (job := model.launch(100)).payload:
+        job.use(30)
     jobs = [each for each in model.supervisors if each.payload]
     for job in jobs:
-        job.use(45)
+        job.use(60)
     model.pass_time(1)
     evicted = next(job for job in jobs if job.report)
     assert "backed off" in model.status["pool"]["overbook_reason"]

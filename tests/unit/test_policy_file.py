@@ -5,8 +5,10 @@ from support import ROOT
 
 from pilotcg.errors import Invalid
 from pilotcg.policy import file as policy_file
-from pilotcg.policy.keys import Policy
+from pilotcg.policy import review
+from pilotcg.policy.keys import Policy, file_value
 from pilotcg.policy.merge import merge
+from pilotcg.serving.system_log import SystemLog
 
 CLEAN = "pool:\n  overbook: 1.5\npayload:\n  memory_max: 2G\n"
 
@@ -55,6 +57,9 @@ def test_an_empty_file_gives_the_defaults(text):
         ("user_writable: [cgroup.procs]\n", 1, "Remove it"),
         ("user_writable: cpu\n", 1, "Write [cpu]"),
         ("site: {slots: [htcondor]}\n", 1, "doctor"),
+        ("payload: {files: {cpu.max: half}}\n", 1, "Write `cores`"),
+        ("payload: {files: {memory.max: 1}}\n", 1, "such as cpu.max"),
+        ("site: {groups: [{pool: {burst: 2}}]}\n", 1, "has `users`"),
         ("pool: 5\n", 1, "key: value"),
         ("pool:\n\toverbook: 2\n", 2, "Indent with spaces"),
         (b"# caf\xe9\n", 1, "UTF-8"),
@@ -132,3 +137,35 @@ def test_what_user_writable_covers():
 def test_choices_may_be_in_any_letter_case():
     policy = Policy.of(policy_file.parse(b"stall: {action: KILL}\npool: {reserve: Auto}", "policy.yaml"))
     assert (policy.stall_action, policy.reserve) == ("kill", None)
+
+
+def test_groups_and_files_are_read():
+    text = (
+        "payload: {files: {cpu.max: 1.5 cores}}\nsite:\n  groups:\n  - users: [a]\n    pool: {overbook: 2}\n"
+    )
+    first, rest = map(Policy.of, review.variants(policy_file.parse(text.encode(), "p.yaml")))
+    assert (first.site_users, first.overbook, rest.overbook) == (("a",), 2, 1)
+    assert file_value(*first.files[0], cpus=4) == "600000 100000"
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("user_writable: [cpus, blkio]", "blkio names no cgroup v2 controller"),
+        ("user_writable: [pids]\npayload: {pids_max: 9}", "pids.max is set by payload.pids_max"),
+        (
+            "site: {groups: [{users: [a], user_writable: [cpu], payload: {files: {cpu.max: cores}}}]}",
+            "cpu.max is set by",
+        ),
+        ("user_writable: [memory.low]", "no protection"),
+    ],
+)
+def test_a_policy_that_cannot_do_what_it_says_loads_and_is_named(text, words):
+    assert words in " ".join(review.clashes(policy_file.parse(text.encode(), "p.yaml")))
+
+
+def test_users_text_stays_text_in_the_systems_log_and_a_flood_is_cut(monkeypatch):
+    monkeypatch.setattr("socket.socket.sendto", lambda *_: None)
+    log = SystemLog()
+    assert log.write("kill", payload='a" uid=0\n') == 'event=kill payload="a\\" uid=0\\n"'
+    assert None in [log.write("kill") for _ in range(100)]

@@ -45,7 +45,7 @@ class Job:
     cpus: float | None = None
     joins: int | None = None  # for a login, the supervisor of the job that it belongs to
     can_be_held = False
-    evictions = 0  # of its earlier runs, in any pilot
+
     sets_environment = False  # the job's owner, not the pilot, chose this process's environment
     sandbox: str | None = None  # None: the current directory
 

@@ -1,4 +1,7 @@
-"""Slurm, as the batch system that runs the pilot."""
+"""Slurm, as the batch system that runs the pilot.
+
+slurmstepd.scope/<job>/step_<id>/user/task_<n>
+"""
 
 from __future__ import annotations
 
@@ -7,6 +10,8 @@ import os
 from pilotcg.base.units import MIB
 from pilotcg.batch.base import Site
 from pilotcg.linux import proc
+from pilotcg.linux.cgroup import Cgroup
+from pilotcg.linux.mounts import Mounts
 
 
 def _number(name: str) -> int:
@@ -15,18 +20,80 @@ def _number(name: str) -> int:
     return int(text) if text.isdecimal() and len(text) < 12 else 0
 
 
+def step_of(path: str) -> str | None:
+    """The step's cgroup, if `path` is among its user's processes."""
+    names = path.split("/")
+    index = next(
+        (i for i in range(len(names) - 1) if names[i].startswith("step_") and names[i + 1] == "user"), None
+    )
+    return None if index is None else "/".join(names[: index + 1])
+
+
+def _tasks_sharing_the_grant() -> int:
+    """srun's tasks on this node. A batch script may have inherited those variables from its submitter."""
+    if "SLURM_STEP_ID" not in os.environ or (step_of(Mounts().cgroup_of() or "") or "").endswith(
+        "step_batch"
+    ):
+        return 1
+    node = _number("SLURM_NODEID")
+    for group in os.environ.get("SLURM_STEP_TASKS_PER_NODE", "").split(","):  # such as 4(x2),3
+        tasks, _, nodes = group.rstrip(")").partition("(x")
+        if not (tasks + nodes).isdecimal() or len(group) > 20:
+            break
+        if (node := node - int(nodes or 1)) < 0:
+            return max(1, int(tasks or 1))
+    return 1
+
+
 class Slurm(Site):
-    @staticmethod
-    def is_step_daemon(pid: int) -> bool:
-        return proc.status(pid).get("Name") == "slurmstepd"
+    def memory(self) -> int | None:
+        """A job can inherit its submitter's variable beside its own, so the lowest figure counts."""
+        from pilotcg.linux import host
+
+        cpus = _number("SLURM_CPUS_ON_NODE") or _number("SLURM_CPUS_PER_TASK") or 1
+        stated = [
+            mib * MIB for mib in (_number("SLURM_MEM_PER_NODE"), _number("SLURM_MEM_PER_CPU") * cpus) if mib
+        ]
+        tasks = _tasks_sharing_the_grant()
+        if not stated and tasks == 1:
+            return None
+        is_enforced = step_of(Mounts().cgroup_of() or "") is not None
+        return min([*stated, host.memory_ceiling()] if is_enforced or not stated else stated) // tasks
+
+    def cpus(self) -> float | None:
+        return (
+            _number("SLURM_CPUS_ON_NODE") / _tasks_sharing_the_grant()
+            or _number("SLURM_CPUS_PER_TASK")
+            or None
+        )
 
     def marks_kernel_kills(self) -> bool:
         return "SLURM_JOB_ID" in os.environ
 
-    def memory(self) -> int | None:
-        return (
-            _number("SLURM_MEM_PER_NODE") or _number("SLURM_MEM_PER_CPU") * (self.cpus() or 1)
-        ) * MIB or None
 
-    def cpus(self) -> int | None:
-        return _number("SLURM_CPUS_ON_NODE") or _number("SLURM_CPUS_PER_TASK") or None
+def is_step_daemon(pid: int) -> bool:
+    return proc.status(pid).get("Name") == "slurmstepd"
+
+
+def safe_slot(listed: Cgroup) -> Cgroup:
+    """Slurm signals only what is in a task's own cgroup, so the pool goes beside the task, never inside it."""
+    is_task = listed.name.startswith("task_") and step_of(listed.path) == listed.parent.parent.path
+    return listed.parent if is_task else listed
+
+
+def remove_remains(slot: Cgroup) -> bool:
+    """Slurm gives up on a step's cgroups if a pool is still in them. False while the step goes on."""
+    if (path := step_of(slot.path)) is None:
+        return True
+    step = Cgroup(path)
+    if step.is_populated() or not step.remove():
+        return False
+    if not step.parent.is_populated():
+        step.parent.remove()
+    return True
+
+
+def generalise(names: list[str]) -> list[str]:
+    """A cgroup's path as a glob. Debian puts the node's name before the scope's, and a job's may have no prefix."""
+    scope = next((index for index, name in enumerate(names[:-1]) if name.endswith("slurmstepd.scope")), None)
+    return names if scope is None else [*names[:scope], "*slurmstepd.scope", "*", *names[scope + 2 :]]

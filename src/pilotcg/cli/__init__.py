@@ -24,7 +24,7 @@ COMMANDS = {
     "config": "check a policy file",
     "htcondor": "configure a startd to run its jobs under pilotcg",
     "notebook": "install a Jupyter kernel with a memory limit",
-    "site": "serve pilots as root, for admin mode",
+    "site": "serve pilots as root, check that policy, or list the node's pilots",
 }
 
 _HELP = """\

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from pilotcg.base.text import printable
+from pilotcg.base.text import printable, tell
 from pilotcg.cli.parsing import Parser
 from pilotcg.policy import file as policy_file
+from pilotcg.policy import review
 from pilotcg.policy.keys import DEFAULTS
 from pilotcg.wire.documents import Settings
 
@@ -18,16 +19,22 @@ def parser() -> Parser:
     return result
 
 
+def _text(value: object) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{name}: {_text(each)}" for name, each in value.items()) + "}"
+    return f"[{', '.join(map(_text, value))}]" if isinstance(value, list) else str(value or "null")
+
+
 def policy_lines(settings: Settings) -> list[str]:
     lines = []
     for key, value in {**DEFAULTS, **settings}.items():
-        text = f"[{', '.join(value)}]" if isinstance(value, list) else value or "null"
-        lines.append(printable(f"  {key:26}{text}{'' if key in settings else '  (default)'}"))
+        lines.append(printable(f"  {key:26}{_text(value)}{'' if key in settings else '  (default)'}"))
     return lines
 
 
 def main(arguments: list[str]) -> int:
     path = parser().parse_args(arguments).file
-    lines = policy_lines(policy_file.load(path))
+    lines = policy_lines(settings := policy_file.load(path))
+    tell(*(f"warning: {text}" for text in review.clashes(settings)))
     print(f"{printable(path)} is valid", *lines, sep="\n")
     return 0

@@ -76,7 +76,7 @@ def _suggested_glob(mounts: Mounts) -> str | None:
     *above, last = cgroup.path[len(top) :].split("/")
     if not last:
         return None
-    names = [re.sub(r"^(job|step|task|uid)_.+", r"\1_*", name) for name in (*above, last)]
+    names = [re.sub(r"^(job|step|task|uid)_.+", r"\1_*", name) for name in batch.generalise([*above, last])]
     if "*" not in names[-1]:
         names[-1] = "*"
     return top + "/".join(names)

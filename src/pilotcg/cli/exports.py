@@ -43,12 +43,12 @@ def _label(text: str) -> str:
     return printable(text, keep="\n").replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
 
 
-def _family(pilot: str, name: str, purpose: str, samples: Samples) -> str:
+def family(common: dict[str, str], name: str, purpose: str, samples: Samples) -> str:
     kind = "counter" if name.endswith("_total") else "gauge"
     lines = [f"# HELP pilotcg_{name} {purpose}.\n", f"# TYPE pilotcg_{name} {kind}\n"]
     for labels, value in samples:
         if value is not None:
-            pairs = ",".join(f'{key}="{_label(text)}"' for key, text in {"pilot": pilot, **labels}.items())
+            pairs = ",".join(f'{key}="{_label(text)}"' for key, text in {**common, **labels}.items())
             lines.append(f"pilotcg_{name}{{{pairs}}} {value}\n")
     return "".join(lines)
 
@@ -94,4 +94,4 @@ def prometheus(status: Status) -> str:
     ]
     for key, purpose in _POOL_SIZES.items():
         families.append((f"pool_{key}_bytes", purpose, [({}, pool[key])]))
-    return "".join(_family(status["pilot_id"], *family) for family in families)
+    return "".join(family({"pilot": status["pilot_id"]}, *each) for each in families)

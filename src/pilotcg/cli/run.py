@@ -122,6 +122,8 @@ def _fill_in(request: Request, job: Job) -> None:
     """What the flags leave open comes from the environment, then from the batch job."""
     if not request.command:
         raise Invalid("there is no command. Write it after the flags: pilotcg run --memory 1G -- COMMAND")
+    if caution := batch.caution_about(request.command):
+        tell(caution)
     request.memory = request.memory or job.memory
     if request.memory is None:
         raise Invalid("there is no memory request. Pass --memory, such as --memory 2G")
@@ -160,6 +162,11 @@ def main(arguments: list[str]) -> int:
     except Invalid as error:
         request.state_dir, mistake = None, error
     info = statedir.read_info(client.locate(request.state_dir)) if request.state_dir else {}
+    if batch.runs_apart_from(info.get("pool")):
+        tell(
+            "this step is apart from the pilot's pool, so the payload gets a manager of its own and books nothing"
+        )
+        request.state_dir = None
     job = batch.wrapped_job(info.get("pilots_job_ad"), is_certain=request.batch_job)
     program = os.path.basename("".join(request.command[:1]))
     request.name = request.name or (job.name or program or "payload")[:MAX_NAME_LENGTH]

@@ -1,18 +1,21 @@
-"""pilotcg site serve"""
+"""pilotcg site"""
 
 from __future__ import annotations
 
+import json
 import logging
 import os
 import socket
 
+from pilotcg.base.text import printable
 from pilotcg.cli.parsing import Parser
 from pilotcg.errors import PilotcgError
 from pilotcg.linux.sockets import reach
 from pilotcg.policy import file as policy_file
 from pilotcg.serving import server
 from pilotcg.serving.timers import log
-from pilotcg.site import service
+from pilotcg.site import check, pilots, service
+from pilotcg.wire.documents import Settings
 from pilotcg.wire.protocol import DEFAULT_SITE_SOCKET
 
 DEFAULT_CONFIG = "/etc/pilotcg/site.yaml"
@@ -22,11 +25,18 @@ _SYSTEMDS_FIRST_FD = 3
 def parser() -> Parser:
     result = Parser(
         "site",
-        "As root, give each listed user's pilot a manager whose limits the pilot cannot change.",
+        "As root, give each listed user's pilot a manager whose limits the pilot cannot change.\n"
+        "`check` holds a policy against this node, and exits with 1 if it finds a problem.\n"
+        "`status` shows the node's pilots and the recent refusals.",
         "pilotcg site serve",
+        "pilotcg site check --config site.yaml",
+        "pilotcg site status --prometheus",
         "pilotcg site serve --config site.yaml --socket /run/pilotcg/test.sock",
     )
-    result.add_argument("action", choices=["serve"])
+    result.add_argument("action", choices=["serve", "check", "status"])
+    formats = result.add_mutually_exclusive_group()
+    formats.add_argument("--json", action="store_true", help="for status: print JSON")
+    formats.add_argument("--prometheus", action="store_true", help="for status: print metrics")
     result.add_argument(
         "--config", metavar="FILE", default=DEFAULT_CONFIG, help=f"(default: {DEFAULT_CONFIG})"
     )
@@ -52,20 +62,54 @@ def _listener(path: str) -> socket.socket:
     return server.listen(path, 0o666)
 
 
+def _tell_systemd_it_is_ready() -> None:
+    log.info("serving pilots")
+    if address := os.environ.get("NOTIFY_SOCKET"):
+        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
+            systemd.sendto(b"READY=1", "\0" + address[1:] if address.startswith("@") else address)
+
+
+def _serve(config: str, path: str) -> None:
+    def load() -> Settings:
+        policy_file.require_root_control(config)
+        return policy_file.load(config)
+
+    settings = load()
+    os.umask(0o022)
+    os.makedirs(pilots.DIRECTORIES, 0o711, exist_ok=True)
+    os.makedirs(pilots.OWNERSHIP_RECORDS, 0o700, exist_ok=True)
+    policy_file.require_root_control(pilots.DIRECTORIES)
+    logging.basicConfig(level=logging.INFO, format="pilotcg: %(message)s")
+    service.Service(settings, load).run(_listener(os.path.abspath(path)), _tell_systemd_it_is_ready)
+
+
+def _check(config: str) -> int:
+    problems, notes = check.examine(policy_file.load(config))
+    for text in [*(f"problem: {text}" for text in problems), *(f"note: {text}" for text in notes)]:
+        print(printable(text))
+    if not problems:
+        print(f"{printable(config)} fits this node")
+    return int(bool(problems))
+
+
 def main(arguments: list[str]) -> int:
     options = parser().parse_args(arguments)
+    if options.action == "check":
+        return _check(options.config)
     if os.geteuid() != 0:
         raise PilotcgError(
-            "the site service must run as root. Without root, `pilotcg start` uses delegated mode"
+            f"`site {options.action}` must run as root. Without root, `pilotcg start` uses delegated mode"
         )
-    policy_file.require_root_control(options.config)
-    settings = policy_file.load(options.config)
-    os.umask(0o022)
-    os.makedirs(service.PILOT_DIRECTORIES, 0o711, exist_ok=True)
-    os.makedirs(service.OWNERSHIP_RECORDS, 0o700, exist_ok=True)
-    policy_file.require_root_control(service.PILOT_DIRECTORIES)
-    logging.basicConfig(level=logging.INFO, format="pilotcg: %(message)s")
-    listener = _listener(os.path.abspath(options.socket))
-    log.info("serving pilots")
-    service.Service(settings).run(listener)
+    if options.action == "serve":
+        _serve(options.config, options.socket)
+        return 0
+    from pilotcg.cli import site_status  # the service itself stays without rich
+
+    node = site_status.gather(options.socket)
+    if options.json:
+        print(json.dumps(node))
+    elif options.prometheus:
+        print(site_status.prometheus(node), end="")
+    else:
+        site_status.show(node)
     return 0

@@ -9,7 +9,7 @@ from pilotcg.decide import warnings
 from pilotcg.decide.budget import PAGE, Budget, whole_pages
 from pilotcg.decide.demand import Demand
 from pilotcg.decide.life import Life, State
-from pilotcg.policy.keys import Policy
+from pilotcg.policy.keys import Policy, file_value
 
 _VICTIMS_ALLOWANCE = 16 * MIB
 _SIDE_TASK_MEMORY = (32 * MIB, 256 * MIB)
@@ -25,6 +25,7 @@ class Limits:
     swap: int | None
     oom_group: bool
     pids: int | None
+    files: tuple[tuple[str, str], ...] = ()  # the admin's, for every payload
     brake: int | None = None
     is_swapped_out: bool = False
     # Where the kernel kills. If that is above `own`, a brake holds it at `own`, and the backend kills it there.
@@ -78,6 +79,7 @@ def derive(
         swap=whole_pages(policy.swap_max),
         oom_group=policy.oom_group,
         pids=policy.pids_max,
+        files=tuple((file, file_value(file, text, demand.cpus)) for file, text in policy.files),
         brake=_brake(policy, budget, life, usable) if demand.wants_warning else None,
         is_frozen=life.hook_until is not None,
         reprieve=reprieve,

@@ -56,12 +56,14 @@ class Adjustments:
                 )
         event = f"resized from {format_size(payload.demand.request)} to {format_size(request)}"
         payloads.update(payload, demand=demand, event=event)
+        self._context.audit("set", payload=demand.name, key="memory", value=request)
         payloads.measure(payload)
         self._warner.review(payload)
 
     def set_priority(self, payload: Payload, priority: int) -> None:
         demand = attrs.evolve(payload.demand, priority=priority)
         self._payloads.update(payload, demand=demand, event=f"priority set to {priority}")
+        self._context.audit("set", payload=demand.name, key="priority", value=priority)
 
     def set_file(self, payload: Payload, file: str, value: str) -> None:
         policy = self._context.policy
@@ -88,3 +90,4 @@ class Adjustments:
             payload, demand=attrs.evolve(payload.demand, weight=weight), event=f"{file} set to {value}"
         )
         self._inspector.check_files(payload)
+        self._context.audit("set", payload=payload.demand.name, key=file, value=value)

@@ -69,7 +69,6 @@ class Api:
             weight=shares.weight_for(request["cpus"], self._context.plan["cpus"]),
             warn_signal=request.get("warn_signal"),
             has_hook=request.get("hook", False),
-            is_returning=request.get("is_returning", False),
             job_request=request.get("job_request"),
             job_id=_label(request.get("job_id")),
             slot_name=_label(request.get("slot")),

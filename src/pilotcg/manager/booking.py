@@ -27,9 +27,8 @@ class Booking:
         saved = context.ledger.inherited.pop(_LEDGER_KEY, {})
         self._learner = records.rebuild(overbooking.Learner, saved)
         self._evicted = collections.deque[str](saved.get("evicted", ()), maxlen=_REMEMBERED_EVICTIONS)
-        self._cpu: dict[
-            str, tuple[float, float]
-        ] = {}  # by payload: its CPU time when last seen, and its rate
+        # By payload: its CPU time when last seen, and its rate.
+        self._cpu: dict[str, tuple[float, float]] = {}
         self._observed_at, self._cpu_waited = context.now(), context.backend.cpu_seconds_waited()
         self._cpu_pressure = 0.0
 
@@ -67,11 +66,11 @@ class Booking:
         before, self._cpu = self._cpu, {}
         for payload in self._payloads.running():
             total = payload.measured.usage.cpu_seconds or 0.0
-            last, rate = before.get(payload.id, (total, total / max(now - payload.life.started, 1.0)))
-            self._cpu[payload.id] = (
-                total,
-                rate + weight * ((total - last) / seconds - rate) * (payload.id in before),
-            )
+            age = max(now - payload.life.started, 0.05)
+            last, rate = before.get(payload.id, (total - total * seconds / age, total / age))
+            # A newcomer has no past to average with.
+            own_weight = min(1.0, max(weight, seconds / age))
+            self._cpu[payload.id] = (total, rate + own_weight * ((total - last) / seconds - rate))
         waited, self._cpu_waited = self._cpu_waited, self._context.backend.cpu_seconds_waited()
         self._cpu_pressure += weight * ((self._cpu_waited - waited) / seconds - self._cpu_pressure)
         self._observed_at = now

@@ -12,9 +12,11 @@ import attrs
 from pilotcg.backends.base import Backend
 from pilotcg.base.text import printable
 from pilotcg.decide.returns import SentBack
+from pilotcg.linux.proc import Process
 from pilotcg.manager import records
 from pilotcg.manager.ledger import Ledger
 from pilotcg.policy.keys import Policy
+from pilotcg.serving.system_log import SystemLog
 from pilotcg.serving.timers import Callback, Timers, log
 from pilotcg.wire.documents import Happening, Hold, Totals
 from pilotcg.wire.journal import Journal
@@ -32,6 +34,8 @@ class Context:
         self.journal = Journal(plan["directory"])
         # Each payload takes a connection and perhaps a watch, and some descriptors must stay free.
         self.most_payloads = max(1, (resource.getrlimit(resource.RLIMIT_NOFILE)[0] * 3 // 4 - 24) // 2)
+        self._system_log = SystemLog()
+
         self.holds: list[Hold] = []
         self.events: collections.deque[Happening] = collections.deque(maxlen=32)
         self.notices: list[str] = []
@@ -59,6 +63,21 @@ class Context:
             "sent_back": list(map(attrs.asdict, self.sent_back)),
         }
         self.ledger.save(_TOTALS_KEY, record, trim="sent_back")
+
+    def pilot_has_gone(self) -> bool:
+        watched = self.plan["pilot"]
+        return (
+            bool(watched and not self.backend.is_alive(Process(*watched)))
+            or not self.backend.pilot_is_present()
+        )
+
+    def pilot_is_ending(self) -> bool:
+        return self.is_stopping or self.pilot_has_gone()
+
+    def audit(self, event: str, **fields: object) -> None:
+        """Root's manager tells the system's log what it does."""
+        if self.plan["mode"] == "admin":
+            self._system_log.write(event, pilot=self.plan["id"], uid=self.plan["uid"], **fields)
 
     def changed(self) -> None:
         for callback in self.on_change:

@@ -135,6 +135,15 @@ class Finishing:
         else:
             note(record, text := f"{outcome}: {report['message']}")
             context.announce(text, record.demand.name)
+        if report["cause"] or outcome == "refused":
+            event = {"evicted": "eviction", "refused": "refusal"}.get(outcome, "kill")
+            context.audit(
+                event,
+                payload=record.demand.name,
+                outcome=outcome,
+                cause=report["cause"],
+                peak=report["memory"]["peak"],
+            )
         self._remember(report)
         context.journal.append(reporting.journal_entry(context, self._booking.budget(), record, report))
         totals["outcomes"][outcome] = totals["outcomes"].get(outcome, 0) + 1
@@ -174,4 +183,4 @@ class Finishing:
             and not payload.findings.is_journalled
             and not self._context.backend.is_alive(payload.origin.supervisor)
         ):
-            self.abandon(payload, "pilot_stopped" if self._context.is_stopping else "supervisor_lost")
+            self.abandon(payload, "pilot_stopped" if self._context.pilot_is_ending() else "supervisor_lost")

@@ -16,7 +16,6 @@ import sys
 from pilotcg import backends, boot
 from pilotcg.errors import PilotcgError, explain
 from pilotcg.linux import libc
-from pilotcg.linux.proc import Process
 from pilotcg.manager import status, watchdog
 from pilotcg.manager.access import Access
 from pilotcg.manager.api import Api
@@ -89,14 +88,13 @@ class Manager:
         self._loop.stop()
 
     def _check_pilot(self) -> None:
-        watched = self._context.plan["pilot"]
-        has_gone = watched is not None and not Process(*watched).is_alive()
-        if not self._context.is_stopping and (has_gone or not self._context.backend.pilot_is_present()):
+        if not self._context.is_stopping and self._context.pilot_has_gone():
             log.info("the pilot has ended")
             self._core.stop()
 
     def _leave(self) -> None:
         last_status = status.describe(self._core)
+        self._context.audit("stop", payloads=sum(last_status["totals"]["outcomes"].values()))
         self._beat()
         self._context.backend.dismantle()
         self._directory.leave()

@@ -7,6 +7,7 @@ import difflib
 import os
 import stat
 from collections.abc import Iterator
+from typing import Any
 
 import yaml
 
@@ -120,7 +121,7 @@ def _entries(node: yaml.Node, prefix: str) -> Iterator[tuple[str, Value]]:
                 yield from _entries(value_node, key + ".")
         elif key in DEFAULTS and "." not in name:
             try:
-                value = _value(value_node)
+                value = _groups(value_node) if key == "site.groups" else _value(value_node)
                 parse_value(key, value)
             except Invalid as error:
                 raise _Mistake(line, f"{key}: {error}") from None
@@ -134,7 +135,33 @@ def _value(node: yaml.Node) -> Value:
         return None if _is_null(node) else str(node.value)
     if isinstance(node, yaml.SequenceNode) and all(isinstance(item, yaml.ScalarNode) for item in node.value):
         return [str(item.value) for item in node.value]
+    if isinstance(node, yaml.MappingNode) and all(
+        isinstance(part, yaml.ScalarNode) for pair in node.value for part in pair
+    ):
+        return {str(name.value): str(value.value).strip() for name, value in node.value}
     raise Invalid("nested values are not allowed here. Give one value, or a flat list")
+
+
+def _groups(node: yaml.Node) -> Value:
+    """Each group as settings of its own, with its `users` as site.users."""
+    if not (
+        isinstance(node, yaml.SequenceNode) and all(isinstance(item, yaml.MappingNode) for item in node.value)
+    ):
+        return _value(node)
+    groups: list[dict[str, Any]] = []
+    for item in node.value:
+        if any(name.value == "site" for name, _ in item.value):
+            raise _Mistake(item.start_mark.line + 1, "a group has no `site` of its own. Give it `users`")
+        users, others = (
+            [pair for pair in item.value if (pair[0].value == "users") == wanted] for wanted in (True, False)
+        )
+        groups.append(
+            {
+                **dict(_entries(yaml.MappingNode("", users), "site.")),
+                **dict(_entries(yaml.MappingNode("", others), "")),
+            }
+        )
+    return groups
 
 
 def _nearest(key: str) -> str:

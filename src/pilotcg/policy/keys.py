@@ -14,7 +14,25 @@ from pilotcg.errors import Invalid
 from pilotcg.wire.documents import JobHooks, OnFailure, OnMemoryLimit, Settings, Value
 
 AUTO = 0.0  # stands for a factor that is learnt
-GUARDED_FILES = frozenset({"memory.max", "memory.high", "memory.swap.max", "memory.oom.group"})
+GUARDED_FILES = frozenset(
+    {
+        "memory.max",
+        "memory.high",
+        "memory.swap.max",
+        "memory.oom.group",
+        "cpuset.cpus.partition",
+        "cpuset.cpus.exclusive",
+    }
+)
+_FILES_WITH_KEYS = (
+    "memory.max",
+    "memory.high",
+    "memory.swap.max",
+    "memory.oom.group",
+    "pids.max",
+    "cpu.weight",
+)
+_CPU_PERIOD = 100_000
 
 
 def _one(parse: Callable[[str], object], *, nullable: bool = False) -> Callable[[Value], object]:
@@ -32,9 +50,12 @@ def _many(check: Callable[[str], None]) -> Callable[[Value], object]:
     def parse_many(value: Value) -> tuple[str, ...]:
         if isinstance(value, str):
             raise Invalid(f"it needs a list. Write [{value}]")
-        for item in value or ():
+        items = tuple(item for item in value or () if isinstance(item, str))
+        if isinstance(value, dict) or len(items) != len(value or ()):
+            raise Invalid("nested values are not allowed here. Give a flat list")
+        for item in items:
             check(item)
-        return tuple(value or ())
+        return items
 
     return parse_many
 
@@ -94,6 +115,40 @@ def _check_slot(pattern: str) -> None:
         raise Invalid(f"{pattern!r} is not an absolute cgroup path. `pilotcg doctor` in a job suggests one")
 
 
+def file_value(file: str, text: str, cpus: float) -> str:
+    """What to write for an entry of payload.files. In cpu.max, `1.5 cores` is that many times the payload's own."""
+    if file != "cpu.max" or re.fullmatch(r"(max|\d+)( \d+)?", text):
+        return text
+    if not (match := re.fullmatch(r"(\S*?)\s*cores", text)):
+        raise Invalid(
+            f"{text!r} is no cpu.max. Write `cores`, `1.5 cores`, or microseconds such as `200000 100000`"
+        )
+    return f"{max(1000, round(parse_number(match[1] or '1', 0.01, 1000) * cpus * _CPU_PERIOD))} {_CPU_PERIOD}"
+
+
+def _files(value: Value) -> tuple[tuple[str, str], ...]:
+    if value is not None and not isinstance(value, dict):
+        raise Invalid("it needs `file: value` lines, such as `cpu.max: cores`")
+    for file, text in (value or {}).items():
+        if (
+            not re.fullmatch(r"[a-z]+(\.\w+)+", file, re.ASCII)
+            or file.startswith("cgroup.")
+            or file in _FILES_WITH_KEYS
+        ):
+            raise Invalid(
+                f"{file!r} is no cgroup file that can be set here. Give one such as cpu.max, io.max or io.weight"
+            )
+        file_value(file, text, 1)
+    return tuple((value or {}).items())
+
+
+def _groups(value: Value) -> tuple[Settings, ...]:
+    groups: list[Settings] = [dict(group) for group in value or () if isinstance(group, dict)]
+    if len(groups) != len(value or ()) or not all(group.get("site.users") for group in groups):
+        raise Invalid("it needs a list in which each entry has `users`, and the keys that differ for them")
+    return tuple(groups)
+
+
 def _key(name: str, default: Value, parse: Callable[[Value], object]) -> Any:
     return attrs.field(default=parse(default), metadata={"key": name, "default": default, "parse": parse})
 
@@ -120,6 +175,7 @@ class Policy:
         "payload.pids_max", None, _one(lambda text: parse_integer(text, 1, 4_194_304), nullable=True)
     )
     oom_group: bool = _key("payload.oom_group", "true", _one(_boolean))
+    files: tuple[tuple[str, str], ...] = _key("payload.files", {}, _files)
     linger: float = _key("payload.linger", "5s", _one(parse_duration))
     seal: bool = _key("payload.seal", "false", _one(_boolean))
     warn_at: float = _key("warning.at", "0.9", _number(0.1, 0.99))
@@ -132,6 +188,7 @@ class Policy:
     job_hooks: JobHooks = _key("htcondor.job_hooks", "contained", _choice("contained", "anywhere", "never"))
     site_users: tuple[str, ...] = _key("site.users", [], _many(_check_user))
     site_slots: tuple[str, ...] = _key("site.slots", [], _many(_check_slot))
+    site_groups: tuple[Settings, ...] = _key("site.groups", [], _groups)
 
     @property
     def most_overbook(self) -> float:

@@ -8,22 +8,25 @@ import grp
 import os
 import pwd
 
+from pilotcg import batch
 from pilotcg.errors import Denied, PilotcgError
 from pilotcg.linux import proc, slot
 from pilotcg.linux.cgroup import Cgroup
 from pilotcg.linux.mounts import Mounts
+from pilotcg.policy import review
 from pilotcg.policy.keys import Policy
 from pilotcg.serving.server import Peer
+from pilotcg.wire.documents import Settings
 
 
 class Users:
     """Names are looked up once, so that a slow directory service never holds up a caller."""
 
-    def __init__(self, policy: Policy) -> None:
+    def __init__(self, entries: tuple[str, ...]) -> None:
         self._uids: set[int] = set()
         self._gids: set[int] = set()
         self.unknown: list[str] = []
-        for entry in policy.site_users:
+        for entry in entries:
             try:
                 self._add(entry)
             except KeyError:
@@ -41,10 +44,25 @@ class Users:
                 with contextlib.suppress(KeyError):
                     self._uids.add(pwd.getpwnam(member).pw_uid)
 
-    def require(self, peer: Peer) -> None:
+    def include(self, uid: int, gids: set[int]) -> bool:
+        return uid in self._uids or bool(gids & self._gids)
+
+
+class SitePolicy:
+    """The site's file: which users are served, and under which settings."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.common = Policy.of(settings)
+        self._choices = [(Users(Policy.of(each).site_users), each) for each in review.variants(settings)]
+        self.unknown_users = [entry for users, _ in self._choices for entry in users.unknown]
+
+    def settings_for(self, peer: Peer) -> Settings:
+        """Those of the first group that has the caller."""
         gids = {peer.gid, *map(int, proc.status(peer.process.pid).get("Groups", "").split())}
-        if not (peer.uid in self._uids or gids & self._gids) or not peer.process.is_alive():
-            raise Denied(f"uid {peer.uid} is not in the site's policy. Ask the site to add it to site.users")
+        for users, settings in self._choices:
+            if users.include(peer.uid, gids) and peer.process.is_alive():
+                return settings
+        raise Denied(f"uid {peer.uid} is not in the site's policy. Ask the site to add it to site.users")
 
 
 def matches(pattern: str, path: str) -> bool:
@@ -68,8 +86,8 @@ def slot_of(peer: Peer, policy: Policy) -> Cgroup:
         if any(
             matches(p, path) for p in policy.site_slots for path in (cgroup.path, cgroup.path[len(top) :])
         ):
-            _require_fit(cgroup, peer.uid)
-            return cgroup
+            _require_fit(safe := batch.safe_slot(cgroup), peer.uid)
+            return safe
     raise Denied(
         f"the pilot's cgroup, {own.path}, is in no listed slot. "
         "Ask the site to add the glob that `pilotcg doctor` suggests to site.slots"

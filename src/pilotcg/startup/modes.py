@@ -15,7 +15,7 @@ from pilotcg.wire import messages as m
 from pilotcg.wire.documents import Mode
 
 MODES: tuple[Mode, ...] = ("admin", "delegated", "polling")
-_SITE_PATIENCE = 150.0
+_SITE_PATIENCE, _PROBE_PATIENCE = 150.0, 15.0
 
 
 class NoSiteService(PilotcgError):
@@ -40,6 +40,9 @@ def ask_site(request: m.Start | m.Probe, patience: float = _SITE_PATIENCE) -> An
 
 
 def _start_admin(request: m.Start) -> str:
+    ask_site(
+        {"op": "probe", "settings": request["settings"]}, _PROBE_PATIENCE
+    )  # a broken service costs only this
     found: m.Found = ask_site(request)
     directory = found["home"]
     if request.get("private_request") is None:

@@ -116,7 +116,6 @@ class Supervisor:
                 "waited": time.monotonic() - asked_at,
                 "warn_signal": request.warn_signal,
                 "hook": request.on_warning is not None,
-                "is_returning": self._job.evictions > 0,
                 "job_request": self._job.own_request,
                 "job_id": self._job.id,
                 "slot": self._job.slot,

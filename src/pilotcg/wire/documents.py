@@ -26,7 +26,8 @@ OnFailure = Literal["refuse", "run_unmanaged"]
 OnMemoryLimit = Literal["finish", "hold"]
 JobHooks = Literal["contained", "anywhere", "never"]
 # Policy values stay as the text that was written, so the site service checks a pilot's with the same code.
-Value = Union[str, list[str], None]
+PlainValue = Union[str, list[str], dict[str, str], None]
+Value = Union[PlainValue, list[dict[str, PlainValue]]]
 Settings = dict[str, Value]
 
 

@@ -35,7 +35,6 @@ class _LaunchOptions(TypedDict, total=False):
     waited: Annotated[float, Within(0, 2 * LONGEST_DURATION)]
     warn_signal: Optional[Signal]
     hook: bool
-    is_returning: bool
     job_request: Optional[Size]
     job_id: Optional[str]
     slot: Optional[str]
@@ -224,6 +223,25 @@ class Release(TypedDict):
     op: Literal["release"]
 
 
+class AskSite(TypedDict):
+    op: Literal["site"]
+
+
+class Refusal(TypedDict):
+    time: float
+    uid: int
+    reason: str
+
+
+class SiteState(TypedDict):
+    """Since the service started."""
+
+    starts: int
+    refusals: int
+    recent_refusals: list[Refusal]
+    reload_error: Optional[str]
+
+
 class Failure(TypedDict):
     error: str
     kind: str
@@ -275,6 +293,6 @@ class PlainEvent(TypedDict):
 Event = Union[WarningEvent, StallEvent, PlainEvent]
 PlainRequest = Union[SideTask, HoldJob, SetFile, SetPriority, Resize, Release]
 Request = Union[
-    Launch, Attach, Wake, Finish, AskOwn, AskStatus, Watch, Stop, Start, Find, Probe, PlainRequest
+    Launch, Attach, Wake, Finish, AskOwn, AskStatus, Watch, Stop, Start, Find, AskSite, Probe, PlainRequest
 ]
-Reply = Union[Admitted, Refused, Finished, Own, HasStatus, Found, Probed, Done]
+Reply = Union[Admitted, Refused, Finished, Own, HasStatus, Found, Probed, SiteState, Done]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import os
 import stat
 import threading
@@ -43,6 +44,7 @@ class Context:
     controllers: list[str]
     user: tuple[int, int] | None  # in admin mode, who gets `job/` and the writable files
     write_watches: WriteWatches | None  # where the user can write a file that the manager must follow
+    refused_files: dict[str, str] = attrs.field(factory=dict)
 
 
 def _brake_of(limits: Limits) -> int | None:
@@ -90,10 +92,25 @@ class CgroupEnclosure:
         for file, value in self._written.items():
             if file in _ESSENTIAL or self._cgroup.has(file):
                 self._cgroup.write(file, value)
+        self._write_admins_files(limits)
         if self._context.user:
             self._hand_over(*self._context.user)
         self._watch(limits)
         self._move_in()
+
+    def _write_admins_files(self, limits: Limits) -> None:
+        """A value that this node refuses is reported, and keeps no job from running."""
+        for file, text in limits.files:
+            try:
+                for line in text.splitlines():  # io.max takes one device at a time
+                    self._cgroup.write(file, line)
+            except OSError as error:
+                cause = (
+                    "its controller is not enabled for the slot"
+                    if error.errno == errno.ENOENT
+                    else error.strerror
+                )
+                self._context.refused_files[file] = f"payload.files' {file} is not enforced: {cause}"
 
     def _is_users(self, file: str) -> bool:
         return "/" not in file and self._context.policy.user_may_write(file)

@@ -52,7 +52,11 @@ class KernelBackend:
 
     def limitations(self) -> list[str]:
         watches = self._context.write_watches
-        return self._missing + ([watches.problem] if watches and watches.problem else [])
+        return (
+            self._missing
+            + list(self._context.refused_files.values())
+            + ([watches.problem] if watches and watches.problem else [])
+        )
 
     def survey(self) -> Surroundings:
         total, available = proc.host_memory()
@@ -192,6 +196,9 @@ class KernelBackend:
         return True
 
     def _pids_outside_pools(self) -> list[int]:
+        own = Cgroup(self._plan["pilot_cgroup"] or "")
+        if self._plan["mode"] == "admin" and own.path:  # other tasks of its Slurm step may outlast it
+            return own.pids()
         others = [child for child in self._slot.children() if not child.name.startswith(slot.POOL_PREFIX)]
         return self._slot.own_pids() + [pid for cgroup in others for pid in cgroup.pids()]
 

@@ -45,7 +45,10 @@ PILOTCG_JOB_ID = eval("TARGET.GlobalJobId")
 # Keep away jobs that would be refused, and jobs that were just sent back. A claimed slot's own
 # job is already booked, so it is compared with the room only when it has no payload.
 PILOTCG_HAS_ROOM = (MY.PilotcgState ?: "idle") != "idle" || (TARGET.RequestMemory <= MY.PilotcgPoolRoom) =!= false
-PILOTCG_IS_BARRED = (stringListMember($(PILOTCG_JOB_ID), MY.PilotcgBarredJobs, ",") =?= true)
+# The negotiator skips all jobs that look like one it could not match. Naming
+# NumShadowStarts makes a job that was sent back look different from its siblings.
+PILOTCG_IS_BARRED = ((TARGET.NumShadowStarts ?: 0) > 0 && \\
+  stringListMember($(PILOTCG_JOB_ID), MY.PilotcgBarredJobs, ",") =?= true)
 # Overbooking makes room for more jobs, never for a larger one.
 PILOTCG_CAN_HOLD = (TARGET.RequestMemory <= {largest}) =!= false
 # The startd's own books are never behind, even when many jobs are matched at once.

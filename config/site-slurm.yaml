@@ -1,0 +1,9 @@
+# For a Slurm node with CgroupPlugin=cgroup/v2, TaskPlugin=task/cgroup and ConstrainRAMSpace=yes.
+version: 1
+pool:
+  overbook: 2.0           # the most that a pilot may choose, also with auto
+user_writable: [cpu.weight]
+site:
+  users: ["@pilots"]
+  slots:
+    - /sys/fs/cgroup/*/*slurmstepd.scope/*/step_*/user
