@@ -78,7 +78,9 @@ def assert_nothing_is_left():
 
 @pytest.fixture(scope="module", autouse=True)
 def node():
-    shell(f"{ROOT}/scripts/lab/slurm-cluster; useradd -m -G pilots other; useradd -m stranger")
+    # Without this setting Slurm sends SIGTERM to the batch script alone, with or without pilotcg.
+    shell(f"CGROUP_CONFIG=SignalChildrenProcesses=yes {ROOT}/scripts/lab/slurm-cluster")
+    shell("useradd -m -G pilots other; useradd -m stranger")
     install(1)
     shell(f"cp /opt/pilotcg/config/site-slurm.yaml {POLICY}; systemctl enable --now pilotcg-site")
 
