@@ -1,5 +1,5 @@
 #!/bin/bash
-# A glideinWMS cleanup script, which pilotcg_setup.sh installs: stop pilotcg, and log its summary.
+# A glideinWMS cleanup script, which pilotcg_setup.sh installs: stop pilotcg, and log its summary and its journal.
 #
 #   pilotcg_cleanup.sh GLIDEIN_CONFIG
 
@@ -14,6 +14,8 @@ export PILOTCG_PYTHON
 
 "$pilotcg" stop --state-dir "$state_dir"
 # The work directory is deleted next, so this is the journal's last chance to leave the node.
+site=$(attribute GLIDEIN_Site)
+"$pilotcg" pack --state-dir "$state_dir" --site="${site:-$(attribute GLIDEIN_Entry_Name)}" >&2
 if keep=$(attribute PILOTCG_JOURNAL_DIR) && [[ $keep ]]; then
   mkdir -p "$keep" && for journal in "$state_dir"/journal.jsonl{.1,}; do
     [[ ! -f $journal ]] || { cat "$journal" && echo; }

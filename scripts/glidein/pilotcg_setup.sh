@@ -12,15 +12,33 @@ glidein_config=$1
 attribute() { gconfig_get "$1" "$glidein_config"; }
 is_true() { [[ ${1,,} == true ]]; }
 is_number() { [[ $1 =~ ^[0-9]+([.][0-9]+)?$ ]]; }
+is_below_one() { [[ $1 =~ ^0+([.][0-9]+)?$ ]]; }
+is_percentage() { [[ $1 =~ ^0*(100|[0-9]{1,2})\ *%?$ ]]; }
+is_drawn() { is_percentage "$1" && (($(od -An -N3 -tu4 /dev/urandom) % 100 < 10#${BASH_REMATCH[1]})); }
 
 # glideinWMS prefixes absdir_outattr with the place that the tarball came from.
 for prefix in '' GLIDECLIENT_GROUP_ GLIDECLIENT_ ENTRY_; do
   home=$(attribute "${prefix}PILOTCG_DIR") && [[ $home ]] && break
 done
 error_gen=$(attribute ERROR_GEN_PATH)
+# shellcheck disable=SC2034 # add_condor_vars_line reads it
+condor_vars_file=$(attribute CONDOR_VARS_FILE)
 pilotcg=$home/bin/pilotcg
 config_dir=$PWD/condor_config.d
 state_dir=$PWD/pilotcg-state
+
+# glideinWMS applies these factors after this script, and without enforcement nothing would make them safe.
+drop_overload() {
+  is_true "$(attribute PILOTCG_KEEP_OVERLOAD)" && return
+  for name in GLIDEIN_OVERLOAD_MEMORY GLIDEIN_OVERLOAD_CPUS; do
+    is_below_one "$(attribute $name)" || gconfig_add $name 1
+  done
+}
+
+advertise() { # NAME TEXT. glideinWMS passes the text through eval, so only plain characters stay.
+  gconfig_add "$1" "$(printf %s "${2:0:400}" | LC_ALL=C tr -c 'A-Za-z0-9 .,:/_=%-' ' ' | tr -s ' ')"
+  add_condor_vars_line "$1" S - + N Y -
+}
 
 give_up() {
   echo "pilotcg_setup.sh: $1" >&2
@@ -28,11 +46,24 @@ give_up() {
     "$error_gen" -error pilotcg_setup.sh WN_Resource "pilotcg is required, but $1"
     exit 1
   fi
-  # glideinWMS applies this factor after this script, and nothing would make it safe.
-  gconfig_add GLIDEIN_OVERLOAD_MEMORY 1
+  drop_overload
   gconfig_add PILOTCG_MODE none
+  advertise PilotcgMode none
+  advertise PilotcgProblems "$1"
   "$error_gen" -ok pilotcg_setup.sh mode none
   exit 0
+}
+
+# A percentage is drawn once, here, so that glideinWMS's later scripts agree.
+settle_overload() {
+  local enabled
+  enabled=$(attribute GLIDEIN_OVERLOAD_ENABLED)
+  # 3.10.12 to 3.10.14 have no such switch. Nothing on the node names the version, but their memory script is listed.
+  if grep -qs '^294d224d3c0c20b661b3b9f86429c3552fe88385 ' "$(attribute GLIDEIN_WORK_DIR)/signature.sha1"; then
+    gconfig_add GLIDEIN_OVERLOAD_ENABLED true
+  elif [[ $enabled == *% ]]; then
+    gconfig_add GLIDEIN_OVERLOAD_ENABLED "$(is_drawn "$enabled" && echo true || echo false)"
+  fi
 }
 
 factor() { # OWN_ATTRIBUTE GLIDEINWMS_ATTRIBUTE
@@ -44,8 +75,25 @@ factor() { # OWN_ATTRIBUTE GLIDEINWMS_ATTRIBUTE
   echo "$value"
 }
 
-start_options() {
-  options=(--state-dir "$state_dir")
+# As glideinWMS will work them out. Nothing: what the site granted.
+glidein_cpus() {
+  local value
+  value=$(attribute GLIDEIN_CPUS)
+  case ${value,,} in '') echo 1 ;; 0 | node) grep -c ^processor /proc/cpuinfo ;; *) is_number "$value" && echo "$value" ;; esac
+}
+
+glidein_memory() {
+  local value cores=1
+  value=$(attribute GLIDEIN_MaxMemMBs)
+  if [[ -z $value ]] && is_true "$(attribute GLIDEIN_MaxMemMBs_Estimate)"; then
+    [[ $(attribute GLIDEIN_CPUS) ]] || cores=$(grep -c ^processor /proc/cpuinfo)
+    value=$(awk -v cores="$cores" '$1 == "MemTotal:" { print int($2 / 1024 / cores) }' /proc/meminfo)
+  fi
+  is_number "$value" && echo "$value"
+}
+
+choose_options() {
+  options=(--state-dir "$state_dir") memory_factor=1
   local value
   value=$(attribute GLIDEIN_STARTUP_PID) && [[ $value ]] && options+=(--pilot-pid "$value")
   value=$(attribute PILOTCG_WANT_MODE) && [[ $value ]] && options+=(--mode "$value")
@@ -53,15 +101,35 @@ start_options() {
     [[ $value == /* ]] || value=$(dirname "$0")/$value # where the frontend's other files land
     options+=(--config "$value")
   fi
-  is_true "$(attribute PILOTCG_OBSERVE)" && options+=(--observe)
-  value=$(attribute GLIDEIN_MaxMemMBs) && is_number "$value" && options+=(--memory "$value")
-  value=$(attribute GLIDEIN_CPUS) && is_number "$value" && [[ $value != 0 ]] && options+=(--cpus "$value")
+  value=$(glidein_memory) && options+=(--memory "$value")
+  value=$(glidein_cpus) && options+=(--cpus "$value")
+
+  value=$(attribute PILOTCG_ROLLOUT)
+  is_percentage "${value:=100}" || give_up "PILOTCG_ROLLOUT is $value. Write a percentage, such as 25%"
+  if is_true "$(attribute PILOTCG_OBSERVE)"; then
+    options+=(--observe)
+  elif ! is_drawn "$value"; then
+    options+=(--observe)
+    drop_overload
+  fi
 
   # The fragment's MEMORY and NUM_CPUS replace glideinWMS's, so each factor counts once, here.
-  value=$(factor PILOTCG_OVERBOOK GLIDEIN_OVERLOAD_MEMORY) && options+=(--overbook "$value")
+  if value=$(factor PILOTCG_OVERBOOK GLIDEIN_OVERLOAD_MEMORY); then
+    is_below_one "$value" && memory_factor=$value value=1
+    options+=(--overbook "$value")
+  fi
   # glideinWMS applies a factor below 1 to the cores by itself.
-  value=$(factor PILOTCG_OVERBOOK_CPUS GLIDEIN_OVERLOAD_CPUS) && [[ $value != 0* ]] && options+=(--overbook-cpus "$value")
+  value=$(factor PILOTCG_OVERBOOK_CPUS GLIDEIN_OVERLOAD_CPUS) && ! is_below_one "$value" && options+=(--overbook-cpus "$value")
 }
+
+# Keeps the last line of pilotcg's standard error, for the ad.
+call_pilotcg() {
+  local code=0
+  "$pilotcg" "$@" 2>pilotcg-setup.err || code=$?
+  cat pilotcg-setup.err >&2
+  return $code
+}
+last_words() { tail -n 1 pilotcg-setup.err | sed 's/^pilotcg: //'; }
 
 install_cleanup() {
   local directory=${GWMS_DIR:-$PWD/.gwms.d}/exec/cleanup
@@ -73,15 +141,16 @@ install_cleanup() {
 PILOTCG_PYTHON=$(attribute PILOTCG_PYTHON)
 export PILOTCG_PYTHON
 
-start_options
-exports=$("$pilotcg" start "${options[@]}") || give_up "it did not start; the lines above say why"
+settle_overload
+choose_options
+exports=$(call_pilotcg start "${options[@]}") || give_up "it did not start: $(last_words)"
 eval "$exports"
-if ! "$pilotcg" htcondor configure "$config_dir" --next-wrapper "$PWD/condor_job_wrapper.sh"; then
+if ! call_pilotcg htcondor configure "$config_dir" --next-wrapper "$PWD/condor_job_wrapper.sh" --memory-factor "$memory_factor"; then
   "$pilotcg" stop
-  give_up "it could not configure the startd"
+  give_up "it could not configure the startd: $(last_words)"
 fi
 gconfig_add PILOTCG_DIR "$home"
 gconfig_add PILOTCG_STATE_DIR "$PILOTCG_STATE_DIR"
 gconfig_add PILOTCG_MODE "$PILOTCG_MODE"
 install_cleanup || echo "pilotcg_setup.sh: no cleanup script; the manager will end with the glidein" >&2
-"$error_gen" -ok pilotcg_setup.sh mode "$PILOTCG_MODE" memory "$PILOTCG_ADVERTISE_MEMORY"
+"$error_gen" -ok pilotcg_setup.sh mode "$PILOTCG_MODE" memory "$(awk "BEGIN { printf \"%.0f\", $PILOTCG_ADVERTISE_MEMORY * $memory_factor }")"

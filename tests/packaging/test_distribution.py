@@ -1,12 +1,14 @@
 """The wheel, a git URL, the tarball, and the glidein scripts that use it."""
 
 import os
+import re
 import subprocess
 import sys
 import tarfile
 
+import psutil
 import pytest
-from support import ROOT, glidein, is_alive
+from support import MIB, ROOT, glidein, is_alive
 from support.programs import CONDA
 
 
@@ -72,7 +74,9 @@ def test_it_runs_on_conda_forges_python(node):
 
 
 def set_up(node, **attributes):
-    glidein.prepare(node.directory, GLIDEIN_STARTUP_PID=os.getpid(), GLIDEIN_MaxMemMBs=1000, **attributes)
+    glidein.prepare(
+        node.directory, **{"GLIDEIN_STARTUP_PID": os.getpid(), "GLIDEIN_MaxMemMBs": 1000, **attributes}
+    )
     node.state_dir = node.directory / "pilotcg-state"
     done = node.call([str(ROOT / "scripts/glidein/pilotcg_setup.sh"), "glidein_config", "client"])
     return (
@@ -92,6 +96,10 @@ def set_up(node, **attributes):
             {"GLIDEIN_OVERLOAD_MEMORY": 1.25, "GLIDEIN_OVERLOAD_ENABLED": "True", "PILOTCG_OVERBOOK": 1.5},
             1500,
         ),
+        ({"GLIDEIN_OVERLOAD_MEMORY": 0.8, "GLIDEIN_OVERLOAD_ENABLED": "True"}, 800),
+        ({"GLIDEIN_OVERLOAD_MEMORY": 1.25, "GLIDEIN_OVERLOAD_ENABLED": "100%"}, 1250),
+        ({"GLIDEIN_OVERLOAD_MEMORY": 1.25, "GLIDEIN_OVERLOAD_ENABLED": "0%"}, 1000),
+        ({"PILOTCG_PYTHON": f"/no/python3.6:/bin/false, {sys.executable}", "PILOTCG_ROLLOUT": "100%"}, 1000),
     ],
 )
 def test_the_glidein_scripts_count_the_factor_once_and_clean_up(node, attributes, memory):
@@ -114,10 +122,9 @@ def test_the_glidein_scripts_count_the_factor_once_and_clean_up(node, attributes
     )
     manager = node.status()["manager_pid"]
     cleanup = node.directory / ".gwms.d/exec/cleanup/pilotcg_cleanup.sh"
-    assert (
-        "1 exited"
-        in node.call([str(cleanup), str(node.directory / "glidein_config")], cwd=cleanup.parent).stderr
-    )
+    stderr = node.call([str(cleanup), str(node.directory / "glidein_config")], cwd=cleanup.parent).stderr
+    (node.directory / "job.err").write_text(stderr)
+    assert "1 exited" in stderr and "1 exited" in node.cli("fleet", "job.err").stdout
     assert not is_alive(manager)
     assert "1 exited" in node.cli("history", "--journal", next((node.directory / "kept").iterdir())).stdout
 
@@ -132,6 +139,39 @@ def test_without_pilotcg_the_glidein_goes_on_and_overbooks_nothing(node, obstacl
     )
     assert (status, result, config["GLIDEIN_OVERLOAD_MEMORY"]) == (0, "-ok pilotcg_setup.sh mode none\n", "1")
     assert not list((node.directory / "condor_config.d").iterdir())
+    assert (config["PilotcgMode"], config["GLIDEIN_OVERLOAD_CPUS"]) == ("none", "1")
+    assert re.search("no Python 3.9|site service|there is no /nowhere", config["PilotcgProblems"])
+    assert "PilotcgProblems S - + N Y -" in (node.directory / "condor_vars.lst").read_text()
+
+
+def test_the_operator_may_keep_the_overload_without_pilotcg(node):
+    _, _, config = set_up(
+        node, PILOTCG_DIR="/no'where", PILOTCG_KEEP_OVERLOAD="True", GLIDEIN_OVERLOAD_MEMORY=2
+    )
+    assert config["GLIDEIN_OVERLOAD_MEMORY"] == "2" and "'" not in config["PilotcgProblems"]
+
+
+def test_a_glideinwms_without_the_switch_always_overloads(node):
+    (node.directory / "signature.sha1").write_text(
+        "294d224d3c0c20b661b3b9f86429c3552fe88385  glidein_memory_setup.p1.sh\n"
+    )
+    assert set_up(node, GLIDEIN_OVERLOAD_MEMORY=1.25)[1].endswith("memory 1250\n")
+
+
+def test_estimated_memory_is_one_cores_share_of_the_node(node):
+    set_up(node, GLIDEIN_MaxMemMBs="", GLIDEIN_MaxMemMBs_Estimate="True")
+    pool = node.status()["pool"]
+    assert (pool["allocation"] // MIB, pool["cpus"]) == (
+        psutil.virtual_memory().total // MIB // os.cpu_count(),
+        1,
+    )
+
+
+def test_a_pilot_outside_the_rollout_is_the_baseline(node):
+    _, _, config = set_up(
+        node, PILOTCG_ROLLOUT="0%", GLIDEIN_OVERLOAD_MEMORY=2, GLIDEIN_OVERLOAD_ENABLED="True"
+    )
+    assert node.status()["observing"] and config["GLIDEIN_OVERLOAD_MEMORY"] == "1"
 
 
 def test_the_factor_for_cores_counts_once(node):

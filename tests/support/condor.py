@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 import tempfile
 from pathlib import Path
@@ -15,6 +16,7 @@ from support.pilots import steps
 
 WORK = Path("/srv/glidein")
 STATE = WORK / "pilotcg-state"
+GLIDEINWMS_TIMERS = "UPDATE_INTERVAL = $RANDOM_INTEGER(270, 370, 1)\nPOLLING_INTERVAL = 5\n"
 IDLE, RUNNING, REMOVED, COMPLETED, HELD = 1, 2, 3, 4, 5
 
 
@@ -80,15 +82,18 @@ class Job:
 
 
 class Glidein:
-    def __init__(self, policy, site_socket="/nonexistent", mib=768, **attributes):
-        for stale in ("pilotcg-state", "condor_config.d", "pilot.log"):
+    def __init__(self, policy, site_socket="/nonexistent", mib=768, config="", **attributes):
+        for stale in ("pilotcg-state", "condor_config.d", "pilot.log", "pilot.err"):
             subprocess.run(["rm", "-rf", WORK / stale], check=True)
         glidein.prepare(
             WORK,
-            GLIDEIN_OVERLOAD_MEMORY=1.5,
-            GLIDEIN_OVERLOAD_ENABLED="True",
-            PILOTCG_POLICY=WORK / "policy.yaml",
-            **attributes,
+            **{
+                "GLIDEIN_CPUS": 2,
+                "GLIDEIN_OVERLOAD_MEMORY": 1.5,
+                "GLIDEIN_OVERLOAD_ENABLED": "True",
+                "PILOTCG_POLICY": WORK / "policy.yaml",
+                **attributes,
+            },
         )
         (WORK / "policy.yaml").write_text(yaml.safe_dump(policy))
         scripts = {
@@ -102,7 +107,12 @@ class Glidein:
         subprocess.run(
             [ROOT / "scripts/lab/condor-pool", *scripts],
             check=True,
-            env={**os.environ, "PATH": "/usr/sbin:/usr/bin", "PILOT_MEMORY": str(mib)},
+            env={
+                **os.environ,
+                "PATH": "/usr/sbin:/usr/bin",
+                "PILOT_MEMORY": str(mib),
+                "GLIDEIN_CONFIG": config,
+            },
         )
         (self.ad,) = ads("condor_q", "-constraint", "IsPilot")
 
@@ -133,9 +143,20 @@ class Glidein:
         (ad,) = ads("condor_q", "-constraint", "IsPilot")
         assert (ad["JobStatus"], ad["NumShadowStarts"]) == (RUNNING, 1)
 
+    def shut_down(self):
+        """As glideinWMS does on SIGTERM. Returns the glidein's standard error."""
+        pids = subprocess.check_output(["pgrep", "-u", "pilot", "-x", "condor_master"], text=True)
+        os.kill(int(pids), signal.SIGQUIT)
+        wait_for(lambda: "Job terminated" in (WORK / "pilot.log").read_text(), "the pilot to end")
+        self.remove_jobs()
+        return (WORK / "pilot.err").read_text()
+
     def remove(self):
         condor("condor_rm", self.ad["ClusterId"])
         wait_for(lambda: not ads("condor_q", "-constraint", "IsPilot"), "the pilot to leave")
+        self.remove_jobs()
+
+    def remove_jobs(self):
         subprocess.run(
             ["condor_rm", "-all"],
             env={**os.environ, "CONDOR_CONFIG": "/srv/site/config"},

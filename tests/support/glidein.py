@@ -11,6 +11,7 @@ gconfig_get() {
   awk -v key="$1" '$1 == key { value = substr($0, length(key) + 2) } END { if (value != "") print value }' "$2"
 }
 gconfig_add() { echo "$*" >>"$glidein_config"; }
+add_condor_vars_line() { echo "$*" >>"$condor_vars_file"; }
 """
 _ERROR_GEN = '#!/bin/sh\necho "$@" >otrb_output.xml\n'
 _JOB_WRAPPER = '#!/bin/sh\nexport THEIR_WRAPPER_RAN=yes\nexec "$@"\n'
@@ -36,6 +37,8 @@ def prepare(work, **attributes):
     known = {
         "ADD_CONFIG_LINE_SOURCE": work / "helpers",
         "ERROR_GEN_PATH": work / "error_gen",
+        "CONDOR_VARS_FILE": work / "condor_vars.lst",
+        "GLIDEIN_WORK_DIR": work,
         "GLIDECLIENT_PILOTCG_DIR": work / "pilotcg",
     }
     (work / "glidein_config").write_text(

@@ -39,6 +39,7 @@ class Job:
 
     id: str | None = None
     name: str | None = None
+    owner: str | None = None
     slot: str | None = None
     memory: int | None = None
     own_request: int | None = None  # what its owner asked for, where the batch system may have given it more
@@ -51,6 +52,12 @@ class Job:
 
     def option(self, name: Option) -> str | None:
         return None
+
+    def priority(self, expression: str) -> int:
+        return 0
+
+    def note_start(self) -> None:
+        """Never waits."""
 
     def note_warnings(self, count: int) -> None:
         """Never waits."""

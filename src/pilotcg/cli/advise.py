@@ -23,7 +23,7 @@ def parser() -> Parser:
         "pilotcg advise --swap 8G --plot gain.svg logs/",
     )
     add = result.add_argument
-    add("journals", metavar="JOURNAL", nargs="+", help="a journal, or a directory of them")
+    add("journals", metavar="JOURNAL", nargs="+", help="a journal, a glidein's log, or a directory of them")
     add("--swap", metavar="SIZE", type=checked(parse_size), help="also replay pausing, with this much swap")
     add("--plot", metavar="FILE", help="draw the gain and the loss; needs matplotlib")
     add("--json", action="store_true", help="print JSON")

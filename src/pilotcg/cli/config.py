@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from pilotcg.base.text import printable, tell
+from pilotcg.batch.htcondor import priority
 from pilotcg.cli.parsing import Parser
 from pilotcg.policy import file as policy_file
 from pilotcg.policy import review
-from pilotcg.policy.keys import DEFAULTS
+from pilotcg.policy.keys import DEFAULTS, Policy
 from pilotcg.wire.documents import Settings
 
 
@@ -36,5 +37,7 @@ def main(arguments: list[str]) -> int:
     path = parser().parse_args(arguments).file
     lines = policy_lines(settings := policy_file.load(path))
     tell(*(f"warning: {text}" for text in review.clashes(settings)))
+    if (expression := Policy.of(settings).priority) and (caution := priority.check(expression)):
+        tell(caution)
     print(f"{printable(path)} is valid", *lines, sep="\n")
     return 0

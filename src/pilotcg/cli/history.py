@@ -34,7 +34,12 @@ def parser() -> Parser:
     )
     result.add_argument("name", metavar="NAME", nargs="?", help="a payload's name or id")
     result.add_argument("--json", action="store_true", help="print one report on each line")
-    result.add_argument("--journal", metavar="FILE", action="append", help="read this file; may be repeated")
+    result.add_argument(
+        "--journal",
+        metavar="FILE",
+        action="append",
+        help="read this journal, glidein's log or directory; may be repeated",
+    )
     result.add_state_dir()
     return result
 

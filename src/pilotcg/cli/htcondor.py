@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from pilotcg.base.text import tell
+from pilotcg.base.units import parse_number
+from pilotcg.batch.htcondor import priority
 from pilotcg.batch.htcondor.configure import configure
-from pilotcg.cli.parsing import Parser
+from pilotcg.cli.parsing import Parser, checked
 from pilotcg.errors import PilotcgError, explain
 from pilotcg.pilot import Pilot
 from pilotcg.policy.keys import Policy
@@ -20,6 +22,13 @@ def parser() -> Parser:
     result.add_argument("action", choices=["configure"])
     result.add_argument("directory", metavar="CONFIG_DIR", help="the startd's LOCAL_CONFIG_DIR")
     result.add_argument("--next-wrapper", metavar="PATH", help="the job wrapper that the startd had before")
+    result.add_argument(
+        "--memory-factor",
+        metavar="X",
+        type=checked(lambda text: parse_number(text, 0.01, 1)),
+        default=1.0,
+        help="advertise only this part of the memory that can be booked",
+    )
     result.add_state_dir()
     return result
 
@@ -29,8 +38,12 @@ def main(arguments: list[str]) -> int:
     pilot = Pilot.connect(options.state_dir)
     status = pilot.status(fresh=False)
     policy = Policy.of(status["policy"])
+    if policy.priority and (caution := priority.check(policy.priority)):
+        tell(caution)
     try:
-        written = configure(options.directory, pilot.state_dir, status, policy, options.next_wrapper)
+        written = configure(
+            options.directory, pilot.state_dir, status, policy, options.next_wrapper, options.memory_factor
+        )
     except OSError as error:
         raise PilotcgError(f"cannot write {explain(error)}. Name a directory that the pilot owns") from None
     tell(*(f"wrote {path}" for path in written))

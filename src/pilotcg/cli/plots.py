@@ -6,10 +6,13 @@ import importlib
 import os
 from typing import Any
 
+from pilotcg.base.text import printable
 from pilotcg.decide.advice import Advice
+from pilotcg.decide.fleet import Row
 from pilotcg.errors import Invalid, PilotcgError
 
 _KINDS = (".svg", ".png", ".pdf")
+_MOST_BARS = 15
 
 
 def new_figure(path: str) -> Any:
@@ -41,4 +44,18 @@ def draw_advice(figure: Any, advice: Advice, path: str) -> None:
     gain.set(xlabel="memory factor", ylabel="work done, over that at 1.0")
     loss.set(xlabel="memory factor", ylabel="core-seconds lost, %")
     gain.legend()
+    figure.savefig(path)
+
+
+def draw_fleet(figure: Any, rows: list[Row], path: str) -> None:
+    rows = rows[:_MOST_BARS][::-1]
+    work, memory, loss = figure.subplots(1, 3, sharey=True)
+    places = range(len(rows))
+    work.barh(places, [row.work_per_core_hour or 0 for row in rows])
+    memory.barh(places, [100 * (row.memory_used_of_booked or 0) for row in rows], color="C2")
+    loss.barh(places, [100 * (row.work_lost or 0) for row in rows], color="C3")
+    work.set_yticks(places, [printable(row.name)[:30] for row in rows], parse_math=False)
+    work.set(xlabel="CPU hours finished per core-hour")
+    memory.set(xlabel="memory used, % of booked")
+    loss.set(xlabel="CPU time lost, %")
     figure.savefig(path)

@@ -8,7 +8,7 @@ from pilotcg import batch
 from pilotcg.base.text import tell
 from pilotcg.base.units import parse_cpus, parse_duration, parse_integer, parse_size
 from pilotcg.batch.base import Job
-from pilotcg.errors import Invalid
+from pilotcg.errors import Invalid, PilotcgError
 from pilotcg.linux import files
 from pilotcg.linux.signals import parse_signal
 from pilotcg.supervisor.child import FAILED
@@ -48,6 +48,7 @@ FLAGS: dict[str, tuple[str, Callable[[str], object], str]] = {
         lambda text: parse_integer(text, *PRIORITY_RANGE),
         "higher is kept longer (default: 0)",
     ),
+    "--job-priority": ("EXPR", _text, "take the priority from this ClassAd expression over the HTCondor job"),
     "--report": ("FILE", _text, "write the JSON report here"),
     "--wait": ("DURATION", parse_duration, "queue this long for room, instead of exiting with 75"),
     "--warn-signal": ("SIG", parse_signal, "send this signal before a kill for memory"),
@@ -128,6 +129,11 @@ def _fill_in(request: Request, job: Job) -> None:
     if request.memory is None:
         raise Invalid("there is no memory request. Pass --memory, such as --memory 2G")
     request.cpus = request.cpus or min(max(job.cpus or 1.0, 0.01), 100_000)
+    if request.job_priority and request.priority is None:
+        try:
+            request.priority = job.priority(request.job_priority)
+        except (PilotcgError, OSError) as error:
+            tell(f"running with priority 0, not that of htcondor.priority: {error}")
 
     def option(name: Option) -> str | None:
         return os.environ.get(f"PILOTCG_{name.upper()}") or job.option(name)

@@ -5,11 +5,12 @@ from __future__ import annotations
 import attrs
 
 from pilotcg.decide import victims
+from pilotcg.decide.budget import Budget
 from pilotcg.wire.documents import Outcome
 
 MOST_REMEMBERED = 24
 _SHORTEST_BAR_SECONDS = 10.0
-_LONGEST_BAR_SECONDS = 600.0
+_UNEXPLAINED_BAR_SECONDS = 600.0
 
 
 @attrs.frozen
@@ -17,14 +18,17 @@ class SentBack:
     job_id: str
     outcome: Outcome
     since: float
-    room_was_made: bool = False
     peak: int = 0
+    request: int = 0
+    lacked_room: bool = True  # in the pool. Else nothing here can tell when its trouble is over
 
 
-def is_barred(job: SentBack, now: float, attainable: int, *, pool_is_idle: bool) -> bool:
-    """It stays away until there is reason to think that it would fare better."""
+def is_barred(job: SentBack, now: float, budget: Budget, admit_below: float, used: int) -> bool:
+    """It stays away while what it is known to need does not fit beside what the pool uses."""
     age = now - job.since
-    if job.outcome == "stalled" or victims.fills(job.peak, attainable) or age < _SHORTEST_BAR_SECONDS:
+    if job.outcome == "stalled" or victims.fills(job.peak, budget.attainable) or age < _SHORTEST_BAR_SECONDS:
         return True
-    may_fare_better = job.room_was_made or (pool_is_idle and job.outcome != "refused")
-    return age < _LONGEST_BAR_SECONDS and not may_fare_better
+    if not job.lacked_room:
+        return age < _UNEXPLAINED_BAR_SECONDS
+    is_alone = used <= budget.leftovers + victims.relief(budget.limit)
+    return not is_alone and used + (job.peak or job.request) > admit_below * budget.limit

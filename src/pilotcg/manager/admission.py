@@ -138,7 +138,8 @@ class Admission:
             self._refuse(waiter.record, waiter.caller, NoRoom(reason))
 
     def _refuse(self, record: Record, caller: Caller, error: PilotcgError) -> None:
-        self._answer_refused(caller, self._finishing.record_refusal(record, str(error)), error.kind)
+        report = self._finishing.record_refusal(record, str(error), lacked_room=isinstance(error, NoRoom))
+        self._answer_refused(caller, report, error.kind)
 
     def _answer_refused(self, caller: Caller, report: Report, kind: str) -> None:
         caller.reply({"report": report, "refusal": kind, "on_failure": self._context.policy.on_failure})

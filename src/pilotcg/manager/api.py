@@ -71,6 +71,7 @@ class Api:
             has_hook=request.get("hook", False),
             job_request=request.get("job_request"),
             job_id=_label(request.get("job_id")),
+            owner=_label(request.get("owner")),
             slot_name=_label(request.get("slot")),
         )
         origin = Origin(
@@ -186,6 +187,8 @@ class Api:
 
     def _watch(self, caller: Caller, request: m.Watch) -> None:
         caller.keep()
+        if request.get("is_startd_cron"):
+            self._context.startd_cron = caller.peer.process
         self._watchers = [
             *(other for other in self._watchers if other.is_open and other is not caller),
             caller,

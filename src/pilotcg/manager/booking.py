@@ -115,7 +115,7 @@ class Booking:
             attrs.evolve(self._payloads.budget, cpus=self._context.plan["cpus"]), offer or self.offer()
         )
 
-    def why_not_now(self, demand: Demand) -> str | None:
+    def _why_not(self, demand: Demand, booked: int, booked_cpus: float) -> str | None:
         context, payloads = self._context, self._payloads
         if context.is_stopping:
             return "the pilot is stopping"
@@ -124,12 +124,18 @@ class Booking:
         coming_back = (
             sum(p.size - p.used for p in payloads.top_level()) if context.policy.on_shortage == "pause" else 0
         )
-        load = budget.Load(payloads.booked, context.backend.pool_used() + coming_back, payloads.booked_cpus)
         return budget.why_not_now(
             self.budget(),
             context.policy.warn_at,
-            load,
+            budget.Load(booked, context.backend.pool_used() + coming_back, booked_cpus),
             demand.request,
             demand.cpus,
             is_returning=demand.is_returning,
         )
+
+    def why_not_now(self, demand: Demand) -> str | None:
+        return self._why_not(demand, self._payloads.booked, self._payloads.booked_cpus)
+
+    def why_closed(self) -> str | None:
+        """What would keep out even the smallest payload, whatever is booked."""
+        return self._why_not(Demand(name="", request=0, cpus=0), 0, 0)

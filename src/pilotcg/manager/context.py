@@ -36,6 +36,7 @@ class Context:
         self.most_payloads = max(1, (resource.getrlimit(resource.RLIMIT_NOFILE)[0] * 3 // 4 - 24) // 2)
         self._system_log = SystemLog()
 
+        self.startd_cron: Process | None = None
         self.holds: list[Hold] = []
         self.events: collections.deque[Happening] = collections.deque(maxlen=32)
         self.notices: list[str] = []
@@ -52,6 +53,12 @@ class Context:
             "warnings": saved.get("warnings", 0),
             "cpu_seconds": saved.get("cpu_seconds", 0.0),
             "cpu_seconds_lost": saved.get("cpu_seconds_lost", 0.0),
+            "cpu_seconds_finished": saved.get("cpu_seconds_finished", 0.0),
+            "seconds": saved.get("seconds", 0.0),
+            "idle_seconds": saved.get("idle_seconds", 0.0),
+            "booked_core_seconds": saved.get("booked_core_seconds", 0.0),
+            "booked_mib_seconds": saved.get("booked_mib_seconds", 0.0),
+            "used_mib_seconds": saved.get("used_mib_seconds", 0.0),
             "most_used": saved.get("most_used", 0),
             "most_booked": saved.get("most_booked", 0),
         }
@@ -72,7 +79,9 @@ class Context:
         )
 
     def pilot_is_ending(self) -> bool:
-        return self.is_stopping or self.pilot_has_gone()
+        """A startd that shuts down ends its cron jobs first, and then kills the supervisors."""
+        startd_is_ending = self.startd_cron is not None and not self.backend.is_alive(self.startd_cron)
+        return self.is_stopping or startd_is_ending or self.pilot_has_gone()
 
     def audit(self, event: str, **fields: object) -> None:
         """Root's manager tells the system's log what it does."""

@@ -11,6 +11,7 @@ from pilotcg.manager.booking import Booking
 from pilotcg.manager.context import Context
 from pilotcg.manager.finishing import KILL_PATIENCE, Finishing
 from pilotcg.manager.inspector import Inspector
+from pilotcg.manager.meter import Meter
 from pilotcg.manager.monitor import Monitor
 from pilotcg.manager.observer import Observer
 from pilotcg.manager.pauser import Pauser
@@ -54,6 +55,7 @@ class Core:
             self.arbiter.forget_old_ooms,
             self.arbiter.tend,
             self.booking.observe,
+            Meter(context, self.payloads).read,
         ):
             context.timers.every(1.0, chore)
         if context.is_stopping:

@@ -10,7 +10,7 @@ from pilotcg.linux import files, proc
 from pilotcg.manager.context import Context
 from pilotcg.serving import server
 from pilotcg.wire import client, protocol, statedir
-from pilotcg.wire.documents import ManagerInfo
+from pilotcg.wire.documents import ManagerInfo, Status
 
 _LOG_BYTES = 1024 * 1024
 
@@ -82,12 +82,14 @@ class Directory:
             "pilots_job_ad": self._plan["pilots_job_ad"],
         }
 
-    def leave(self) -> None:
-        """The journal and the log stay, unless this was one `run`'s private manager."""
+    def leave(self, last_status: Status) -> None:
+        """The journal, the log and the last status stay, unless this was one `run`'s private manager."""
         self._context.journal.flush()
         if self._plan["is_private"]:
             shutil.rmtree(self._plan["directory"], ignore_errors=True)
         elif self._socket_is_ours():
+            with contextlib.suppress(OSError):
+                files.replace(self._path(statedir.LAST_STATUS), protocol.encode(last_status))
             for name in (statedir.SOCKET, statedir.INFO):
                 with contextlib.suppress(OSError):
                     os.unlink(self._path(name))

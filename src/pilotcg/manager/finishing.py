@@ -106,7 +106,7 @@ class Finishing:
             self._close(child, self._judge(child))
         if payload.id not in self.reports:
             self._booking.note_ended(payload, report)
-        self._record(payload, report)
+        self._record(payload, report, lacked_room=report["cause"] == "pool")
         if not payload.nested:
             self._payloads.remove(payload)
             parent = payload.parent
@@ -119,13 +119,13 @@ class Finishing:
         if caller:
             caller.reply({"report": self.reports.get(payload.id, report)})
 
-    def record_refusal(self, record: Record, reason: str) -> Report:
+    def record_refusal(self, record: Record, reason: str, *, lacked_room: bool = False) -> Report:
         report = refusal(record.demand.name, self._context.plan["mode"], record.demand.request, reason)
         report["id"], report["job_id"] = record.origin.id, record.demand.job_id
-        self._record(record, report)
+        self._record(record, report, lacked_room)
         return report
 
-    def _record(self, record: Record, report: Report) -> None:
+    def _record(self, record: Record, report: Report, lacked_room: bool) -> None:
         """Journal the report, unless an earlier manager has."""
         if record.origin.id in self.reports or record.findings.is_journalled:
             return
@@ -149,22 +149,36 @@ class Finishing:
         totals["outcomes"][outcome] = totals["outcomes"].get(outcome, 0) + 1
         if record.origin.parent_id is None:
             totals["cpu_seconds"] += report["cpu_seconds"] or 0
+            if outcome == "exited":
+                totals["cpu_seconds_finished"] += report["cpu_seconds"] or 0
             if outcome in LOST_TO_A_SHORTAGE:
                 totals["cpu_seconds_lost"] += report["cpu_seconds"] or 0
-            self._note_sent_back(record, report)
+            self._note_sent_back(record, report, lacked_room)
         context.save()
 
-    def _note_sent_back(self, record: Record, report: Report) -> None:
-        context, outcome = self._context, report["outcome"]
-        if outcome not in NOT_THE_JOBS_FAULT:
-            context.sent_back = [attrs.evolve(job, room_was_made=True) for job in context.sent_back]
-        elif record.demand.job_id:
-            context.sent_back.append(
-                returns.SentBack(
-                    record.demand.job_id, outcome, context.now(), peak=report["memory"]["peak"] or 0
-                )
+    def _note_sent_back(self, record: Record, report: Report, lacked_room: bool) -> None:
+        context, demand = self._context, record.demand
+        if demand.job_id and report["outcome"] in NOT_THE_JOBS_FAULT:
+            peak = report["memory"]["peak"] or 0
+            job = returns.SentBack(
+                demand.job_id, report["outcome"], context.now(), peak, demand.request, lacked_room
             )
-            del context.sent_back[: -returns.MOST_REMEMBERED]
+            context.sent_back = [*context.sent_back, job][-returns.MOST_REMEMBERED :]
+
+    def _lift_bars(self) -> None:
+        """For good: a bar that came and went with the pool's use would keep the collector busy."""
+        context = self._context
+        if context.sent_back:
+            now, budget, used = context.now(), self._payloads.budget, context.backend.pool_used()
+            barred = [
+                job
+                for job in context.sent_back
+                if returns.is_barred(job, now, budget, context.policy.warn_at, used)
+            ]
+            if barred != context.sent_back:
+                context.sent_back = barred
+                context.save()
+                context.changed()
 
     def tend(self) -> None:
         """Once a second: lost supervisors, processes that will not die, and what ended payloads left."""
@@ -176,6 +190,7 @@ class Finishing:
                 if self._context.now() > payload.life.ending_since + KILL_PATIENCE:
                     self._supervisors.notify(payload, {"event": "give_up"})
         self._payloads.clear_remains()
+        self._lift_bars()
 
     def _check_supervisor(self, payload: Payload) -> None:
         if (

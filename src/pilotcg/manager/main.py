@@ -97,7 +97,7 @@ class Manager:
         self._context.audit("stop", payloads=sum(last_status["totals"]["outcomes"].values()))
         self._beat()
         self._context.backend.dismantle()
-        self._directory.leave()
+        self._directory.leave(last_status)
         for caller in self._api.awaiting_stop:
             caller.reply({"status": last_status})
         self._loop.stop()

@@ -25,7 +25,13 @@ class Ranking:
         self._rechecks: dict[str, Timer] = {}
         self._last_cost = 0.0
         context.on_change.append(self.outdate)
+        payloads.on_arrival.append(self._stay_above_supervisor)
         payloads.on_departure.append(lambda payload: self._scores.pop(payload.id, None))
+
+    def _stay_above_supervisor(self, payload: Payload) -> None:
+        """HTCondor's starter gives a supervisor 800, whatever the pilot has."""
+        if payload.parent is None:
+            self._floor = max(self._floor, proc.oom_score(payload.origin.supervisor.pid))
 
     def outdate(self) -> None:
         """Ranking takes time in proportion to the payloads, so a crowd is ranked less often."""

@@ -111,6 +111,7 @@ def journal_entry(context: Context, budget: Budget, record: Record, report: Repo
         "priority": record.demand.priority,
         "cpus": record.demand.cpus,
         "nested": record.origin.parent_id is not None,
+        "owner": record.demand.owner,
         "report": report,
         "timeline": record.timeline,
         "profile": record.measured.profile,

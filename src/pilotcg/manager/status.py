@@ -7,7 +7,7 @@ import os
 import attrs
 
 from pilotcg import __version__
-from pilotcg.decide import budget, returns, victims
+from pilotcg.decide import budget, victims
 from pilotcg.decide.demand import Demand
 from pilotcg.decide.life import State
 from pilotcg.manager.arbiter import no_usable_room
@@ -75,6 +75,7 @@ def _describe_pool(core: Core) -> PoolStatus:
         "booked": booked,
         "used": context.backend.pool_used(),
         "room": room,
+        "admitting": context.policy.observe or not core.booking.why_closed(),
         "waiting": core.admission.waiting,
         "leftovers": core.arbiter.leftovers.size,
         "usable": drawn.is_usable,
@@ -118,11 +119,7 @@ def describe(core: Core, *, with_pressure: bool = False) -> Status:
         "limitations": context.backend.limitations() + context.notices,
         "problems": [problem for problem in problems if problem],
         "events": list(context.events),
-        "barred_jobs": [
-            job.job_id
-            for job in context.sent_back
-            if returns.is_barred(job, now, drawn.attainable, pool_is_idle=not running)
-        ],
+        "barred_jobs": [job.job_id for job in context.sent_back],
         "holds": context.holds,
         "policy": context.plan["settings"],
     }

@@ -98,6 +98,18 @@ def _positive_duration(text: str) -> float:
     return seconds
 
 
+def _expression(text: str) -> str:
+    """Only what shows without HTCondor, which a glidein has not fetched yet when it is set up."""
+    bare = re.sub(r'"(?:\\"|[^"])*"', "0", text).strip()
+    is_balanced = all(bare.count(opening) == bare.count(closing) for opening, closing in zip("([{", ")]}"))
+    if not (is_balanced and re.fullmatch(r'[^"$]{0,2000}[\w)\]}]', bare)) or len(text) > 2000:
+        raise Invalid(
+            f"{text[:200]!r} is not one whole ClassAd expression of at most 2000 characters. "
+            'Write one such as ifThenElse(Owner == "production", 10, 0)'
+        )
+    return text.strip()
+
+
 def _check_writable(pattern: str) -> None:
     if pattern.split(".")[0] == "cgroup":
         raise Invalid(f"{pattern!r} would let a payload leave its cgroup. Remove it")
@@ -185,6 +197,7 @@ class Policy:
     user_writable: tuple[str, ...] = _key("user_writable", ["cpu.weight"], _many(_check_writable))
     on_failure: OnFailure = _key("on_failure", "refuse", _choice("refuse", "run_unmanaged"))
     on_memory_limit: OnMemoryLimit = _key("htcondor.on_memory_limit", "finish", _choice("finish", "hold"))
+    priority: str | None = _key("htcondor.priority", None, _one(_expression, nullable=True))
     job_hooks: JobHooks = _key("htcondor.job_hooks", "contained", _choice("contained", "anywhere", "never"))
     site_users: tuple[str, ...] = _key("site.users", [], _many(_check_user))
     site_slots: tuple[str, ...] = _key("site.slots", [], _many(_check_slot))

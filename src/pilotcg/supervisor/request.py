@@ -9,7 +9,8 @@ class Request:
         self.name = ""
         self.memory: int | None = None
         self.cpus: float | None = None
-        self.priority = 0
+        self.priority: int | None = None
+        self.job_priority: str | None = None
         self.wait = 0.0
         self.report: str | None = None
         self.warn_signal: int | None = None

@@ -111,13 +111,14 @@ class Supervisor:
                 "name": request.name,
                 "memory": request.memory or 0,
                 "cpus": request.cpus or 1,
-                "priority": request.priority,
+                "priority": request.priority or 0,
                 "wait": request.wait,
                 "waited": time.monotonic() - asked_at,
                 "warn_signal": request.warn_signal,
                 "hook": request.on_warning is not None,
                 "job_request": self._job.own_request,
                 "job_id": self._job.id,
+                "owner": self._job.owner,
                 "slot": self._job.slot,
                 "join": self._job.joins,
             }
@@ -167,6 +168,7 @@ class Supervisor:
             )
         self._payload.release({"seal": seal, "variables": self._variables()})
         self.tell_pilot({"id": self._id})
+        self._job.note_start()
         return None
 
     @property

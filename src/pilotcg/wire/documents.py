@@ -127,6 +127,7 @@ class PoolStatus(TypedDict):
     booked: int
     used: int
     room: int
+    admitting: bool
     waiting: int
     leftovers: int
     usable: bool
@@ -147,6 +148,12 @@ class Totals(TypedDict):
     warnings: int
     cpu_seconds: float
     cpu_seconds_lost: float
+    cpu_seconds_finished: float
+    seconds: float  # that the next four are summed over
+    idle_seconds: float
+    booked_core_seconds: float
+    booked_mib_seconds: float
+    used_mib_seconds: float
     most_used: int
     most_booked: int
 
@@ -204,10 +211,37 @@ class Entry(TypedDict):
     priority: int
     cpus: float
     nested: bool
+    owner: Optional[str]
     report: Report
     timeline: list[tuple[float, str]]
     profile: list[tuple[float, int]]
     pool: EntryPool
+
+
+class PilotSummary(TypedDict):
+    """The first line of a packed journal. The figures after `left_out` are those of `Totals`."""
+
+    schema: int
+    id: str
+    site: str
+    host: str
+    mode: str
+    observing: bool
+    overbook: str  # as the policy gave it: a number, or auto
+    overbook_cpus: str
+    allocation: int
+    cpus: float
+    left_out: int  # the payloads whose entries do not follow
+    started_at: float
+    seconds: float
+    idle_seconds: float
+    booked_core_seconds: float
+    booked_mib_seconds: float
+    used_mib_seconds: float
+    cpu_seconds: float
+    cpu_seconds_finished: float
+    cpu_seconds_lost: float
+    outcomes: dict[str, int]
 
 
 class ManagerInfo(TypedDict, total=False):
@@ -255,3 +289,28 @@ class ReadableEntry(TypedDict):
     profile: list[tuple[float, float]]
     pool: _ReadablePool
     report: _ReadableReport
+
+
+class _JobMemory(TypedDict):
+    request: int
+    job_request: Optional[int]
+    peak: Optional[float]
+
+
+class _JobReport(TypedDict):
+    outcome: str
+    cpu_seconds: Optional[float]
+    wall_seconds: Optional[float]
+    memory: _JobMemory
+
+
+class _JobOwner(TypedDict, total=False):
+    owner: Optional[str]
+
+
+class JobEntry(_JobOwner):
+    """As much of an entry as `fleet` needs, which is quicker to check."""
+
+    nested: bool
+    cpus: float
+    report: _JobReport

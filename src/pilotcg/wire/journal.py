@@ -81,7 +81,7 @@ def last_entries(path: str) -> list[Entry]:
     try:
         with open(path, "rb") as file:
             file.seek(max(0, os.fstat(file.fileno()).st_size - _TAIL_BYTES))
-            return list(filter(None, map(_parse, file)))
+            return list(filter(None, map(parse, file)))
     except OSError:
         return []
 
@@ -98,7 +98,7 @@ class Reader:
             try:
                 with open(path, "rb") as file:
                     for line in file:
-                        if (entry := _parse(line)) is not None:
+                        if (entry := parse(line)) is not None:
                             yield entry
                         elif line.strip():
                             self.skipped += 1
@@ -108,7 +108,7 @@ class Reader:
                 ) from None
 
 
-def _parse(line: bytes) -> Entry | None:
+def parse(line: bytes) -> Entry | None:
     try:
         entry: Entry = protocol.decode(line)
         shapes.parse(ReadableEntry, dict(entry))

@@ -37,6 +37,7 @@ class _LaunchOptions(TypedDict, total=False):
     hook: bool
     job_request: Optional[Size]
     job_id: Optional[str]
+    owner: Optional[str]
     slot: Optional[str]
     join: Optional[Pid]  # the supervisor of the job that this login belongs to
 
@@ -146,7 +147,11 @@ class HasStatus(TypedDict):
     status: Status
 
 
-class Watch(TypedDict):
+class _WatchOptions(TypedDict, total=False):
+    is_startd_cron: bool
+
+
+class Watch(_WatchOptions):
     """One `changed` event, at the next change. There is no reply."""
 
     op: Literal["watch"]

@@ -19,7 +19,8 @@ INFO = "pilot.json"
 JOURNAL = "journal.jsonl"
 OLDER_JOURNAL = "journal.jsonl.1"
 LOG = "manager.log"
-FILES = (SOCKET, INFO, JOURNAL, OLDER_JOURNAL, LOG)
+LAST_STATUS = "last-status.json"
+FILES = (SOCKET, INFO, JOURNAL, OLDER_JOURNAL, LOG, LAST_STATUS)
 
 
 def named(flag: str | None) -> str | None:

@@ -23,8 +23,11 @@ class Ad:
         except OSError:
             return cls()
 
+    def expression(self, name: str) -> str:
+        return self._values.get(name.lower(), "")
+
     def _literal(self, name: str) -> str:
-        text = self._values.get(name.lower(), "")
+        text = self.expression(name)
         while text.startswith("(") and text.endswith(")"):
             text = text[1:-1].strip()
         return text

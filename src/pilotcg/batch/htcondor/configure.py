@@ -28,6 +28,7 @@ CGROUP_ALL_DAEMONS = false
 
 STARTD_CRON_JOBLIST = $(STARTD_CRON_JOBLIST) PILOTCG
 STARTD_CRON_PILOTCG_EXECUTABLE = {scripts}/startd-cron
+STARTD_CRON_PILOTCG_ARGS = $(CONDOR_VERSION)
 STARTD_CRON_PILOTCG_MODE = WaitForExit
 STARTD_CRON_PILOTCG_PERIOD = 5s
 STARTD_CRON_PILOTCG_PREFIX =
@@ -45,9 +46,10 @@ PILOTCG_JOB_ID = eval("TARGET.GlobalJobId")
 # Keep away jobs that would be refused, and jobs that were just sent back. A claimed slot's own
 # job is already booked, so it is compared with the room only when it has no payload.
 PILOTCG_HAS_ROOM = (MY.PilotcgState ?: "idle") != "idle" || (TARGET.RequestMemory <= MY.PilotcgPoolRoom) =!= false
-# The negotiator skips all jobs that look like one it could not match. Naming
-# NumShadowStarts makes a job that was sent back look different from its siblings.
-PILOTCG_IS_BARRED = ((TARGET.NumShadowStarts ?: 0) > 0 && \\
+# The negotiator skips all jobs that look like one it could not match. Naming these two
+# attributes makes a job that was sent back look different from each of its siblings.
+PILOTCG_HAS_RUN = ((TARGET.NumShadowStarts ?: 0) > 0 || TARGET.LastRemoteHost =!= undefined)
+PILOTCG_IS_BARRED = ($(PILOTCG_HAS_RUN) && \\
   stringListMember($(PILOTCG_JOB_ID), MY.PilotcgBarredJobs, ",") =?= true)
 # Overbooking makes room for more jobs, never for a larger one.
 PILOTCG_CAN_HOLD = (TARGET.RequestMemory <= {largest}) =!= false
@@ -81,14 +83,14 @@ def _script(purpose: str, command: list[str], arguments: str = "") -> bytes:
     return os.fsencode(f"#!/bin/sh\n# {purpose}\nexec {shlex.join(command)}{arguments}\n")
 
 
-def _fragment(scripts: str, status: Status, policy: Policy) -> str:
+def _fragment(scripts: str, status: Status, policy: Policy, memory_factor: float) -> str:
     text, pool = _FRAGMENT_TEXT.format(scripts=scripts), status["pool"]
     if policy.observe:
         return text
     return (
         text
         + _ENFORCING_TEXT.format(
-            memory=pool["most_bookable"] // MIB,
+            memory=round(pool["most_bookable"] // MIB * memory_factor),
             cores=_CORES_TEXT.format(cpus=max(1, int(pool["cpus"] * policy.most_overbook_cpus)))
             if pool["overbook_cpus"]
             else "",
@@ -100,7 +102,12 @@ def _fragment(scripts: str, status: Status, policy: Policy) -> str:
 
 
 def configure(
-    directory: str, state_dir: str, status: Status, policy: Policy, next_wrapper: str | None
+    directory: str,
+    state_dir: str,
+    status: Status,
+    policy: Policy,
+    next_wrapper: str | None,
+    memory_factor: float,
 ) -> list[str]:
     """Returns the files written. The fragment comes last, so a failure leaves the startd as it was."""
     scripts = os.path.join(os.path.abspath(directory), SCRIPTS)
@@ -115,14 +122,18 @@ def configure(
         "--state-dir",
         state_dir,
         "--batch-job",
+        *([f"--job-priority={policy.priority}"] if policy.priority else []),
         *(f"--wrapper={path}" for path in chain),
         "--",
     ]
     cron = [*boot.command_for("pilotcg.batch.htcondor.cron"), state_dir]
-    fragment = _fragment(scripts, status, policy)
+    fragment = _fragment(scripts, status, policy, memory_factor)
     contents = {
         f"{scripts}/job-wrapper": (_script("Runs each job under pilotcg.", run, ' "$@"'), 0o755),
-        f"{scripts}/startd-cron": (_script("Publishes pilotcg's state in the startd's ads.", cron), 0o755),
+        f"{scripts}/startd-cron": (
+            _script("Publishes pilotcg's state in the startd's ads.", cron, ' "$@"'),
+            0o755,
+        ),
         os.path.join(os.path.dirname(scripts), FRAGMENT): (os.fsencode(fragment), 0o644),
     }
     os.makedirs(scripts, exist_ok=True)

@@ -1,12 +1,15 @@
-"""The startd cron job: `cron STATE_DIR` publishes the manager's status whenever it changes."""
+"""The startd cron job: `cron STATE_DIR [HTCONDOR_VERSION]` publishes the manager's status whenever it changes."""
 
 from __future__ import annotations
 
+import contextlib
 import os
+import signal
 import sys
 import time
 
-from pilotcg.batch.htcondor.startd_ads import Publisher
+from pilotcg.batch.htcondor.pushes import Pushes, heeds_cron
+from pilotcg.batch.htcondor.startd_ads import PUSH_FREE_SLOTS, Publisher
 from pilotcg.errors import PilotcgError
 from pilotcg.linux.signals import ignore_notices
 from pilotcg.wire import client, statedir
@@ -16,36 +19,56 @@ _FIGURES_SECONDS = 15.0
 _SHORTEST_GAP_SECONDS = 0.2
 
 
-def _publish_until_change(state_dir: str, publisher: Publisher, *, with_figures: bool) -> None:
-    status = watch = None
-    try:
-        watch = client.Connection(os.path.join(client.locate(state_dir), statedir.SOCKET), _QUIET_SECONDS)
-        watch.send({"op": "watch"})  # first, so that no change falls between the two
-    except OSError:
-        pass
-    try:
-        status = client.ask(state_dir, {"op": "status"}, patience=15)["status"]
-    except PilotcgError:
-        pass
-    sys.stdout.buffer.write(publisher.changes(status, with_figures=with_figures).encode())
-    sys.stdout.flush()
-    time.sleep(_SHORTEST_GAP_SECONDS if status else _QUIET_SECONDS)
-    if watch:
+class _Cron:
+    def __init__(self, state_dir: str, version: str) -> None:
+        self._state_dir, self._startd = state_dir, os.getppid()
+        self._needs_signal = bool(version) and not heeds_cron(version)
+        self._publisher, self._pushes = Publisher(), Pushes(sends_every_slot=self._needs_signal)
+
+    def run(self) -> None:
+        figures_due = 0.0
+        while os.getppid() == self._startd:
+            if with_figures := time.monotonic() >= figures_due:
+                figures_due = time.monotonic() + _FIGURES_SECONDS
+            self._publish_until_change(with_figures=with_figures)
+
+    def _publish_until_change(self, *, with_figures: bool) -> None:
+        status = watch = None
         try:
-            watch.receive()
+            watch = client.Connection(
+                os.path.join(client.locate(self._state_dir), statedir.SOCKET), _QUIET_SECONDS
+            )
+            watch.send(
+                {"op": "watch", "is_startd_cron": True}
+            )  # first, so that no change falls between the two
         except OSError:
             pass
-        watch.close()
+        try:
+            status = client.ask(self._state_dir, {"op": "status"}, patience=15)["status"]
+        except PilotcgError:
+            pass
+        must_push = self._pushes.is_due(status, time.monotonic())
+        ads = self._publisher.changes(status, with_figures=with_figures)
+        sys.stdout.buffer.write((ads + PUSH_FREE_SLOTS * must_push).encode())
+        sys.stdout.flush()
+        time.sleep(_SHORTEST_GAP_SECONDS if status else _QUIET_SECONDS)
+        if must_push and self._needs_signal and os.getppid() == self._startd:
+            with contextlib.suppress(OSError):  # a startd that runs as root is left to its periodic update
+                os.kill(
+                    self._startd, signal.SIGHUP
+                )  # it reads its configuration again, and then sends every slot
+        if watch:
+            try:
+                watch.receive()
+            except OSError:
+                pass
+            watch.close()
 
 
 def main() -> int:
     ignore_notices()
-    publisher, startd, figures_due = Publisher(), os.getppid(), 0.0
     try:
-        while os.getppid() == startd:
-            if with_figures := time.monotonic() >= figures_due:
-                figures_due = time.monotonic() + _FIGURES_SECONDS
-            _publish_until_change(sys.argv[1], publisher, with_figures=with_figures)
+        _Cron(sys.argv[1], "".join(sys.argv[2:3])).run()
     except (BrokenPipeError, KeyboardInterrupt):
         pass
     return 0

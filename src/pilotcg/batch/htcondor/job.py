@@ -9,9 +9,10 @@ from pilotcg.base.units import MIB
 from pilotcg.batch.base import Job
 from pilotcg.batch.htcondor.ads import Ad
 from pilotcg.batch.htcondor.chirp import Chirp
+from pilotcg.batch.htcondor.losses import Losses
 from pilotcg.linux import proc
 from pilotcg.wire.protocol import ID_VARIABLE
-from pilotcg.wire.report import NOT_THE_JOBS_FAULT
+from pilotcg.wire.report import LOST_TO_A_SHORTAGE, NOT_THE_JOBS_FAULT
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -52,6 +53,8 @@ class HTCondorJob(Job):
         self._ad = job if speaks_for_job else Ad()
         self.own_request = int((self._ad.positive_number("RequestMemory") or 0) * MIB) or None
         self.id = self._ad.string("GlobalJobId")
+        self.owner = self._ad.string("Owner")
+        self._losses = Losses(self._ad)
         self.slot = machine.string("Name") if self.id else None
         cluster, process = self._ad.text("ClusterId"), self._ad.text("ProcId")
         self.name = f"{cluster}.{process}" if cluster and process else None
@@ -70,6 +73,15 @@ class HTCondorJob(Job):
     def option(self, name: Option) -> str | None:
         return self._ad.text(_ATTRIBUTES[name])
 
+    def priority(self, expression: str) -> int:
+        from pilotcg.batch.htcondor import priority
+
+        return priority.evaluate(expression, self._ad) if self.id else 0
+
+    def note_start(self) -> None:
+        if self._chirp and self._losses.evictions:
+            self._chirp.publish_in_background(self._losses.attributes())
+
     def note_warnings(self, count: int) -> None:
         self._update(Warnings=count)
 
@@ -84,6 +96,8 @@ class HTCondorJob(Job):
 
     def conclude(self, report: Report, *, is_jobs_fault: bool) -> None:
         outcome = report["outcome"]
+        if outcome in LOST_TO_A_SHORTAGE:
+            self._losses.add(report["cpu_seconds"] or 0)
         if self._chirp:
             attributes: dict[str, object] = {
                 "ChirpPilotcgOutcome": outcome,
@@ -92,6 +106,7 @@ class HTCondorJob(Job):
                 "ChirpPilotcgWarnings": report["warnings"],
                 "ChirpPilotcgStalled": outcome == "stalled",
                 "ChirpPilotcgStallKind": report["stall_kind"],
+                **self._losses.attributes(),
             }
             if report["suggested_request"]:  # else an earlier run's suggestion stands
                 attributes["ChirpPilotcgSuggestedMemory"] = in_mib(report["suggested_request"])
@@ -101,7 +116,7 @@ class HTCondorJob(Job):
         if self._error_file and should_rerun and not (is_jobs_fault or os.path.lexists(self._error_file)):
             flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
             with open(os.open(self._error_file, flags, 0o644), "w", errors="backslashreplace") as file:
-                file.write(f"pilotcg: {outcome}: {report['message']}\n")
+                file.write(f"pilotcg: {outcome}: {report['message']}{self._losses.sentence()}\n")
 
 
 def _is_in(path: str, *directories: str | None) -> bool:

@@ -18,6 +18,8 @@ _POOL_SIZES: tuple[Literal["allocation", "limit", "bookable", "booked", "used", 
     "room",
 )
 UNHEALTHY: dict[str, object] = {"PilotcgHealthy": False}
+# Only the slots that can take a job. The pilot's own ad applies to every slot, so it is never pushed.
+PUSH_FREE_SLOTS = 'SlotMergeConstraint = State != "Claimed"\nPilotcgPushes = true\n- free update:true\n'
 _IDLE_SLOT: dict[str, object] = {
     "PilotcgState": "idle",
     "PilotcgMemoryUsed": None,
@@ -70,7 +72,9 @@ class Publisher:
                 before.get(name) != v for name, v in attributes.items() if not name.endswith("Used")
             )
             if is_news or (with_figures and attributes != before):
-                output += _cron_ad(slot, attributes, push=is_news)
+                states = {before.get("PilotcgState"), attributes.get("PilotcgState")}
+                push = len(states) > 1 and not states.isdisjoint({"stalled", "paused"})
+                output += _cron_ad(slot, attributes, push=push)
                 self._published[slot] = attributes
         self._published = {slot: ad for slot, ad in self._published.items() if ad is not _IDLE_SLOT}
         return output

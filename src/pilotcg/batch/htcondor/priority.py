@@ -1,0 +1,105 @@
+"""Has HTCondor evaluate the operator's expression over a job's ad.
+
+A glidein's HTCondor has only the daemons, and no classad_eval. But a daemon evaluates `$INT()` as it
+reads its configuration, and an `error` line makes it print the result and exit.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import subprocess
+
+from pilotcg.batch.htcondor.ads import Ad
+from pilotcg.errors import Invalid, PilotcgError
+from pilotcg.linux import libc
+from pilotcg.wire.protocol import PRIORITY_RANGE
+
+_SECONDS = 20.0
+_MOST_AD_CHARACTERS = 64 * 1024
+_STRING_OR_NAME = re.compile(r'"(?:\\"|[^"])*"|([a-z_]\w*)', re.IGNORECASE | re.ASCII)
+_RESERVED = frozenset({"my", "target", "self", "parent", "true", "false", "undefined", "error", "is", "isnt"})
+
+
+def _names_in(expression: str) -> set[str]:
+    return {name.lower() for name in _STRING_OR_NAME.findall(expression) if name} - _RESERVED
+
+
+def _quoted(expression: str) -> str:
+    """For eval(), so that neither a macro nor a bracket in it means anything to the line around it."""
+    inner = re.sub(r'\\"(?!$)|[\\$]', lambda found: f"\\{ord(found[0][-1]):03o}", expression)
+    return 'eval("(' + re.sub(r"[\x00-\x1f]", " ", inner).replace('"', '\\"') + ')")'
+
+
+def _over(job: Ad, expression: str) -> str:
+    """The expression as a whole number, with the job's attributes that it needs in scope."""
+    used: dict[str, str] = {}
+    texts, size = [expression], 0
+    while texts:
+        for name in sorted(_names_in(texts.pop()) - used.keys()):
+            if (text := job.expression(name)) and size + len(text) <= _MOST_AD_CHARACTERS:
+                used[name], size = text, size + len(text)
+                texts.append(text)
+    scope = "".join(f"{name} = {_quoted(text)}; " for name, text in used.items())
+    return f"int([{scope}TARGET = self; MY = self; _priority = {_quoted(expression)}]._priority)"
+
+
+def _ask(starter: str, expression: str) -> int:
+    lib = os.path.join(os.path.dirname(os.path.dirname(starter)), "lib")
+    with open(libc.memory_file("pilotcg-priority"), "wb", buffering=0) as config:
+        config.write(os.fsencode(f"ASKED = {expression}\nerror : answer=$INT(ASKED)\n"))
+        try:
+            output = subprocess.run(
+                [starter, "-classad"],
+                env={
+                    "CONDOR_CONFIG": f"/proc/self/fd/{config.fileno()}",
+                    "LD_LIBRARY_PATH": f"{lib}:{lib}/condor",
+                },
+                pass_fds=[config.fileno()],
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                timeout=_SECONDS,
+            )
+        except (OSError, subprocess.TimeoutExpired) as error:
+            raise PilotcgError(f"{starter} did not run: {error}") from None
+    if answer := re.search(rb"answer=(-?\d+)$", output.stdout + output.stderr, re.MULTILINE):
+        return int(answer[1])
+    raise PilotcgError(f"{starter} gave no answer: {os.fsdecode(output.stderr[-200:])}")
+
+
+def _installed_starter(path: str) -> str | None:
+    return shutil.which("condor_starter", path=f"{path}:/usr/sbin")
+
+
+def _own_starter() -> str | None:
+    """Never from the environment, which is the job's. A starter that runs as root does not show its file."""
+    parent = f"/proc/{os.getppid()}/exe"
+    program = os.readlink(parent) if os.path.exists(parent) else ""
+    return program if os.path.basename(program) == "condor_starter" else _installed_starter("/usr/local/sbin")
+
+
+def evaluate(expression: str, job: Ad) -> int:
+    """0 if the result is no number."""
+    if not (starter := _own_starter()):
+        raise PilotcgError("there is no condor_starter to evaluate it")
+    value = _ask(starter, f"[v = {_over(job, expression)}; n = isInteger(v) ? v : 0].n")
+    return min(max(value, PRIORITY_RANGE[0]), PRIORITY_RANGE[1])
+
+
+def check(expression: str) -> str | None:
+    """Refuses a bad expression. Returns a caution if there is no HTCondor here to ask."""
+    if not (starter := _installed_starter(os.environ.get("PATH", os.defpath))):
+        return "htcondor.priority was not checked, since there is no condor_starter on PATH. A bad one gives every job 0"
+    samples = [
+        Ad("".join(f"{name} = {value}\n" for name in _names_in(expression)))
+        for value in ("undefined", 1, '"a"')
+    ]
+    always_fails = " && ".join(f"isError({_over(sample, expression)})" for sample in samples)
+    is_whole = f"{_quoted(f'size({{{expression}}})')} =?= 1"
+    if not _ask(starter, f"int({is_whole} && !({always_fails}))"):
+        raise Invalid(
+            f"htcondor.priority: HTCondor cannot evaluate {expression!r} to a number. "
+            'Write a ClassAd expression over the job, such as ifThenElse(Owner == "production", 10, 0)'
+        )
+    return None

@@ -1,0 +1,161 @@
+"""pilotcg fleet"""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterable, Iterator
+
+from pilotcg.base.text import printable, tell
+from pilotcg.cli import plots, terminal
+from pilotcg.cli.parsing import Parser
+from pilotcg.decide import fleet
+from pilotcg.errors import Invalid, PilotcgError
+from pilotcg.wire import logs, protocol, shapes
+from pilotcg.wire.documents import JobEntry
+
+_MOST_OWNERS = 10
+_FIGURES = ("PILOTS", "JOBS", "CORE-H", "WORK", "BOOKED", "IDLE", "MEMORY", "LOST", "EVICT", "LIMIT")
+
+
+def parser() -> Parser:
+    result = Parser(
+        "fleet",
+        "Sum up the journals that pilots packed into their logs, and compare overbooked pilots with the others.",
+        "pilotcg fleet /var/log/gwms-factory/client/",
+        "pilotcg fleet --by factor --plot fleet.svg logs/",
+    )
+    add = result.add_argument
+    add("logs", metavar="LOG", nargs="+", help="a glidein's standard error, or a directory of them")
+    add("--by", choices=("site", "owner", "factor"), default="site", help="what each row is (default: site)")
+    add("--plot", metavar="FILE", help="draw the work done and the memory used; needs matplotlib")
+    add("--json", action="store_true", help="print JSON")
+    return result
+
+
+def _entries(lines: Iterable[bytes], found: fleet.Fleet) -> Iterator[JobEntry]:
+    for line in lines:
+        try:
+            yield shapes.parse(JobEntry, protocol.decode(line))
+        except Invalid:
+            found.entries_left_out += 1
+
+
+def _share(value: float | None, digits: int = 0) -> str:
+    return "-" if value is None else f"{value:.{digits}%}"
+
+
+def _counted(counts: dict[str, int]) -> str:
+    return printable(", ".join(f"{count} {name}" for name, count in counts.items()) or "none")
+
+
+def verdict(found: fleet.Comparison) -> str:
+    pilots = f"{found.overbooked_pilots} overbooked and {found.baseline_pilots} baseline pilots"
+    if found.gain is None or found.low is None or found.high is None:
+        return (
+            f"There is too little data to say whether overbooking pays: {pilots} can be compared. It takes "
+            f"{fleet.FEWEST_PILOTS} of each that finished work, at sites with at least {fleet.FEWEST_AT_A_SITE} of each."
+        )
+    answer = (
+        "It pays."
+        if found.low > 0
+        else "It costs work."
+        if found.high < 0
+        else "That is too little data to tell."
+    )
+    return (
+        f"Overbooking changed the work per allocated core-hour by {found.gain:+.1%} "
+        f"(95% interval {found.low:+.1%} to {found.high:+.1%}; {pilots}, compared site by site). {answer}"
+    )
+
+
+def _print(found: fleet.Fleet, by: str) -> None:
+    console, whole = terminal.console(), fleet.row("all", found.whole)
+    table = terminal.table(
+        by.upper(),
+        *[
+            ">PILOTS",
+            ">JOBS",
+            ">CORE-H",
+            ">WORK",
+            ">BOOKED",
+            ">IDLE",
+            ">MEMORY",
+            ">LOST",
+            ">EVICT",
+            ">LIMIT",
+            "MODES",
+        ],
+    )
+    for column in (
+        table.columns[0],
+        table.columns[-1],
+    ):  # in a narrow terminal, text wraps and figures stay whole
+        column.no_wrap, column.overflow = False, "fold"
+    for row in found.rows(by) + [whole] * (by != "owner"):
+        table.add_row(
+            printable(row.name),
+            str(row.pilots),
+            str(row.payloads),
+            f"{row.core_hours:.{0 if row.core_hours >= 100 else 2}f}",
+            "-" if row.work_per_core_hour is None else f"{row.work_per_core_hour:.2f}",
+            *map(_share, (row.cores_booked, row.idle, row.memory_used_of_booked)),
+            _share(row.work_lost, 1),
+            *(str(row.outcomes.get(outcome, 0)) for outcome in ("evicted", "memory_limit")),
+            _counted(row.modes),
+            style="bold" if row is whole else "",
+        )
+    console.print(table)
+    cores, memory = ("booked", "peaks over requests") if by == "owner" else ("allocated", "used over booked")
+    print(f"\nWORK: CPU hours of the jobs that exited, per {cores} core-hour. MEMORY: {memory}.")
+    print(f"Outcomes: {_counted(whole.outcomes)}\n")
+    if mismatches := found.mismatches(_MOST_OWNERS):
+        owners = terminal.table("FURTHEST FROM THEIR REQUESTS", ">JOBS", ">PEAK/REQUEST", ">UNUSED GiB-HOURS")
+        for each in mismatches:
+            owners.add_row(
+                terminal.line(each.owner),
+                str(each.payloads),
+                _share(each.peak_of_request),
+                f"{each.unused_gib_hours:.2f}",
+            )
+        console.print(owners, "")
+    print(verdict(found.comparison()))
+
+
+def main(arguments: list[str]) -> int:
+    options = parser().parse_args(arguments)
+    figure = plots.new_figure(options.plot) if options.plot else None
+    for path in options.logs:
+        if not os.path.exists(path):
+            raise PilotcgError(f"there is no {path}. Name a glidein's standard error, or a directory of them")
+    found, reader = fleet.Fleet(), logs.Logs()
+    with terminal.progress() as bar:
+        for summary, lines in reader.pilots(bar.track(logs.files_under(options.logs), description="reading")):
+            found.add(summary, _entries(lines, found))
+    if complaint := reader.complaint():
+        tell(complaint)
+    if not found.whole.pilots:
+        raise PilotcgError(
+            "found no packed journal. Name logs that `pilotcg pack` or the glidein's cleanup script wrote to"
+        )
+    if found.entries_left_out:
+        tell(
+            f"{found.entries_left_out} payloads have no entry in their log, so the owners' figures lack them"
+        )
+    if options.json:
+        document = {
+            "schema": 1,
+            "by": options.by,
+            "all": fleet.row("all", found.whole)._asdict(),
+            "rows": [row._asdict() for row in found.rows(options.by)],
+            "comparison": found.comparison()._asdict(),
+            "mismatches": [each._asdict() for each in found.mismatches(_MOST_OWNERS)],
+            "logs_left_out": +reader.flaws,
+            "entries_left_out": found.entries_left_out,
+        }
+        print(json.dumps(document))
+    else:
+        _print(found, options.by)
+    if figure:
+        plots.draw_fleet(figure, found.rows(options.by), options.plot)
+    return 0

@@ -1,0 +1,114 @@
+"""Glideins with glideinWMS's own update interval, which is longer than any wait here. The tests run in order."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support import MIB, wait_for
+from support.condor import GLIDEINWMS_TIMERS, IDLE, Glidein, Job
+
+from pilotcg.batch.htcondor import priority
+from pilotcg.batch.htcondor.ads import Ad
+from pilotcg.errors import Invalid
+
+LOGS = Path("/tmp/logs")
+SHORT_JOBS = 15 if os.environ.get("TEST_LONG") else 2  # `advise` replays from 30 on
+VERSION = tuple(map(int, re.findall(r"\d+", subprocess.check_output("condor_version", text=True))[:3]))
+
+
+def pilotcg(*arguments):
+    return subprocess.check_output([sys.executable, "-m", "pilotcg", *arguments], text=True)
+
+
+def come_home(glidein, name):
+    Job(["/bin/true"], 128, count=SHORT_JOBS).await_event("Job terminated", times=SHORT_JOBS)
+    glidein.payload_of(Job("hold", 128))
+    LOGS.mkdir(exist_ok=True)
+    (LOGS / name).write_text(glidein.shut_down())
+
+
+def test_htcondor_evaluates_the_priority_and_a_jobs_text_stays_text():
+    job = Ad(
+        'Owner = "ann"\nGroup = "a\\"]; Owner = \\"$(X) $ENV(HOME)\\"\nSize = Base * 2\nBase = 21\n'
+    )
+    expected = {
+        'ifThenElse(TARGET.Owner == "ann" && size(Group) > 20,\n  MY.Size, 1)': 42,
+        'regexp("^\\w+$", owner)': 1,
+        "Missing + 1": 0,
+        "Owner": 0,
+        "-1e9": -1_000_000,
+    }
+    assert {expression: priority.evaluate(expression, job) for expression in expected} == expected
+    assert priority.check('splitUserName(AccountingGroup)[0] == "production"') is None
+    for bad in ("1 + * 2", "1) || (2", "noSuchFunction(Owner)", '"high"', "Owner = 3"):
+        with pytest.raises(Invalid, match=r"htcondor\.priority"):
+            priority.check(bad)
+
+
+class TestFirstGlidein:
+    @pytest.fixture(scope="class")
+    def glidein(self):
+        policy = {"htcondor": {"priority": 'ifThenElse(Kind == "production", 10, 0)'}}
+        return Glidein(policy, config=GLIDEINWMS_TIMERS, GLIDEIN_Site="First")
+
+    def test_analysis_yields_blocks_no_sibling_and_returns_as_soon_as_it_fits(self, glidein):
+        older = Job("alloc:330 until:/tmp/go-on", 512)
+        assert glidein.payload_of(older, at_least=330 * MIB)["priority"] == 0
+        production = Job(
+            "until:/tmp/grow alloc:330 until:/tmp/shrink free:330 until:/tmp/end", 512, '+Kind = "production"'
+        )
+        payload = glidein.payload_of(production)
+        scores = [
+            int(Path(f"/proc/{payload[key]}/oom_score_adj").read_text()) for key in ("pid", "supervisor_pid")
+        ]
+        assert payload["priority"] == 10 and scores[0] > scores[1]
+        sibling = Job("exit:0", 512)  # in the same autocluster, and behind the older one
+
+        Path("/tmp/grow").touch()
+        older.await_event("not its fault")
+        assert sibling.finished()["ExitCode"] == 0
+        assert (older.ad["JobStatus"], older.ad["NumShadowStarts"]) == (IDLE, 1)
+
+        wait_for(lambda: len(glidein.slots()) == 2, "the sibling's slot to go")
+        Path("/tmp/go-on").touch()
+        Path("/tmp/shrink").touch()  # no job starts or ends, so the startd has no reason of its own to report
+        ad = older.finished()
+        assert (ad["NumShadowStarts"], ad["ChirpPilotcgEvictions"]) == (2, 1)
+        assert f"CPU seconds lost: {ad['ChirpPilotcgCpuSecondsLost']}." in older.text("log")
+        Path("/tmp/end").touch()
+        assert production.finished()["NumShadowStarts"] == 1
+
+    def test_a_fast_shutdown_is_journalled_as_the_pilots(self, glidein):
+        come_home(glidein, "job.1.0.err")
+        reports = list(map(json.loads, pilotcg("history", "--json", "--journal", LOGS).splitlines()))
+        assert reports[-1]["cause"] == "pilot_stopped"
+
+
+class TestSecondGlidein:
+    @pytest.fixture(scope="class")
+    def glidein(self):
+        policy = {"htcondor": {"on_memory_limit": "hold"}}
+        return Glidein(policy, config=GLIDEINWMS_TIMERS, GLIDEIN_Site="Second", PILOTCG_OVERBOOK=1)
+
+    if VERSION >= (25, 2, 1):
+
+        def test_retry_request_memory_follows_the_startds_hold(self, glidein):
+            ad = Job("alloc:150", 128, "retry_request_memory = 256").finished()
+            assert (ad["ExitCode"], ad["NumJobStarts"], ad["MemoryProvisioned"]) == (0, 2, 256)
+
+    def test_two_glideins_standard_error_answers_fleet_advise_and_history(self, glidein):
+        come_home(glidein, "job.2.0.err")
+        fleet = json.loads(pilotcg("fleet", "--json", LOGS))
+        sites = {row["name"]: row for row in fleet["rows"]}
+        assert (sites["First"]["outcomes"]["evicted"], sites["Second"]["modes"]) == (1, {"delegated": 1})
+        assert 0 < sites["First"]["work_lost"] < 1 and 0 < sites["Second"]["idle"] < 1
+        assert [each["owner"] for each in fleet["mismatches"]] == ["pilot"] and fleet["logs_left_out"] == {}
+        advice = json.loads(pilotcg("advise", "--json", LOGS))
+        assert advice["payloads"] >= 2 * SHORT_JOBS + 3 and bool(advice["forecasts"]) == (
+            advice["payloads"] >= 30
+        )
+        assert f"{fleet['all']['payloads']} payloads" in pilotcg("history", "--journal", LOGS)

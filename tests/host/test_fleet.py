@@ -1,0 +1,149 @@
+"""Journals that come home in logs: `pack`, and `fleet`, `history` and `advise` over what it wrote."""
+
+import base64
+import gzip
+import json
+import random
+
+import pytest
+from support import wait_for
+from support.fleets import entry, log, summary
+
+from pilotcg.decide import fleet
+from pilotcg.wire import logs, packed
+
+
+@pytest.fixture
+def desk(new_pilot):
+    return new_pilot("polling", start=False)
+
+
+def write(directory, texts):
+    directory.mkdir(exist_ok=True)
+    for number, text in enumerate(texts):
+        (directory / f"job.{number}.0.err").write_bytes(text)
+    return directory
+
+
+def test_a_real_pilots_journal_and_time_come_home(new_pilot, tmp_path):
+    pilot = new_pilot("polling", {"pool": {"overbook": 1.5}})
+    resident = pilot.resident(20, 100)
+    wait_for(lambda: pilot.status()["totals"]["used_mib_seconds"])
+    assert pilot.run("alloc:300 hold").outcome == "memory_limit"
+    pilot.cli("stop")
+    resident.wait()
+    text = pilot.cli("pack", "--site", "Real").stdout
+    directory = write(tmp_path / "logs", [f"before\n{text}after\n".encode()])
+    (row,) = json.loads(pilot.cli("fleet", "--json", "--by", "factor", directory).stdout)["rows"]
+    assert (row["name"], row["payloads"], row["modes"]) == ("memory 1.5, cores 1", 2, {"polling": 1})
+    assert 0 < row["memory_used_of_booked"] < 1
+    assert (
+        pilot.cli("history", "--json", "--journal", directory).stdout == pilot.cli("history", "--json").stdout
+    )
+
+
+def test_the_figures_by_site_and_by_owner(desk, tmp_path):
+    jobs = [
+        entry(1),
+        entry(2, outcome="evicted"),
+        entry(3, "bob", peak=1900),
+        entry(4, "\x1b[2J$x$", peak=1000),
+    ]
+    directory = write(
+        tmp_path / "logs", [log(summary(1), jobs), log(summary(2, "South", work=0.25), [entry(5)])]
+    )
+    found = json.loads(desk.cli("fleet", "--json", directory).stdout)
+    assert found["rows"][0] == {
+        "name": "North",
+        "pilots": 1,
+        "payloads": 1,
+        "core_hours": 80,
+        "work_per_core_hour": 0.5,
+        "cores_booked": 0.75,
+        "idle": 0.1,
+        "memory_used_of_booked": 0.25,
+        "work_lost": 0.2,
+        "outcomes": {"exited": 1},
+        "modes": {"delegated": 1},
+    }
+    assert (found["all"]["work_per_core_hour"], found["comparison"]["gain"]) == (0.375, None)
+    assert found["mismatches"][0] == {
+        "owner": "ann",
+        "payloads": 2,
+        "peak_of_request": 0.25,
+        "unused_gib_hours": 2.93,
+    }
+    ann = json.loads(desk.cli("fleet", "--json", "--by", "owner", directory).stdout)["rows"][0]
+    assert (ann["pilots"], ann["core_hours"], ann["work_lost"]) == (2, 3, 0.3333)
+    text = desk.cli("fleet", "--by", "owner", "--plot", tmp_path / "fleet.svg", directory).stdout
+    assert "too little data" in text and "\x1b" not in text and (tmp_path / "fleet.svg").stat().st_size
+
+
+def test_a_flawed_log_costs_only_itself_and_is_counted(desk, tmp_path):
+    good = [log(summary(number), [entry(number)]) for number in range(8)]
+    bomb = base64.b64encode(gzip.compress(bytes(2 * packed.MOST_UNPACKED_BYTES)))
+    texts = [
+        good[0],
+        good[0],
+        good[1][:-200] + b"\n" + good[2],
+        good[3][good[3].index(packed.BEGIN) + 8 :],
+        good[4].replace(b"H4sI", b"H4sJ"),
+        b"".join(packed.MARK + word + b"\n" for word in (packed.BEGIN, bomb, packed.END)),
+        random.Random(1).randbytes(3_000_000).replace(b"\n", b""),
+        b"",
+        b"\xef\xbb\xbf" + good[5].replace(b"\n", b" \r\n"),
+        good[6].replace(b"\n", b"\nanother script's line\n12:00:01 "),
+    ]
+    directory = write(tmp_path / "logs", texts)
+    found = json.loads(desk.cli("fleet", "--json", directory).stdout)
+    assert found["all"]["pilots"] == 4
+    assert found["logs_left_out"] == {"repeated": 1, "cut": 2, "damaged": 1, "too_large": 1, "foreign": 2}
+    done = desk.cli("history", "--journal", directory)
+    assert "4 payloads: 4 exited" in done.stdout and "2 cut" in done.stderr
+
+
+def test_a_long_journal_is_cut_to_its_newest_entries_and_advise_reads_it(desk, tmp_path):
+    noise = random.Random(2)
+    entries = [{**entry(number), "noise": noise.randbytes(300).hex()} for number in range(4000)]
+    text = log(summary(1, outcomes={"exited": 4000}), entries)
+    directory = write(tmp_path / "logs", [text])
+    ((pilot, lines),) = logs.Logs().pilots(logs.files_under([str(directory)]))
+    kept = list(map(json.loads, lines))
+    assert len(text) < 1.05 * 2**20 and len(kept) > 1500 and kept == entries[pilot["left_out"] :]
+    write(directory, [log(summary(1), entries[:40])])
+    assert json.loads(desk.cli("advise", "--json", directory).stdout)["payloads"] == 40
+
+
+def sample(chance, rate, count):
+    return [
+        fleet.Yield(rate * hours * chance.uniform(0.5, 1.5), hours)
+        for hours in chance.choices([4e4, 8e4], k=count)
+    ]
+
+
+def test_the_interval_covers_the_true_gain_though_the_faster_site_overbooks_more():
+    chance = random.Random(3)
+    found = [
+        fleet.compare(
+            [
+                (sample(chance, 1.2, 20), sample(chance, 1, 5)),
+                (sample(chance, 0.6, 5), sample(chance, 0.5, 20)),
+            ]
+        )
+        for _ in range(400)
+    ]
+    assert 0.91 < sum(each.low < 0.2 < each.high for each in found) / 400 < 0.99
+    assert fleet.compare([(sample(chance, 1.2, 50), []), ([], sample(chance, 1, 50))]) == (
+        0,
+        0,
+        None,
+        None,
+        None,
+    )
+
+
+def test_it_says_when_overbooking_pays(desk, tmp_path):
+    pilots = [summary(n, overbook="auto", work=0.6 + n % 3 / 100) for n in range(12)]
+    pilots += [summary(100 + n, observing=True, work=0.5 + n % 3 / 100) for n in range(12)]
+    text = desk.cli("fleet", write(tmp_path / "logs", [log(pilot, []) for pilot in pilots])).stdout
+    assert "by +19.6%" in text and "It pays." in text

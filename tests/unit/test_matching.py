@@ -1,0 +1,108 @@
+"""What keeps a glidein full: bars, pushes to the collector, and the submit-file recipes."""
+
+import classad2
+import pytest
+from support import ROOT
+from support.model import Model
+
+from pilotcg.batch.htcondor.ads import Ad
+from pilotcg.batch.htcondor.losses import Losses
+from pilotcg.batch.htcondor.pushes import BURST, Pushes, heeds_cron
+from pilotcg.batch.htcondor.startd_ads import Publisher
+from pilotcg.errors import Invalid
+from pilotcg.policy.keys import Policy
+
+
+@pytest.fixture
+def model(tmp_path):
+    model = Model(tmp_path, settings={"pool.overbook": "2"})
+    yield model
+    model.close()
+
+
+def test_a_bar_lasts_until_the_job_fits_and_no_longer(model):
+    first, small = model.launch(700).use(500), model.launch(50).use(10)
+    victim = model.launch(700, job_id="2.0").use(600)
+    model.pass_time(30)
+    small.enclosure.kill()
+    model.pass_time(3600)
+    assert (victim.report["outcome"], model.status["barred_jobs"]) == ("evicted", ["2.0"])
+    first.use(100)
+    model.pass_time(2)
+    first.use(500)
+    assert model.status["barred_jobs"] == []
+
+
+def test_starts_and_ends_push_nothing_and_an_opening_pushes_at_once(model):
+    pushes, publisher = Pushes(sends_every_slot=True), Publisher()
+    assert pushes.is_due(model.status, model.now)
+    for number in range(5):
+        job = model.launch(2000, slot_name=f"slot1_{number}")
+        for _ in range(2):
+            model.pass_time(20)
+            assert not pushes.is_due(model.status, model.now)
+            assert "update:true" not in publisher.changes(model.status, with_figures=True)
+            job.enclosure.kill()
+    job = model.launch(1000)
+    for share in (0.93, 0.5):
+        job.use(model.limit * share)
+        assert pushes.is_due(model.status, model.now) and not pushes.is_due(model.status, model.now)
+
+
+@pytest.mark.parametrize(("sends_every_slot", "in_an_hour"), [(False, 360), (True, 28)])
+def test_a_flapping_pilot_of_256_slots_has_a_bounded_rate(model, sends_every_slot, in_an_hour):
+    pushes, status, count = (
+        Pushes(sends_every_slot=sends_every_slot),
+        {**model.status, "payloads": [{}] * 256},
+        0,
+    )
+    for second in range(3600):
+        count += pushes.is_due({**status, "barred_jobs": [str(second)]}, second)
+    assert in_an_hour <= count <= in_an_hour + BURST
+
+
+def test_the_versions_that_push():
+    versions = [
+        "23.9.6",
+        "24.0.20",
+        "24.0.21",
+        "24.11.30",
+        "24.12.21",
+        "25.0.10",
+        "25.0.11",
+        "25.10.1",
+        "25.11.0",
+        "26.0.0",
+    ]
+    assert list(filter(heeds_cron, versions)) == ["24.0.21", "24.12.21", "25.0.11", "25.11.0", "26.0.0"]
+
+
+@pytest.mark.parametrize(
+    ("ending", "was_killed"),
+    [
+        ("ExitBySignal = true; ExitSignal = 9", True),
+        ("ExitBySignal = false; ExitCode = 0; ExitSignal = 9", False),
+    ],
+)
+def test_the_recipes_ignore_what_an_earlier_run_chirped(ending, was_killed):
+    job = classad2.ClassAd(f'[ChirpPilotcgOutcome = "memory_limit"; NumJobStarts = 2; {ending}]')
+    for name in ("hold-with-reason", "retry-with-more-memory"):
+        for line in (ROOT / "config" / f"{name}.sub").read_text().splitlines():
+            if line.startswith(("on_exit_hold =", "on_exit_remove =")):
+                job[line.split()[0]] = classad2.ExprTree(line.partition("=")[2])
+    assert (job.eval("on_exit_hold"), job.eval("on_exit_remove")) == (was_killed, not was_killed)
+
+
+def test_losses_add_up_over_runs_whichever_way_they_came():
+    losses = Losses(Ad("ChirpPilotcgEvictions = 1\nChirpPilotcgCpuSecondsLost = 50"))
+    losses.add(20.4)
+    later = Losses(
+        Ad(f'ChirpPilotcgEvictions = 1\nVacateReason = "Error from slot1: evicted.{losses.sentence()}"')
+    )
+    assert later.attributes() == {"ChirpPilotcgEvictions": 2, "ChirpPilotcgCpuSecondsLost": 70}
+
+
+@pytest.mark.parametrize("text", ['ifThenElse(Owner == "a", 1', 'Owner == "a', "1 +", "$(X)", "", "1" * 3000])
+def test_a_priority_that_is_plainly_broken_is_refused_without_htcondor(text):
+    with pytest.raises(Invalid, match=r"htcondor\.priority"):
+        Policy.of({"htcondor.priority": text})
