@@ -145,6 +145,7 @@ settle_overload
 choose_options
 exports=$(call_pilotcg start "${options[@]}") || give_up "it did not start: $(last_words)"
 eval "$exports"
+PATH=$(attribute CONDOR_DIR)/sbin:$PATH # its starter checks htcondor.priority
 if ! call_pilotcg htcondor configure "$config_dir" --next-wrapper "$PWD/condor_job_wrapper.sh" --memory-factor "$memory_factor"; then
   "$pilotcg" stop
   give_up "it could not configure the startd: $(last_words)"

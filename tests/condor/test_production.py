@@ -18,6 +18,7 @@ from pilotcg.errors import Invalid
 LOGS = Path("/tmp/logs")
 SHORT_JOBS = 15 if os.environ.get("TEST_LONG") else 2  # `advise` replays from 30 on
 VERSION = tuple(map(int, re.findall(r"\d+", subprocess.check_output("condor_version", text=True))[:3]))
+REMOTE_UPDATES = "+WantRemoteUpdates = true" * (VERSION < (24,))
 
 
 def pilotcg(*arguments):
@@ -32,12 +33,11 @@ def come_home(glidein, name):
 
 
 def test_htcondor_evaluates_the_priority_and_a_jobs_text_stays_text():
-    job = Ad(
-        'Owner = "ann"\nGroup = "a\\"]; Owner = \\"$(X) $ENV(HOME)\\"\nSize = Base * 2\nBase = 21\n'
-    )
+    job = Ad('Owner = "ann"\nGroup = "a\\"]; Owner = \\"$(X) $ENV(HOME)\\"\nSize = Base * 2\nBase = 21\n')
     expected = {
         'ifThenElse(TARGET.Owner == "ann" && size(Group) > 20,\n  MY.Size, 1)': 42,
         'regexp("^\\w+$", owner)': 1,
+        'stringListMember(Owner, "bob,ann") * 5': 5,
         "Missing + 1": 0,
         "Owner": 0,
         "-1e9": -1_000_000,
@@ -56,7 +56,7 @@ class TestFirstGlidein:
         return Glidein(policy, config=GLIDEINWMS_TIMERS, GLIDEIN_Site="First")
 
     def test_analysis_yields_blocks_no_sibling_and_returns_as_soon_as_it_fits(self, glidein):
-        older = Job("alloc:330 until:/tmp/go-on", 512)
+        older = Job("alloc:330 until:/tmp/go-on", 512, REMOTE_UPDATES)
         assert glidein.payload_of(older, at_least=330 * MIB)["priority"] == 0
         production = Job(
             "until:/tmp/grow alloc:330 until:/tmp/shrink free:330 until:/tmp/end", 512, '+Kind = "production"'
@@ -66,7 +66,7 @@ class TestFirstGlidein:
             int(Path(f"/proc/{payload[key]}/oom_score_adj").read_text()) for key in ("pid", "supervisor_pid")
         ]
         assert payload["priority"] == 10 and scores[0] > scores[1]
-        sibling = Job("exit:0", 512)  # in the same autocluster, and behind the older one
+        sibling = Job("exit:0", 512, REMOTE_UPDATES)  # in the same autocluster, and behind the older one
 
         Path("/tmp/grow").touch()
         older.await_event("not its fault")

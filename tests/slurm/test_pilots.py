@@ -34,11 +34,11 @@ def run(text, memory=64, flags=""):
 
 
 class Job:
-    def __init__(self, script, user="pilot", options=""):
+    def __init__(self, script, user="pilot"):
         self.directory = Path(shell(f"runuser -u {user} -- mktemp -d -p /home/{user}"))
         (self.directory / "script").write_text(f"#!/bin/bash\n{script}\n")
         self.id = shell(
-            f"cd {self.directory}; runuser -u {user} -- sbatch --parsable --mem 400 -c 2 -o out {options} script"
+            f"cd {self.directory}; runuser -u {user} -- sbatch --parsable --mem 400 -c 2 -o out script"
         )
 
     @property
@@ -146,7 +146,7 @@ def test_suspend_resume_an_upgrade_and_scancel():
 
 
 def test_a_time_limit_and_a_pilot_that_exits_without_stop_after_its_manager_was_killed():
-    timed = Job(STUBBORN, options="--time 1")
+    timed = Job(STUBBORN).says("up\n")
     careless = Job(
         f"{START}\n{run('say:up hold')} &\nuntil [ -e leave ]; do sleep 0.5; done", user="other"
     ).says("up\n")
@@ -155,7 +155,7 @@ def test_a_time_limit_and_a_pilot_that_exits_without_stop_after_its_manager_was_
     shell("systemctl stop pilotcg-site.service pilotcg-site.socket")
     shell(f"/bin/kill -9 -- -{watchdog}; touch {careless.directory}/leave")
     assert careless.end() == "COMPLETED"
-    shell("systemctl start pilotcg-site")
+    shell(f"systemctl start pilotcg-site; scontrol update JobId={timed.id} TimeLimit=1")
     assert timed.end() == "TIMEOUT" and sorted(re.findall(r".*got TERM", timed.output)) == [
         "got TERM",
         "pilot got TERM",

@@ -1,5 +1,6 @@
 """Slots as batch systems make them. Only ever in the guest."""
 
+import contextlib
 import itertools
 import os
 import subprocess
@@ -85,4 +86,5 @@ class Slot:
         self.pilot.wait()
         wait_for(lambda: not counters(self.limited / "cgroup.events")["populated"], "the slot to empty")
         for directory, _, _ in os.walk(self.limited, topdown=False):
-            os.rmdir(directory)
+            with contextlib.suppress(FileNotFoundError):  # the site service removes an ended pilot's pool
+                os.rmdir(directory)

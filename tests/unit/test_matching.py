@@ -33,7 +33,7 @@ def test_a_bar_lasts_until_the_job_fits_and_no_longer(model):
     assert model.status["barred_jobs"] == []
 
 
-def test_starts_and_ends_push_nothing_and_an_opening_pushes_at_once(model):
+def test_starts_and_ends_push_nothing_and_an_opening_pushes_within_seconds(model):
     pushes, publisher = Pushes(sends_every_slot=True), Publisher()
     assert pushes.is_due(model.status, model.now)
     for number in range(5):
@@ -46,7 +46,11 @@ def test_starts_and_ends_push_nothing_and_an_opening_pushes_at_once(model):
     job = model.launch(1000)
     for share in (0.93, 0.5):
         job.use(model.limit * share)
-        assert pushes.is_due(model.status, model.now) and not pushes.is_due(model.status, model.now)
+        assert [pushes.is_due(model.status, model.now + seconds) for seconds in (0, 2, 4)] == [
+            False,
+            True,
+            False,
+        ]
 
 
 @pytest.mark.parametrize(("sends_every_slot", "in_an_hour"), [(False, 360), (True, 28)])

@@ -41,6 +41,7 @@ class Job:
     name: str | None = None
     owner: str | None = None
     slot: str | None = None
+    claim: str | None = None  # what its matchmaker will know it by, if it is sent back
     memory: int | None = None
     own_request: int | None = None  # what its owner asked for, where the batch system may have given it more
     cpus: float | None = None

@@ -20,6 +20,7 @@ class Demand:
     is_returning: bool = False  # it was evicted before
     job_request: int | None = None  # a batch system rounds requests up, and reuses larger claims
     job_id: str | None = None
+    claim: str | None = None
     owner: str | None = None
     slot_name: str | None = None
 

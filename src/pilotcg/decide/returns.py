@@ -20,13 +20,18 @@ class SentBack:
     since: float
     peak: int = 0
     request: int = 0
+    claim: str | None = None
     lacked_room: bool = True  # in the pool. Else nothing here can tell when its trouble is over
+
+
+def is_hopeless(job: SentBack, budget: Budget) -> bool:
+    return job.outcome == "stalled" or victims.fills(job.peak, budget.attainable)
 
 
 def is_barred(job: SentBack, now: float, budget: Budget, admit_below: float, used: int) -> bool:
     """It stays away while what it is known to need does not fit beside what the pool uses."""
     age = now - job.since
-    if job.outcome == "stalled" or victims.fills(job.peak, budget.attainable) or age < _SHORTEST_BAR_SECONDS:
+    if is_hopeless(job, budget) or age < _SHORTEST_BAR_SECONDS:
         return True
     if not job.lacked_room:
         return age < _UNEXPLAINED_BAR_SECONDS

@@ -71,6 +71,7 @@ class Api:
             has_hook=request.get("hook", False),
             job_request=request.get("job_request"),
             job_id=_label(request.get("job_id")),
+            claim=_label((request.get("claim") or "")[:32]),
             owner=_label(request.get("owner")),
             slot_name=_label(request.get("slot")),
         )

@@ -21,7 +21,7 @@ _FOLLOW_UP_SECONDS = 0.02
 _BORROWING_SECONDS = 0.1  # the host has no brake, so borrowed memory is watched closely
 _LENDING_SECONDS = 0.25
 _FEW_WAITERS = 4
-_SHEDDING_SECONDS = 30.0
+_SHEDDING_SECONDS = 30.0  # for a crowd that does not shrink
 
 
 def no_usable_room(drawn: budget.Budget) -> str:
@@ -67,7 +67,7 @@ class Arbiter:
         self._around = self._backend.survey()
         self._thrashing = shortage.Thrashing()
         self._awaits_memory = False
-        self._shedding_since: float | None = None
+        self._shedding: tuple[int, float] | None = None  # the crowd at its smallest, and when that was
         self._pool_ooms = self._pool_ooms_settled = self._backend.pool_ooms()
         self.leftovers = Leftovers(context, payloads)
         self.queue: Queue | None = None
@@ -147,7 +147,7 @@ class Arbiter:
 
     def review(self) -> None:
         if not self._awaits_memory and self._backend.pool_used() < self._budget.limit:
-            self._shedding_since = None
+            self._shedding = None
             return
         members = self._payloads.tenants()
         steps = self._weigh(members, exact=False)
@@ -172,9 +172,10 @@ class Arbiter:
         admitted = {payload.origin.supervisor.pid for payload in self._payloads.values()}
         now, unstarted = self._context.now(), self._backend.launchers() - admitted
         if len(unstarted) > 2 * _FEW_WAITERS:  # each has forked its payload's process already
-            self._shedding_since = self._shedding_since or now
+            if not self._shedding or len(unstarted) < self._shedding[0]:
+                self._shedding = len(unstarted), now
             self.queue.shed(keep=_FEW_WAITERS)
-            if now < self._shedding_since + _SHEDDING_SECONDS:
+            if now < self._shedding[1] + _SHEDDING_SECONDS:
                 self._next_survey.within(_BORROWING_SECONDS)
                 return True
         self._around, before = self._backend.survey(), self._payloads.budget

@@ -161,7 +161,13 @@ class Finishing:
         if demand.job_id and report["outcome"] in NOT_THE_JOBS_FAULT:
             peak = report["memory"]["peak"] or 0
             job = returns.SentBack(
-                demand.job_id, report["outcome"], context.now(), peak, demand.request, lacked_room
+                demand.job_id,
+                report["outcome"],
+                context.now(),
+                peak,
+                demand.job_request or demand.request,
+                demand.claim,
+                lacked_room,
             )
             context.sent_back = [*context.sent_back, job][-returns.MOST_REMEMBERED :]
 

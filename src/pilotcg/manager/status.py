@@ -7,7 +7,7 @@ import os
 import attrs
 
 from pilotcg import __version__
-from pilotcg.decide import budget, victims
+from pilotcg.decide import budget, returns, victims
 from pilotcg.decide.demand import Demand
 from pilotcg.decide.life import State
 from pilotcg.manager.arbiter import no_usable_room
@@ -120,6 +120,10 @@ def describe(core: Core, *, with_pressure: bool = False) -> Status:
         "problems": [problem for problem in problems if problem],
         "events": list(context.events),
         "barred_jobs": [job.job_id for job in context.sent_back],
+        "barred_claims": [job.claim for job in context.sent_back if job.claim],
+        "barred_requests": sorted(
+            {job.request for job in context.sent_back if returns.is_hopeless(job, drawn)}
+        ),
         "holds": context.holds,
         "policy": context.plan["settings"],
     }

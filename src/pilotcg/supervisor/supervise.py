@@ -118,6 +118,7 @@ class Supervisor:
                 "hook": request.on_warning is not None,
                 "job_request": self._job.own_request,
                 "job_id": self._job.id,
+                "claim": self._job.claim,
                 "owner": self._job.owner,
                 "slot": self._job.slot,
                 "join": self._job.joins,

@@ -190,6 +190,8 @@ class Status(TypedDict):
     problems: list[str]
     events: list[Happening]
     barred_jobs: list[str]
+    barred_claims: list[str]
+    barred_requests: list[int]
     holds: list[Hold]
     policy: Settings
 

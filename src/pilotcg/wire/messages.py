@@ -37,6 +37,7 @@ class _LaunchOptions(TypedDict, total=False):
     hook: bool
     job_request: Optional[Size]
     job_id: Optional[str]
+    claim: Optional[str]
     owner: Optional[str]
     slot: Optional[str]
     join: Optional[Pid]  # the supervisor of the job that this login belongs to

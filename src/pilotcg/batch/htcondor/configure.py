@@ -8,6 +8,7 @@ import shlex
 
 from pilotcg import boot
 from pilotcg.base.units import MIB
+from pilotcg.batch.htcondor.job import CLAIM_KEY_LENGTH
 from pilotcg.errors import Invalid
 from pilotcg.linux import files
 from pilotcg.policy.keys import Policy
@@ -46,11 +47,14 @@ PILOTCG_JOB_ID = eval("TARGET.GlobalJobId")
 # Keep away jobs that would be refused, and jobs that were just sent back. A claimed slot's own
 # job is already booked, so it is compared with the room only when it has no payload.
 PILOTCG_HAS_ROOM = (MY.PilotcgState ?: "idle") != "idle" || (TARGET.RequestMemory <= MY.PilotcgPoolRoom) =!= false
-# The negotiator skips all jobs that look like one it could not match. Naming these two
-# attributes makes a job that was sent back look different from each of its siblings.
-PILOTCG_HAS_RUN = ((TARGET.NumShadowStarts ?: 0) > 0 || TARGET.LastRemoteHost =!= undefined)
-PILOTCG_IS_BARRED = ($(PILOTCG_HAS_RUN) && \\
-  stringListMember($(PILOTCG_JOB_ID), MY.PilotcgBarredJobs, ",") =?= true)
+# The negotiator never sees a job's id, and a match that the startd then refuses costs the pilot a whole cycle.
+# So a job that was sent back is known by its last claim, which also sets it apart from its siblings.
+# One that can never run here is known by its request, once it has been sent back from elsewhere too.
+PILOTCG_IS_BARRED = ( \\
+  stringListMember(substr(TARGET.LastPublicClaimId ?: "none", -{claim_key}), MY.PilotcgBarredClaims, ",") =?= true || \\
+  (TARGET.NumShadowStarts > 1 && \\
+    stringListMember(string(int(TARGET.RequestMemory)), MY.PilotcgBarredRequests, ",")) =?= true || \\
+  (MY.State == "Claimed" && stringListMember($(PILOTCG_JOB_ID), MY.PilotcgBarredJobs, ",")) =?= true)
 # Overbooking makes room for more jobs, never for a larger one.
 PILOTCG_CAN_HOLD = (TARGET.RequestMemory <= {largest}) =!= false
 # The startd's own books are never behind, even when many jobs are matched at once.
@@ -94,6 +98,7 @@ def _fragment(scripts: str, status: Status, policy: Policy, memory_factor: float
             cores=_CORES_TEXT.format(cpus=max(1, int(pool["cpus"] * policy.most_overbook_cpus)))
             if pool["overbook_cpus"]
             else "",
+            claim_key=CLAIM_KEY_LENGTH,
             largest=min(pool["allocation"], policy.memory_max or pool["allocation"]) // MIB,
             healthy="" if policy.on_failure == "run_unmanaged" else "MY.PilotcgHealthy =!= false && ",
         )

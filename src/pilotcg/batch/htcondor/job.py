@@ -25,6 +25,7 @@ _ATTRIBUTES: dict[Option, str] = {
     "on_warning": "PilotcgOnWarning",
     "salvage": "PilotcgSalvage",
 }
+CLAIM_KEY_LENGTH = 24  # a claim's id ends with its startd's start time and a serial number
 # A hold may hang on the outcome of a killed job, so the starter gets longer to take that one.
 _CHIRP_SECONDS_AFTER_EXIT, _CHIRP_SECONDS_AFTER_KILL = 0.5, 2.0
 
@@ -54,6 +55,7 @@ class HTCondorJob(Job):
         self.own_request = int((self._ad.positive_number("RequestMemory") or 0) * MIB) or None
         self.id = self._ad.string("GlobalJobId")
         self.owner = self._ad.string("Owner")
+        self.claim = (self._ad.string("PublicClaimId") or "")[-CLAIM_KEY_LENGTH:] or None
         self._losses = Losses(self._ad)
         self.slot = machine.string("Name") if self.id else None
         cluster, process = self._ad.text("ClusterId"), self._ad.text("ProcId")

@@ -1,14 +1,15 @@
 """What evictions have cost a job, over all of its runs.
 
-A starter drops the chirped attributes of a run that it sends back, but the reason reaches the job's ad.
-So the totals travel at the end of that text, and the next run puts them in attributes.
+A starter drops the chirped attributes of a run that it sends back, unless the job asked for remote updates.
+But from HTCondor 24 on the reason reaches the job's ad, so the totals also travel at the end of that
+text, and the next run puts them in attributes.
 """
 
 from __future__ import annotations
 
 from pilotcg.batch.htcondor.ads import Ad
 
-_REASONS = ("LastShadowException", "VacateReason", "LastVacateReason")
+_REASONS = ("VacateReason", "LastVacateReason")
 _OPENING, _MIDDLE, _CLOSING = " (Evictions so far: ", "; CPU seconds lost: ", ".)"
 
 

@@ -1,7 +1,8 @@
 """Has HTCondor evaluate the operator's expression over a job's ad.
 
-A glidein's HTCondor has only the daemons, and no classad_eval. But a daemon evaluates `$INT()` as it
-reads its configuration, and an `error` line makes it print the result and exit.
+A glidein's HTCondor has only the daemons, and no classad_eval. But a daemon evaluates `$INT()` in its
+configuration, so the starter is given a log file that cannot exist, and names the result as it gives up.
+An `error` line would be plainer, but comes before HTCondor has its string-list functions.
 """
 
 from __future__ import annotations
@@ -48,7 +49,7 @@ def _over(job: Ad, expression: str) -> str:
 def _ask(starter: str, expression: str) -> int:
     lib = os.path.join(os.path.dirname(os.path.dirname(starter)), "lib")
     with open(libc.memory_file("pilotcg-priority"), "wb", buffering=0) as config:
-        config.write(os.fsencode(f"ASKED = {expression}\nerror : answer=$INT(ASKED)\n"))
+        config.write(os.fsencode(f"ASKED = {expression}\nSTARTER_LOG = /dev/null/answer=$INT(ASKED)\n"))
         try:
             output = subprocess.run(
                 [starter, "-classad"],
@@ -63,7 +64,7 @@ def _ask(starter: str, expression: str) -> int:
             )
         except (OSError, subprocess.TimeoutExpired) as error:
             raise PilotcgError(f"{starter} did not run: {error}") from None
-    if answer := re.search(rb"answer=(-?\d+)$", output.stdout + output.stderr, re.MULTILINE):
+    if answer := re.search(rb"'/dev/null/answer=(-?\d+)", output.stderr):
         return int(answer[1])
     raise PilotcgError(f"{starter} gave no answer: {os.fsdecode(output.stderr[-200:])}")
 
@@ -97,7 +98,11 @@ def check(expression: str) -> str | None:
     ]
     always_fails = " && ".join(f"isError({_over(sample, expression)})" for sample in samples)
     is_whole = f"{_quoted(f'size({{{expression}}})')} =?= 1"
-    if not _ask(starter, f"int({is_whole} && !({always_fails}))"):
+    try:
+        is_good = _ask(starter, f"int({is_whole} && !({always_fails}))")
+    except PilotcgError as error:
+        return f"htcondor.priority was not checked: {error}"
+    if not is_good:
         raise Invalid(
             f"htcondor.priority: HTCondor cannot evaluate {expression!r} to a number. "
             'Write a ClassAd expression over the job, such as ifThenElse(Owner == "production", 10, 0)'

@@ -49,6 +49,8 @@ def pilot_attributes(status: Status) -> dict[str, object]:
         "PilotcgStalled": sum(payload["state"] == "stalled" for payload in payloads),
         **{f"PilotcgTotal{name.title().replace('_', '')}": outcomes.get(name, 0) for name in OUTCOMES},
         "PilotcgBarredJobs": ",".join(status["barred_jobs"]),
+        "PilotcgBarredClaims": ",".join(status.get("barred_claims", ())),
+        "PilotcgBarredRequests": ",".join(str(size // MIB) for size in status.get("barred_requests", ())),
     }
 
 
