@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import ctypes
 import faulthandler
 import gc
@@ -12,7 +13,7 @@ import sys
 import threading
 import time
 import traceback
-from types import FrameType
+from types import FrameType, TracebackType
 from typing import Any
 
 from pilotcg import payload
@@ -116,9 +117,14 @@ class _Guard:
             error = error.__context__
         gc.collect()
 
-    def show(self, shell: Any, kind: type, error: MemoryInterrupt, *_: object, **__: object) -> None:
-        self._to_say = None
-        shell._showtraceback(kind, error, error._render_traceback_())
+    def show(self, shell: Any, kind: type, error: BaseException, trace: TracebackType, **_: object) -> None:
+        """An interrupted or cancelled cell. IPython's own traceback takes time and memory that are not there."""
+        if not self._turn.locked():
+            shell.showtraceback((kind, error, trace), running_compiled_code=True)
+            return
+        self._let_go_of(error)
+        shown, self._to_say = MemoryInterrupt(self._to_say or error), None
+        shell._showtraceback(MemoryInterrupt, shown, shown._render_traceback_())
 
     def _stop_helpers(self) -> None:
         _interrupt_pools(self._older_threads)
@@ -171,7 +177,7 @@ def load_ipython_extension(shell: Any) -> None:
     guard = _Guard(shell)
     shell.events.register("pre_run_cell", guard.before_cell)
     shell.events.register("post_run_cell", guard.after_cell)
-    shell.set_custom_exc((MemoryInterrupt,), guard.show)
+    shell.set_custom_exc((KeyboardInterrupt, asyncio.CancelledError), guard.show)
     _follow_the_server()
     if number := payload.warning_signal():
         signal.signal(number, guard.on_warning)

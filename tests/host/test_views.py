@@ -77,9 +77,12 @@ def test_names_stay_text_in_tables_and_logs(pilot, nasty):
 
 def test_history_works_on_a_torn_copy_after_the_pilot_has_gone(new_pilot, tmp_path):
     pilot = new_pilot("polling", {"pool": {"overbook": 2}})
-    victim = pilot.resident(250, 300, name="victim", warn_signal="TERM")
-    pilot.run("alloc:200:0.002 sleep:0.3", 400, priority=1)
-    assert victim.outcome == "evicted"
+    victim = pilot.resident(
+        250, 300, then="trap:TERM:exit:1 say:ready await", name="victim", warn_signal="TERM"
+    )
+    victim.expect("ready")
+    grower = pilot.resident(200, 400, priority=1)
+    assert (victim.outcome, grower.go().outcome) == ("evicted", "exited")
     pilot.cli("stop")
     copy = shutil.copy(pilot.state_dir / "journal.jsonl", tmp_path)
     with open(copy, "a") as file:

@@ -48,7 +48,9 @@ CORPUS = {
     ),
     "timeout": Program(f"timeout 999 {waiter('TERM')}", {"TERM": ["python3"]}),
     "timeout alone": Program(f"timeout 999 {waiter()}", {"TERM": []}),
-    "prmon": Program(f"{CONDA}/prmon --level critical --interval 1 -- {waiter('USR1')}", {"USR1": ["python3"]}),
+    "prmon": Program(
+        f"{CONDA}/prmon --level critical --interval 1 -- {waiter('USR1')}", {"USR1": ["python3"]}
+    ),
     "prmon alone": Program(f"{CONDA}/prmon --level critical --interval 1 -- {waiter()}", {"USR1": []}),
     "an unknown monitor": Program(f"$BUILT/ranks watch {waiter()}", {"USR1": []}),
     "fuse-overlayfs": Program(

@@ -15,12 +15,12 @@ def load(mib):
     parts = []
     for _ in range(mib):
         parts.append(b"x" * 2**20)
-        time.sleep(0.004)
+        time.sleep(0.008)
 async def grow():
     parts = []
     while True:
         parts.append(b"x" * 2**20)
-        await asyncio.sleep(0.004)
+        await asyncio.sleep(0.008)
 """
 CELLS = {
     "a function": "load(400)",
@@ -28,9 +28,9 @@ CELLS = {
     "captured output": "%%capture\nload(400)",
     "a swallowed interrupt": "try: load(400)\nexcept BaseException: pass",
     "await": "await grow()",
-    "a shell command": f"!{sys.executable} -c 'import time; [(bytes([1]) * 2**20, time.sleep(0.004)) for _ in range(400)]'",
+    "a shell command": f"!{sys.executable} -c 'import time; [(bytes([1]) * 2**20, time.sleep(0.008)) for _ in range(400)]'",
     "a thread pool": "with concurrent.futures.ThreadPoolExecutor() as pool: pool.submit(load, 400).result()",
-    "numpy": "import numpy\ndef stack(): return [(numpy.ones(2**17), time.sleep(0.004)) for _ in range(400)]\nstack()",
+    "numpy": "import numpy\ndef stack(): return [(numpy.ones(2**17), time.sleep(0.008)) for _ in range(400)]\nstack()",
     "pandas": "import pandas; pandas.read_csv('big.csv')",
 }
 
@@ -50,6 +50,12 @@ def notebook(new_pilot):
 def test_a_runaway_cell_is_stopped_and_says_why_and_a_smaller_one_then_runs(notebook, kind):
     assert "close to its memory limit" in notebook.cell(CELLS[kind])
     assert notebook.cell("load(60); time.sleep(0.3); print(precious)") == "42\n"
+
+
+def test_only_a_cell_that_the_warning_stopped_goes_without_its_traceback(notebook):
+    assert "Traceback" in notebook.cell("signal.raise_signal(signal.SIGINT)")
+    shown = notebook.cell("await grow()")
+    assert shown.startswith("MemoryInterrupt: pilotcg interrupted") and "Traceback" not in shown
 
 
 def test_one_large_allocation_is_not_blamed_on_the_machine(notebook):

@@ -59,6 +59,7 @@ def test_auto_backs_off_after_evictions_and_books_a_returning_payload_in_full(tm
     while (job := model.launch(100)).payload:
         job.use(30)
     jobs = [each for each in model.supervisors if each.payload]
+    model.pass_time(5)  # it backs off by the work that is lost
     for job in jobs:
         job.use(60)
     model.pass_time(1)

@@ -71,26 +71,9 @@ def verdict(found: fleet.Comparison) -> str:
 
 def _print(found: fleet.Fleet, by: str) -> None:
     console, whole = terminal.console(), fleet.row("all", found.whole)
-    table = terminal.table(
-        by.upper(),
-        *[
-            ">PILOTS",
-            ">JOBS",
-            ">CORE-H",
-            ">WORK",
-            ">BOOKED",
-            ">IDLE",
-            ">MEMORY",
-            ">LOST",
-            ">EVICT",
-            ">LIMIT",
-            "MODES",
-        ],
-    )
-    for column in (
-        table.columns[0],
-        table.columns[-1],
-    ):  # in a narrow terminal, text wraps and figures stay whole
+    table = terminal.table(by.upper(), *(f">{name}" for name in _FIGURES), "MODES")
+    # In a narrow terminal, text wraps and figures stay whole.
+    for column in (table.columns[0], table.columns[-1]):
         column.no_wrap, column.overflow = False, "fold"
     for row in found.rows(by) + [whole] * (by != "owner"):
         table.add_row(

@@ -21,6 +21,7 @@ _QUICK_WALK = (32, GIB)  # processes and resident bytes that take some 10 ms, an
 _WALKING_SHARE_OF_TIME = 0.1
 _LONGEST_DOUBT_SECONDS = 0.5
 _FRESH_SECONDS = 0.2
+_FRESH_LOOKS = 3  # on a busy machine looks are far apart, and a doubt that each one renewed would never end
 
 
 @attrs.define
@@ -37,13 +38,24 @@ class _Reading:
         return self.anonymous + self.shared
 
 
-def _walk(pids: list[int], found: dict[int, tuple[int, int]]) -> None:
-    for pid in pids:
-        before = sum(proc.resident(pid)[:2])
-        if sizes := proc.proportional(pid):
-            share, lazily_freed = sizes
-            resident = min(before, sum(proc.resident(pid)[:2]))
-            found[pid] = max(0, resident - share) + lazily_freed, lazily_freed
+def _resident(pid: int) -> int:
+    return sum(proc.resident(pid)[:2])
+
+
+def _walk(sizes: dict[int, int], found: dict[int, tuple[int, int]]) -> None:
+    """From each process's last resident size to its discount and its lazily freed bytes."""
+    walked = {}
+    for pid in sizes:
+        before = _resident(pid)
+        if figures := proc.proportional(pid):
+            share, lazily_freed = figures
+            walked[pid] = max(0, min(before, _resident(pid)) - share) + lazily_freed, lazily_freed
+    for pid, size in sizes.items():
+        # What a process let go of meanwhile may be in the shares of those that were read after it.
+        left = _resident(pid)
+        if pid in walked or not left:
+            discount, lazily_freed = walked.get(pid, (0, 0))
+            found[pid] = discount + max(0, size - left), lazily_freed
 
 
 class TreeMemory:
@@ -55,21 +67,23 @@ class TreeMemory:
         self._walk_began = self._next_walk = 0.0
         self._last_whole_walk = -1.0  # when it began
         self._doubt_began = self._doubt_renewed = -1.0
+        self._looks_left = 0  # until an unsettled doubt lapses
 
     def measure(self, living: Mapping[int, proc.Stat], *, exact: bool) -> tuple[int, int, bool]:
         """Bytes in use, bytes of mapped files, and whether an exact figure is still awaited."""
         now = time.monotonic()
-        if exact and now > self._doubt_renewed + _FRESH_SECONDS:
+        if exact and now > self._doubt_renewed + _FRESH_SECONDS and self._looks_left <= 0:
             self._doubt_began = now
         self._read(living)
         self._collect()
         if not self._walker and (exact or (self._has_changed and now >= self._next_walk)):
             self._start_walk(now)
-        if exact:
-            self._doubt_renewed = now
         is_settled = (
             self._last_whole_walk >= self._doubt_began or now > self._doubt_began + _LONGEST_DOUBT_SECONDS
         )
+        self._looks_left -= 1
+        if exact:
+            self._doubt_renewed, self._looks_left = now, 0 if is_settled else _FRESH_LOOKS
         owners = [self._readings[pid] for pid, stat in living.items() if not self._borrows_memory(pid, stat)]
         used = max(
             sum(max(0, reading.resident - reading.discount) for reading in owners),
@@ -114,16 +128,16 @@ class TreeMemory:
 
     def _start_walk(self, now: float) -> None:
         self._has_changed, self._walk_began, self._found = False, now, {}
-        pids = list(self._readings)
+        sizes = {pid: reading.resident for pid, reading in self._readings.items()}
         most_processes, most_bytes = _QUICK_WALK
         if (
-            len(pids) <= most_processes
+            len(sizes) <= most_processes
             and sum(r.resident + r.files for r in self._readings.values()) <= most_bytes
         ):
-            _walk(pids, self._found)
+            _walk(sizes, self._found)
             self._take_results()
             return
-        walker = threading.Thread(target=_walk, args=(pids, self._found), daemon=True)
+        walker = threading.Thread(target=_walk, args=(sizes, self._found), daemon=True)
         try:
             walker.start()
         except RuntimeError:  # at the limit on processes; the discounts stay as they are

@@ -1,0 +1,48 @@
+"""The races in adding up a process tree, which real processes meet only now and then."""
+
+import threading
+from types import SimpleNamespace
+
+import pytest
+from support import MIB
+
+from pilotcg.backends.polling import memory
+
+SIZE = 120 * MIB
+
+
+def forks(count):
+    stat = {"start": 1, "cpu_seconds": 0, "minor_faults": 0, "resident_pages": 1, "parent": 1}
+    return {pid: SimpleNamespace(only_forked=pid > 1, **stat) for pid in range(1, count + 1)}
+
+
+@pytest.fixture
+def alive(monkeypatch):
+    """The pids that share SIZE. Only the parent, 1, has mapped files."""
+    pids = set()
+    monkeypatch.setattr(memory.proc, "resident", lambda pid: (SIZE * (pid in pids), 0, MIB * (pid == 1)))
+    return pids
+
+
+def test_children_that_end_during_a_walk_leave_their_pages_counted_once(alive, monkeypatch):
+    def proportional(pid):
+        share = SIZE // len(alive)
+        alive.discard(pid if pid > 1 else None)
+        return share, 0
+
+    monkeypatch.setattr(memory.proc, "proportional", proportional)
+    alive.update(living := forks(6))
+    assert memory.TreeMemory().measure(living, exact=True)[0] == SIZE
+
+
+def test_a_doubt_ends_though_looks_are_far_apart(alive, monkeypatch):
+    walk_may_end, clock = threading.Event(), iter(range(100))
+    monkeypatch.setattr(memory.proc, "proportional", lambda _: walk_may_end.wait() and None)
+    monkeypatch.setattr(memory, "time", SimpleNamespace(monotonic=lambda: next(clock)))
+    alive.update(living := forks(100))
+    tree = memory.TreeMemory()
+    doubts = [tree.measure(living, exact=exact)[2] for exact in (True, False, True)]
+    walker = tree._walker
+    walk_may_end.set()
+    walker.join()
+    assert doubts == [True, False, False]
