@@ -12,10 +12,9 @@ pilotcg=$(attribute PILOTCG_DIR)/bin/pilotcg
 PILOTCG_PYTHON=$(attribute PILOTCG_PYTHON)
 export PILOTCG_PYTHON
 
-"$pilotcg" stop --state-dir "$state_dir"
 # The work directory is deleted next, so this is the journal's last chance to leave the node.
 site=$(attribute GLIDEIN_Site)
-"$pilotcg" pack --state-dir "$state_dir" --site="${site:-$(attribute GLIDEIN_Entry_Name)}" >&2
+"$pilotcg" stop --state-dir "$state_dir" --print-journal --site="${site:-$(attribute GLIDEIN_Entry_Name)}"
 if keep=$(attribute PILOTCG_JOURNAL_DIR) && [[ $keep ]]; then
   mkdir -p "$keep" && for journal in "$state_dir"/journal.jsonl{.1,}; do
     [[ ! -f $journal ]] || { cat "$journal" && echo; }

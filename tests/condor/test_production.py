@@ -103,7 +103,7 @@ class TestSecondGlidein:
     def test_two_glideins_standard_error_answers_fleet_advise_and_history(self, glidein):
         come_home(glidein, "job.2.0.err")
         fleet = json.loads(pilotcg("fleet", "--json", LOGS))
-        sites = {row["name"]: row for row in fleet["rows"]}
+        sites = {row["name"]: row for row in fleet["groups"]}
         assert (sites["First"]["outcomes"]["evicted"], sites["Second"]["modes"]) == (1, {"delegated": 1})
         assert 0 < sites["First"]["work_lost"] < 1 and 0 < sites["Second"]["idle"] < 1
         assert [each["owner"] for each in fleet["mismatches"]] == ["pilot"] and fleet["logs_left_out"] == {}
@@ -111,4 +111,4 @@ class TestSecondGlidein:
         assert advice["payloads"] >= 2 * SHORT_JOBS + 3 and bool(advice["forecasts"]) == (
             advice["payloads"] >= 30
         )
-        assert f"{fleet['all']['payloads']} payloads" in pilotcg("history", "--journal", LOGS)
+        assert f"{fleet['total']['payloads']} payloads" in pilotcg("history", "--journal", LOGS)

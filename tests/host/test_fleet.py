@@ -1,12 +1,14 @@
-"""Journals that come home in logs: `pack`, and `fleet`, `history` and `advise` over what it wrote."""
+"""Journals that come home in logs: `stop --print-journal`, and `fleet`, `history` and `advise` over what it wrote."""
 
 import base64
 import gzip
 import json
+import os
 import random
+import signal
 
 import pytest
-from support import wait_for
+from support import ROOT, is_alive, wait_for
 from support.fleets import entry, log, summary
 
 from pilotcg.decide import fleet
@@ -30,16 +32,55 @@ def test_a_real_pilots_journal_and_time_come_home(new_pilot, tmp_path):
     resident = pilot.resident(20, 100)
     wait_for(lambda: pilot.status()["totals"]["used_mib_seconds"])
     assert pilot.run("alloc:300 hold").outcome == "memory_limit"
-    pilot.cli("stop")
+    text = pilot.cli("stop", "--print-journal", "--site", "Real").stderr
     resident.wait()
-    text = pilot.cli("pack", "--site", "Real").stdout
     directory = write(tmp_path / "logs", [f"before\n{text}after\n".encode()])
-    (row,) = json.loads(pilot.cli("fleet", "--json", "--by", "factor", directory).stdout)["rows"]
+    (row,) = json.loads(pilot.cli("fleet", "--json", "--by", "factor", directory).stdout)["groups"]
     assert (row["name"], row["payloads"], row["modes"]) == ("memory 1.5, cores 1", 2, {"polling": 1})
     assert 0 < row["memory_used_of_booked"] < 1
     assert (
         pilot.cli("history", "--json", "--journal", directory).stdout == pilot.cli("history", "--json").stdout
     )
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_the_journal_comes_home_though_the_manager_has_gone(new_pilot, tmp_path, number):
+    pilot = new_pilot("polling", {"pool": {"overbook": "auto"}})
+    pilot.run(["true"])
+    status = pilot.status()
+    os.killpg(status["watchdog_pid"], number)
+    wait_for(lambda: not any(is_alive(status[key]) for key in ("manager_pid", "watchdog_pid")))
+    text = pilot.cli("stop", "--print-journal", expect=None).stderr
+    directory = write(tmp_path / "logs", [text.encode()])
+    (row,) = json.loads(pilot.cli("fleet", "--json", "--by", "factor", directory).stdout)["groups"]
+    assert (row["name"], row["outcomes"]) == ("memory auto, cores 1", {"exited": 1})
+
+
+def test_plain_journals_count_once_beside_copies_and_logs(desk, tmp_path):
+    def journal(*entries):
+        return "".join(json.dumps(each) + "\n" for each in entries).encode()
+
+    older, newer = journal(entry(0), entry(1800, outcome="evicted")), journal(entry(10_800))
+    also_packed = {**entry(1), "pool": {**entry(1)["pool"], "id": summary(7)["id"]}}
+    texts = [journal(also_packed), newer, older + b'{"torn', older + newer, log(summary(7), [also_packed])]
+    found = json.loads(desk.cli("fleet", "--json", write(tmp_path / "logs", texts)).stdout)
+    assert (found["logs_left_out"], found["entries_left_out"]) == ({"repeated": 2}, 1)
+    assert found["groups"][1] == {
+        "name": "unknown",
+        "pilots": 1,
+        "payloads": 3,
+        "core_hours": 32,
+        "work_per_core_hour": 0.0312,
+        "cores_booked": 0.0938,
+        "idle": 0.375,
+        "memory_used_of_booked": 0.125,
+        "work_lost": 0.3333,
+        "outcomes": {"exited": 2, "evicted": 1},
+        "modes": {"delegated": 1},
+    }
+    released = desk.cli("fleet", "--json", "--by", "factor", ROOT / "tests/data/release-0.1.0/journal.jsonl")
+    (row,) = json.loads(released.stdout)["groups"]
+    assert (row["name"], row["payloads"]) == ("memory 2, cores 1", 5)
 
 
 def test_the_figures_by_site_and_by_owner(desk, tmp_path):
@@ -53,7 +94,7 @@ def test_the_figures_by_site_and_by_owner(desk, tmp_path):
         tmp_path / "logs", [log(summary(1), jobs), log(summary(2, "South", work=0.25), [entry(5)])]
     )
     found = json.loads(desk.cli("fleet", "--json", directory).stdout)
-    assert found["rows"][0] == {
+    assert found["groups"][0] == {
         "name": "North",
         "pilots": 1,
         "payloads": 1,
@@ -66,14 +107,14 @@ def test_the_figures_by_site_and_by_owner(desk, tmp_path):
         "outcomes": {"exited": 1},
         "modes": {"delegated": 1},
     }
-    assert (found["all"]["work_per_core_hour"], found["comparison"]["gain"]) == (0.375, None)
+    assert (found["total"]["work_per_core_hour"], found["comparison"]["gain"]) == (0.375, None)
     assert found["mismatches"][0] == {
         "owner": "ann",
         "payloads": 2,
         "peak_of_request": 0.25,
         "unused_gib_hours": 2.93,
     }
-    ann = json.loads(desk.cli("fleet", "--json", "--by", "owner", directory).stdout)["rows"][0]
+    ann = json.loads(desk.cli("fleet", "--json", "--by", "owner", directory).stdout)["groups"][0]
     assert (ann["pilots"], ann["core_hours"], ann["work_lost"]) == (2, 3, 0.3333)
     text = desk.cli("fleet", "--by", "owner", "--plot", tmp_path / "fleet.svg", directory).stdout
     assert "too little data" in text and "\x1b" not in text and (tmp_path / "fleet.svg").stat().st_size
@@ -96,7 +137,7 @@ def test_a_flawed_log_costs_only_itself_and_is_counted(desk, tmp_path):
     ]
     directory = write(tmp_path / "logs", texts)
     found = json.loads(desk.cli("fleet", "--json", directory).stdout)
-    assert found["all"]["pilots"] == 4
+    assert found["total"]["pilots"] == 4
     assert found["logs_left_out"] == {"repeated": 1, "cut": 2, "damaged": 1, "too_large": 1, "foreign": 2}
     done = desk.cli("history", "--journal", directory)
     assert "4 payloads: 4 exited" in done.stdout and "2 cut" in done.stderr
@@ -107,7 +148,8 @@ def test_a_long_journal_is_cut_to_its_newest_entries_and_advise_reads_it(desk, t
     entries = [{**entry(number), "noise": noise.randbytes(300).hex()} for number in range(4000)]
     text = log(summary(1, outcomes={"exited": 4000}), entries)
     directory = write(tmp_path / "logs", [text])
-    ((pilot, lines),) = logs.Logs().pilots(logs.files_under([str(directory)]))
+    items = logs.Logs().read(str(directory / "job.0.0.err"))
+    ((pilot, lines),) = (item for item in items if isinstance(item, logs.Packed))
     kept = list(map(json.loads, lines))
     assert len(text) < 1.05 * 2**20 and len(kept) > 1500 and kept == entries[pilot["left_out"] :]
     write(directory, [log(summary(1), entries[:40])])

@@ -14,10 +14,14 @@ LONG = bool(os.environ.get("TEST_LONG"))
 
 def wait_for(condition, what="a condition", patience=PATIENCE):
     deadline = time.monotonic() + patience
-    while not (result := condition()):
-        assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.2 if IN_GUEST else 0.02)
-    return result
+    while True:
+        began = time.monotonic()
+        if result := condition():
+            return result
+        now = time.monotonic()
+        assert now < deadline, f"gave up waiting for {what}"
+        # The guest has one CPU, and asking takes it from whatever is awaited.
+        time.sleep(min(3, max(0.2, 2 * (now - began))) if IN_GUEST else 0.02)
 
 
 def state_of(pid):

@@ -19,6 +19,7 @@ def entry(number, owner="ann", outcome="exited", request=2000, peak=500, seconds
         "report": {
             "id": f"{number}-1",
             "name": f"{number}.0",
+            "mode": "delegated",
             "outcome": outcome,
             "message": "",
             "cpu_seconds": seconds / 2,

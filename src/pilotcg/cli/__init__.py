@@ -20,7 +20,6 @@ COMMANDS = {
     "history": "show ended payloads, or one payload's timeline",
     "advise": "replay journals to choose an overbooking factor",
     "fleet": "sum up many pilots' logs, and show whether overbooking pays",
-    "pack": "print the journal for a log that leaves the node",
     "stop": "end the payloads and the manager",
     "doctor": "say which mode this host gives, and why",
     "config": "check a policy file",

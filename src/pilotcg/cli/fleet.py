@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterable, Iterator
 
 from pilotcg.base.text import printable, tell
 from pilotcg.cli import plots, terminal
+from pilotcg.cli.fleet_logs import FleetReader
 from pilotcg.cli.parsing import Parser
 from pilotcg.decide import fleet
-from pilotcg.errors import Invalid, PilotcgError
-from pilotcg.wire import logs, protocol, shapes
-from pilotcg.wire.documents import JobEntry
+from pilotcg.errors import PilotcgError
+from pilotcg.wire import logs
 
 _MOST_OWNERS = 10
 _FIGURES = ("PILOTS", "JOBS", "CORE-H", "WORK", "BOOKED", "IDLE", "MEMORY", "LOST", "EVICT", "LIMIT")
@@ -26,19 +25,16 @@ def parser() -> Parser:
         "pilotcg fleet --by factor --plot fleet.svg logs/",
     )
     add = result.add_argument
-    add("logs", metavar="LOG", nargs="+", help="a glidein's standard error, or a directory of them")
+    add(
+        "logs",
+        metavar="FILE",
+        nargs="+",
+        help="a glidein's standard error, a journal, or a directory of them",
+    )
     add("--by", choices=("site", "owner", "factor"), default="site", help="what each row is (default: site)")
     add("--plot", metavar="FILE", help="draw the work done and the memory used; needs matplotlib")
     add("--json", action="store_true", help="print JSON")
     return result
-
-
-def _entries(lines: Iterable[bytes], found: fleet.Fleet) -> Iterator[JobEntry]:
-    for line in lines:
-        try:
-            yield shapes.parse(JobEntry, protocol.decode(line))
-        except Invalid:
-            found.entries_left_out += 1
 
 
 def _share(value: float | None, digits: int = 0) -> str:
@@ -111,15 +107,16 @@ def main(arguments: list[str]) -> int:
     for path in options.logs:
         if not os.path.exists(path):
             raise PilotcgError(f"there is no {path}. Name a glidein's standard error, or a directory of them")
-    found, reader = fleet.Fleet(), logs.Logs()
+    reader = FleetReader()
     with terminal.progress() as bar:
-        for summary, lines in reader.pilots(bar.track(logs.files_under(options.logs), description="reading")):
-            found.add(summary, _entries(lines, found))
-    if complaint := reader.complaint():
+        journals = reader.read_logs(bar.track(logs.files_under(options.logs), description="reading logs"))
+        reader.read_journals(bar.track(journals, description="reading journals") if journals else ())
+    found = reader.fleet
+    if complaint := reader.logs.complaint():
         tell(complaint)
     if not found.whole.pilots:
         raise PilotcgError(
-            "found no packed journal. Name logs that `pilotcg pack` or the glidein's cleanup script wrote to"
+            "found no journal. Name a journal.jsonl, or logs that `pilotcg stop --print-journal` wrote to"
         )
     if found.entries_left_out:
         tell(
@@ -129,11 +126,11 @@ def main(arguments: list[str]) -> int:
         document = {
             "schema": 1,
             "by": options.by,
-            "all": fleet.row("all", found.whole)._asdict(),
-            "rows": [row._asdict() for row in found.rows(options.by)],
+            "total": fleet.row("all", found.whole)._asdict(),
+            "groups": [row._asdict() for row in found.rows(options.by)],
             "comparison": found.comparison()._asdict(),
             "mismatches": [each._asdict() for each in found.mismatches(_MOST_OWNERS)],
-            "logs_left_out": +reader.flaws,
+            "logs_left_out": +reader.logs.flaws,
             "entries_left_out": found.entries_left_out,
         }
         print(json.dumps(document))

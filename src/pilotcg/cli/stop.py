@@ -19,7 +19,14 @@ def parser() -> Parser:
         "Kill the payloads that still run, give the slot back as it was, and log a summary.\n"
         "The journal stays in the state directory.",
         "pilotcg stop",
+        'pilotcg stop --print-journal --site "$SITE"',
     )
+    result.add_argument(
+        "--print-journal",
+        action="store_true",
+        help="also print the journal to standard error, packed into about 1 MiB at most, for `fleet`",
+    )
+    result.add_argument("--site", metavar="NAME", default="", help="the site's name in that journal")
     result.add_state_dir()
     return result
 
@@ -43,10 +50,21 @@ def _summary(status: Status) -> list[str]:
     ]
 
 
-def stop_manager(pilot: Pilot) -> None:
-    tell(*_summary(pilot.stop()), f"  journal   {pilot.state_dir}/{statedir.JOURNAL}")
+def stop_manager(pilot: Pilot) -> Status:
+    status = pilot.stop()
+    tell(*_summary(status), f"  journal   {pilot.state_dir}/{statedir.JOURNAL}")
+    return status
 
 
 def main(arguments: list[str]) -> int:
-    stop_manager(Pilot.connect(parser().parse_args(arguments).state_dir))
+    options, status = parser().parse_args(arguments), None
+    state_dir = statedir.required(options.state_dir)
+    try:
+        status = stop_manager(Pilot.connect(state_dir))
+    finally:  # the journal of a manager that has already gone is wanted all the more
+        if options.print_journal:
+            from pilotcg.cli.packing import packed_journal
+
+            with open(2, "wb", closefd=False) as log:
+                log.write(packed_journal(state_dir, status, options.site))
     return 0

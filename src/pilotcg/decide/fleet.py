@@ -10,7 +10,8 @@ from typing import NamedTuple
 import attrs
 
 from pilotcg.base.units import MIB
-from pilotcg.wire.documents import JobEntry, PilotSummary
+from pilotcg.decide.summaries import UNKNOWN
+from pilotcg.wire.documents import JobEntry, PilotSummary, PlainEntry
 from pilotcg.wire.report import LOST_TO_A_SHORTAGE
 
 FEWEST_PILOTS = 10  # of each kind
@@ -50,7 +51,7 @@ class Tally:
         self.outcomes.update(pilot["outcomes"])
         self.modes[pilot["mode"]] += 1
 
-    def add_job(self, entry: JobEntry) -> None:
+    def add_job(self, entry: JobEntry | PlainEntry) -> None:
         report = entry["report"]
         outcome, cpu, wall = report["outcome"], report["cpu_seconds"] or 0, report["wall_seconds"] or 0
         self.outcomes[outcome] += 1
@@ -62,7 +63,7 @@ class Tally:
         elif outcome == "exited":
             self.finished += cpu
             if peak := report["memory"]["peak"]:
-                request = report["memory"]["job_request"] or report["memory"]["request"]
+                request = report["memory"].get("job_request") or report["memory"]["request"]
                 self.memory_booked += wall * request / MIB
                 self.memory_used += wall * peak / MIB
 
@@ -173,7 +174,13 @@ class Fleet:
         }
         self._yields: dict[str, tuple[list[Yield], list[Yield]]] = collections.defaultdict(lambda: ([], []))
 
-    def add(self, pilot: PilotSummary, entries: Iterable[JobEntry]) -> None:
+    def add_job(self, entry: JobEntry | PlainEntry, owners: set[str]) -> None:
+        """`owners` collects those of its pilot."""
+        if not entry["nested"]:
+            owners.add(owner := entry.get("owner") or UNKNOWN)
+            self.tallies["owner"][owner].add_job(entry)
+
+    def add_pilot(self, pilot: PilotSummary, owners: set[str]) -> None:
         for tally in (
             self.whole,
             self.tallies["site"][pilot["site"]],
@@ -186,14 +193,9 @@ class Fleet:
                 Yield(pilot["cpu_seconds_finished"], core_seconds)
             )
         self.entries_left_out += pilot["left_out"]
-        owners, seen = self.tallies["owner"], set()
-        for entry in entries:
-            if not entry["nested"]:
-                seen.add(owner := entry.get("owner") or "unknown")
-                owners[owner].add_job(entry)
-        for owner in seen:
-            owners[owner].pilots += 1
-            owners[owner].modes[pilot["mode"]] += 1
+        for tally in (self.tallies["owner"][owner] for owner in owners):
+            tally.pilots += 1
+            tally.modes[pilot["mode"]] += 1
 
     def rows(self, by: str) -> list[Row]:
         return sorted(

@@ -6,6 +6,7 @@ import time
 
 from pilotcg.decide import limits, verdict, victims
 from pilotcg.decide.budget import Budget
+from pilotcg.decide.summaries import factors_of
 from pilotcg.manager.context import Context
 from pilotcg.manager.payload import Measurements, Payload, Record
 from pilotcg.wire.documents import Cause, Entry, Outcome, Report
@@ -122,5 +123,6 @@ def journal_entry(context: Context, budget: Budget, record: Record, report: Repo
             "overbook": context.policy.overbook or round(budget.bookable / max(budget.share, 1), 3),
             "cpus": context.plan["cpus"],
             "admit_below": context.policy.warn_at,
+            "factors": factors_of(context.policy),
         },
     }

@@ -196,6 +196,14 @@ class Status(TypedDict):
     policy: Settings
 
 
+class Factors(TypedDict):
+    """As the policy gave them: a number, or auto."""
+
+    observing: bool
+    overbook: str
+    overbook_cpus: str
+
+
 class EntryPool(TypedDict):
     id: str
     allocation: int
@@ -203,6 +211,7 @@ class EntryPool(TypedDict):
     overbook: float
     cpus: float
     admit_below: float
+    factors: Factors
 
 
 class Entry(TypedDict):
@@ -220,7 +229,7 @@ class Entry(TypedDict):
     pool: EntryPool
 
 
-class PilotSummary(TypedDict):
+class PilotSummary(Factors):
     """The first line of a packed journal. The figures after `left_out` are those of `Totals`."""
 
     schema: int
@@ -228,9 +237,6 @@ class PilotSummary(TypedDict):
     site: str
     host: str
     mode: str
-    observing: bool
-    overbook: str  # as the policy gave it: a number, or auto
-    overbook_cpus: str
     allocation: int
     cpus: float
     left_out: int  # the payloads whose entries do not follow
@@ -293,9 +299,12 @@ class ReadableEntry(TypedDict):
     report: _ReadableReport
 
 
-class _JobMemory(TypedDict):
-    request: int
+class _JobRequest(TypedDict, total=False):
     job_request: Optional[int]
+
+
+class _JobMemory(_JobRequest):
+    request: int
     peak: Optional[float]
 
 
@@ -316,3 +325,29 @@ class JobEntry(_JobOwner):
     nested: bool
     cpus: float
     report: _JobReport
+
+
+class _PlainPoolExtras(TypedDict, total=False):
+    factors: Factors
+
+
+class _PlainPool(_PlainPoolExtras):
+    id: str
+    allocation: int
+    overbook: float
+    cpus: float
+
+
+class _PlainReport(_JobReport):
+    mode: str
+
+
+class PlainEntry(_JobOwner):
+    """As much of an entry as it takes to sum up its pilot too."""
+
+    ended_at: float
+    nested: bool
+    cpus: float
+    profile: list[tuple[float, float]]
+    report: _PlainReport
+    pool: _PlainPool

@@ -81,15 +81,6 @@ class Logs:
         self._seen.add(key)
         yield Packed(summary, lines)
 
-    def pilots(self, paths: Iterable[str]) -> Iterator[Packed]:
-        for path in paths:
-            marked_before = self.marked_lines
-            try:
-                yield from (item for item in self.read(path) if isinstance(item, Packed))
-                self.flaws["foreign"] += self.marked_lines == marked_before
-            except OSError:
-                self.flaws["unreadable"] += 1
-
     def complaint(self) -> str | None:
         counts = [f"{count} {flaw.replace('_', ' ')}" for flaw, count in self.flaws.items() if count]
         return f"logs left out: {', '.join(counts)}" if counts else None

@@ -1,0 +1,45 @@
+"""The packed journal that `stop --print-journal` prints."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+
+from pilotcg.decide import summaries
+from pilotcg.errors import Invalid
+from pilotcg.linux import files
+from pilotcg.wire import journal, packed, protocol, shapes, statedir
+from pilotcg.wire.documents import Entry, PilotSummary, PlainEntry, Status
+
+
+def _last_status(state_dir: str) -> Status | None:
+    """What a manager left that had stopped by itself."""
+    with contextlib.suppress(Invalid):
+        status: Status = protocol.decode(files.try_read(os.path.join(state_dir, statedir.LAST_STATUS)) or "")
+        return status
+    return None
+
+
+def _summary_of(entries: list[Entry]) -> PilotSummary:
+    checked = [shapes.parse(PlainEntry, dict(entry)) for entry in entries]
+    found = summaries.FromJournal(checked[0])
+    for entry in checked:
+        found.add(entry)
+    return found.summary()
+
+
+def packed_journal(state_dir: str, status: Status | None, site: str) -> bytes:
+    """Nothing, if no pilot has left a trace."""
+    entries = list(journal.Reader(journal.files_at(state_dir))) if os.path.isdir(state_dir) else []
+    # A state directory that is used again also has earlier pilots' entries, and perhaps their last status.
+    pilot_id = status["pilot_id"] if status else entries[-1]["pool"].get("id") if entries else None
+    status = status or _last_status(state_dir)
+    entries = [entry for entry in entries if entry["pool"].get("id") == pilot_id]
+    if status and pilot_id in (None, status["pilot_id"]) and "seconds" in status["totals"]:
+        summary = summaries.from_status(status)
+    elif entries:  # the manager was killed, or is of an earlier release
+        summary = _summary_of(entries)
+    else:
+        return b""
+    summary["site"], summary["host"] = site[:200] or summaries.UNKNOWN, os.uname().nodename
+    return packed.pack(summary, list(map(protocol.encode, entries)))
