@@ -233,10 +233,13 @@ def launches(pilot):
 
 def main():
     resource.setrlimit(resource.RLIMIT_NOFILE, (8192, 8192))
-    for measure in (launches, reactions, drag) if IN_GUEST else (launches,):
+    measures = [launches, reactions, drag, at_scale] if IN_GUEST else [launches, at_scale]
+    for measure in (each for each in measures if each.__name__ in sys.argv or not sys.argv[1:]):
+        if measure is at_scale:
+            at_scale()
+            continue
         with new_pilot(MODE, 512, {"pool": {"overbook": 2}}) as pilot:
             measure(pilot)
-    at_scale()
 
 
 if __name__ == "__main__":

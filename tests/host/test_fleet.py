@@ -126,7 +126,7 @@ def test_a_flawed_log_costs_only_itself_and_is_counted(desk, tmp_path):
     texts = [
         good[0],
         good[0],
-        good[1][:-200] + b"\n" + good[2],
+        good[1][: good[1].index(packed.END) - 100] + b"\n" + good[2],
         good[3][good[3].index(packed.BEGIN) + 8 :],
         good[4].replace(b"H4sI", b"H4sJ"),
         b"".join(packed.MARK + word + b"\n" for word in (packed.BEGIN, bomb, packed.END)),

@@ -72,6 +72,9 @@ def summary(number, site="North", overbook="1", work=0.5, **others):
     }
 
 
-def log(pilot, entries, chatter_lines=3):
-    lines = [json.dumps(each, separators=(",", ":")).encode() + b"\n" for each in entries]
-    return _CHATTER * chatter_lines + packed.pack(pilot, lines) + _CHATTER
+def log_of_lines(pilot, lines, chatter_lines=3):
+    return _CHATTER * chatter_lines + packed.pack(pilot, lines) + _CHATTER * chatter_lines
+
+
+def log(pilot, entries):
+    return log_of_lines(pilot, [json.dumps(each, separators=(",", ":")).encode() + b"\n" for each in entries])
