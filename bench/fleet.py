@@ -17,7 +17,9 @@ PILOTS, PAYLOADS_EACH, OTHER_LINES = 10_000, 100, 1000
 def real_entries():
     """Entries as a manager wrote them, with their whole timelines, and profiles of full length."""
     dice = random.Random(1)
-    samples = list(map(json.loads, (ROOT / "tests/data/release-0.1.0/journal.jsonl").read_text().splitlines()))
+    samples = list(
+        map(json.loads, (ROOT / "tests/data/release-0.1.0/journal.jsonl").read_text().splitlines())
+    )
     for _ in range(PAYLOADS_EACH):
         profile = [[round(dice.uniform(0, 3600), 1), dice.randrange(2**31)] for _ in range(32)]
         yield {**dice.choice(samples), "owner": f"user{dice.randrange(500)}", "profile": sorted(profile)}
@@ -34,7 +36,9 @@ def write_logs(directory):
 
 with tempfile.TemporaryDirectory() as logs, tempfile.TemporaryFile() as output:
     write_logs(Path(logs))
-    seconds = seconds_for(lambda: subprocess.run([*PILOTCG, "fleet", "--json", logs], stdout=output, check=True))
+    seconds = seconds_for(
+        lambda: subprocess.run([*PILOTCG, "fleet", "--json", logs], stdout=output, check=True)
+    )
     output.seek(0)
     found, usage = json.load(output), resource.getrusage(resource.RUSAGE_CHILDREN)
     assert found["total"]["payloads"] == PILOTS * PAYLOADS_EACH and not found["entries_left_out"]

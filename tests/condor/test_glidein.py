@@ -67,6 +67,7 @@ class TestDelegated:
         assert (ad["ChirpPilotcgPeakMemory"], ad["ChirpPilotcgWarnings"]) == (128, 1)
         assert job.text("out") == "started\ngot USR1\n" and "ask for more memory" in job.text("err")
 
+    @pytest.mark.long
     def test_two_jobs_that_do_not_fit_together_both_finish(self, glidein):
         first = Job("alloc:330 until:/tmp/evicted", 512)
         glidein.payload_of(first, at_least=330 * MIB)
@@ -77,10 +78,12 @@ class TestDelegated:
         assert (first.finished()["ExitCode"], second.finished()["ExitCode"]) == (0, 0)
         assert "held" not in second.text("log") and glidein.status()["totals"]["outcomes"]["evicted"] == 1
 
+    @pytest.mark.long
     def test_the_recipe_that_retries_with_more_memory(self, glidein):
         ad = Job("alloc:150", 128, "first_memory = 128\n" + recipe("retry-with-more-memory")).finished()
         assert (ad["ExitCode"], ad["NumJobStarts"], ad["MemoryProvisioned"]) == (0, 2, 256)
 
+    @pytest.mark.long
     def test_a_job_in_d_state_shows_as_stalled_and_the_recipe_moves_it(self, glidein, disk):
         subprocess.run(["/sbin/fsfreeze", "-f", disk], check=True)
         try:
@@ -101,6 +104,7 @@ class TestDelegated:
         assert "No machines matched the jobs's constraints" in condor("condor_q", "-analyze", moved.id)
         condor("condor_rm", moved.id)
 
+    @pytest.mark.long
     def test_a_self_checkpointing_job_restarts(self, glidein, tmp_path):
         script = Path("/tmp/checkpoints")
         script.write_text("[ -e state ] || { touch state; exit 85; }; echo restarted $THEIR_WRAPPER_RAN")
@@ -130,6 +134,7 @@ class TestDelegated:
         assert_removal_leaves_nothing(glidein)
 
 
+@pytest.mark.long
 class TestWholeSlot:
     """The commonest glidein. Its startd rounds a request of 2000 MiB up to 2048."""
 
@@ -156,6 +161,7 @@ class TestWholeSlot:
         glidein.assert_alive()
 
 
+@pytest.mark.long
 class TestAdmin:
     @pytest.fixture(scope="class")
     def glidein(self):
@@ -193,6 +199,7 @@ def test_a_pilot_with_a_runaway_is_neither_held_nor_requeued():
     condor("condor_rm", pilot.id)
 
 
+@pytest.mark.long
 class TestAuto:
     """A 768 MiB glidein with two cores, on a site that lets it swap."""
 

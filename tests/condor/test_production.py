@@ -88,6 +88,7 @@ class TestFirstGlidein:
         assert reports[-1]["cause"] == "pilot_stopped"
 
 
+@pytest.mark.long
 class TestSecondGlidein:
     @pytest.fixture(scope="class")
     def glidein(self):

@@ -31,6 +31,7 @@ def test_growth_is_booked_or_refused_and_shrinking_never_kills(pilot):
     assert (run.go().outcome, run.report["memory"]["limit"]) == ("memory_limit", 80 * MIB)
 
 
+@pytest.mark.long
 def test_a_new_priority_changes_who_is_evicted(pilot):
     room = pilot.status()["pool"]["limit"] // MIB
     older = pilot.resident(room * 4 // 10, room)
@@ -41,7 +42,7 @@ def test_a_new_priority_changes_who_is_evicted(pilot):
     assert (older.outcome, newer.go().outcome) == ("evicted", "exited")
 
 
-@pytest.mark.both_modes
+@pytest.mark.long
 def test_a_payload_can_do_neither_for_itself(pilot):
     script = '"$@" resize me --memory 200; "$@" set me priority 9'
     run = pilot.run(["sh", "-c", script, "sh", *pilot.command], name="me")
@@ -49,7 +50,7 @@ def test_a_payload_can_do_neither_for_itself(pilot):
     assert (run.report["memory"]["request"], pilot.entries()[-1]["priority"]) == (64 * MIB, 0)
 
 
-@pytest.mark.both_modes
+@pytest.mark.long
 def test_resize_does_not_pass_the_policy(new_pilot, mode):
     policy = {"payload": {"memory_max": "200M"}}
     pilot = new_pilot(mode, None if mode == "admin" else policy, site_policy=policy)

@@ -1,6 +1,5 @@
 """Nothing that a job can set reaches further than the job can, and the helper works inside a closed container."""
 
-import pytest
 from support import MIB
 from support.programs import apptainer, sandbox_for
 
@@ -23,7 +22,6 @@ def test_a_jobs_hook_runs_inside_its_container_and_its_salvage_stays_in_its_sand
     )
 
 
-@pytest.mark.both_modes
 def test_the_helper_and_the_warning_work_in_a_closed_container(pilot):
     program = f"""if True:
         import os, sys

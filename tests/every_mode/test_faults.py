@@ -53,6 +53,7 @@ def test_a_payload_whose_supervisor_is_killed_is_ended_and_cleaned_up(pilot):
     ]
 
 
+@pytest.mark.long
 def test_blows_at_random_moments(new_pilot, mode):
     pilot = new_pilot(mode, {"pool": {"overbook": 4}, "warning": {"grace": "2s"}}, mib=320)
     chaos = Chaos(pilot, seed=1)
@@ -61,6 +62,7 @@ def test_blows_at_random_moments(new_pilot, mode):
     assert len(set(chaos.blows)) == 6
 
 
+@pytest.mark.long
 def test_a_deleted_state_directory_is_made_again(new_pilot, mode):
     pilot = new_pilot(mode)
     earlier, running = pilot.run(["true"]), pilot.resident(1)
@@ -72,6 +74,7 @@ def test_a_deleted_state_directory_is_made_again(new_pilot, mode):
     assert [history.count(f'"name": "{run.name}"') for run in (earlier, running)] == [1, 1]
 
 
+@pytest.mark.long
 def test_a_stale_socket_and_two_starts_at_once_give_one_manager(new_pilot, mode):
     pilot = new_pilot(mode, start=False)
     pilot.shell("mkdir state")
@@ -88,6 +91,7 @@ def test_a_stale_socket_and_two_starts_at_once_give_one_manager(new_pilot, mode)
     assert pilot.run(["true"], state_dir=pilot.state_dir).code == 0
 
 
+@pytest.mark.long
 def test_a_dead_socket_in_place_of_a_running_managers_is_replaced(pilot):
     manager, home = pilot.status()["manager_pid"], pilot.home
     with socket.socket(socket.AF_UNIX) as stale:
@@ -96,6 +100,7 @@ def test_a_dead_socket_in_place_of_a_running_managers_is_replaced(pilot):
     assert pilot.status()["manager_pid"] == manager
 
 
+@pytest.mark.long
 def test_a_manager_out_of_descriptors_kills_nobody_and_recovers(pilot):
     healthy = pilot.resident(1)
     manager = pilot.status()["manager_pid"]
@@ -109,6 +114,7 @@ def test_a_manager_out_of_descriptors_kills_nobody_and_recovers(pilot):
     assert (newcomer.outcome, healthy.go().outcome) == ("exited", "exited")
 
 
+@pytest.mark.long
 def test_many_launches_at_once(new_pilot, mode):
     pilot, count = new_pilot(mode, mib=1200), 16 if IN_GUEST and not LONG else 64
     runs = [pilot.launch(["cat", "/proc/self/cgroup"], 16) for _ in range(count)]
@@ -119,6 +125,7 @@ def test_many_launches_at_once(new_pilot, mode):
     assert names_in_journal(pilot) == {run.name: 1 for run in runs}
 
 
+@pytest.mark.long
 def test_with_both_keepers_gone_a_payload_still_ends_with_a_report(new_pilot, mode):
     pilot = new_pilot(mode)
     watchdog = pilot.status()["watchdog_pid"]

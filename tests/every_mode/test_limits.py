@@ -44,12 +44,14 @@ def test_nothing_of_a_payload_is_left(pilot):
     assert not is_alive(daemon)
 
 
+@pytest.mark.long
 def test_shared_pages_count_once(pilot):
     run = pilot.launch("alloc:60 workers:4:0 say:up await", 100).expect("up")
     assert 60 * MIB < run.status["memory"]["used"] < 90 * MIB
     assert run.go().report["memory"]["peak"] < 90 * MIB
 
 
+@pytest.mark.long
 def test_a_tiny_limit_kills_the_payload_and_not_its_supervisor(pilot):
     assert pilot.run("alloc:50 hold", 1).outcome == "memory_limit"
 
@@ -58,6 +60,7 @@ def test_the_whole_group_dies_with_one_worker(pilot):
     assert pilot.run("workers:3:5 workers:1:300 hold", 100).outcome == "memory_limit"
 
 
+@pytest.mark.long
 def test_without_oom_group_single_processes_die_and_are_counted(new_pilot, mode):
     pilot = new_pilot(mode, {"payload": {"oom_group": False}})
     run = pilot.run(["sh", "-c", '"$@"; echo survived', "sh", *steps("alloc:300 hold")])
@@ -95,6 +98,7 @@ def test_an_impossible_weight_is_named(pilot, weight):
     assert "from 1 to 10000" in pilot.cli("set", "reco", "cpu.weight", weight, expect=2).stderr
 
 
+@pytest.mark.long
 def test_run_without_a_manager_leaves_nothing_behind(new_pilot, mode):
     pilot = new_pilot(mode, start=False)
     before = pilot.slot and pilot.slot.snapshot()

@@ -16,6 +16,7 @@ def notebook(pilot):
     notebook.close()
 
 
+@pytest.mark.long
 def test_a_kernel_survives_runaway_cells_and_its_successor_explains_a_kill(notebook):
     pause = 0 if IN_GUEST else 0.003
     runaway = f"junk = []\nfor _ in range(600): junk.append(b'x' * 2**20); time.sleep({pause})"

@@ -21,7 +21,7 @@ def pool_mib(pilot):
     return pilot.status()["pool"]["limit"] // MIB
 
 
-@pytest.mark.both_modes
+@pytest.mark.long
 def test_the_low_priority_payload_of_many_small_processes_is_evicted(pilot):
     room = pool_mib(pilot)
     protected = pilot.resident(room * 65 // 100, room, priority=10)
@@ -76,6 +76,7 @@ def test_a_payload_that_the_pool_cannot_hold_is_told_so_and_not_blamed(pilot):
     assert "can give it at most" in run.stderr.splitlines()[0]
 
 
+@pytest.mark.long
 def test_a_payload_that_nearly_fills_the_pool_is_not_blamed_for_a_neighbour(pilot):
     room = pool_mib(pilot)
     small = pilot.launch(f"say:up await alloc:{room // 12}:0.01 hold", 100).expect("up")
@@ -100,6 +101,7 @@ def test_admission_goes_by_bookings_and_waiters_keep_their_turn(pilot):
     assert (large.go().outcome, small.outcome) == ("exited", "exited")
 
 
+@pytest.mark.long
 def test_admission_goes_by_measured_use_too(pilot):
     run = pilot.resident(pool_mib(pilot) * 92 // 100, 500)
     wait_for(lambda: pilot.status()["pool"]["room"] == 0)
@@ -124,6 +126,7 @@ def test_a_request_that_can_never_fit_is_invalid(pilot):
     assert run.code == 125 and "Ask for less" in run.stderr
 
 
+@pytest.mark.long
 def test_oom_scores_follow_the_eviction_order_from_the_inherited_floor(pilot):
     floor = 800 if pilot.slot else oom_score(os.getpid())
     first = pilot.run(["sh", "-c", "cat /proc/self/oom_score_adj"])

@@ -33,12 +33,14 @@ def test_the_signal_reaches_the_program_and_spares_its_wrapper_script(pilot, scr
     assert (run.output, run.code) == ("got USR1\nscript went on\n", 0)
 
 
+@pytest.mark.long
 def test_a_warning_that_nobody_handles_harms_nobody(pilot):
     run = pilot.launch("alloc:88 say:up await", 100, warn_signal="USR2").expect("up")
     wait_for(lambda: run.status["warnings"])
     assert (run.go().outcome, run.code) == ("exited", 0)
 
 
+@pytest.mark.long
 def test_a_payload_that_backs_off_is_warned_again_later(pilot):
     run = pilot.launch("trap:USR1 " + "alloc:88 await free:88 say:freed await " * 2, 100, warn_signal="USR1")
     for _ in range(2):
@@ -82,6 +84,7 @@ def test_a_victim_is_warned_before_its_eviction(pilot):
     assert protected.expect("up").go().outcome == "exited"
 
 
+@pytest.mark.long
 def test_a_victim_that_ignores_its_warning_is_evicted_all_the_same(pilot):
     room = pilot.status()["pool"]["limit"] // MIB
     victim = pilot.launch(f"trap:USR1 alloc:{room // 2} say:up hold", room, warn_signal="USR1").expect("up")

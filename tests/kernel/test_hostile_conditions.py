@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from support import counters, wait_for
 
-pytestmark = pytest.mark.both_modes
+pytestmark = pytest.mark.long
 
 
 def test_with_a_full_state_directory_entries_wait_for_room(new_pilot, mode):

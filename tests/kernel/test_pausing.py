@@ -31,7 +31,6 @@ def crowd_out(pilot, victim):
     return grower
 
 
-@pytest.mark.both_modes
 def test_a_victim_is_paused_resumes_intact_and_still_dies_at_its_limit(new_pausing_pilot, mode):
     pilot = new_pausing_pilot(mode)
     assert "possible, with" in pilot.cli("doctor").stdout
@@ -49,6 +48,7 @@ def test_a_victim_is_paused_resumes_intact_and_still_dies_at_its_limit(new_pausi
     )
 
 
+@pytest.mark.long
 def test_a_paused_payload_obeys_a_soft_kill(new_pausing_pilot):
     pilot = new_pausing_pilot()
     victim = pilot.launch("trap:TERM:exit:7 alloc:120 say:up hold", 160).expect("up")
@@ -56,6 +56,7 @@ def test_a_paused_payload_obeys_a_soft_kill(new_pausing_pilot):
     assert (victim.end().code, victim.outcome, grower.go().outcome) == (7, "exited", "exited")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("options", "words"), [({"swap_max": "0"}, "no swap"), ({"pause_max": "3s"}, "pause_max")]
 )
@@ -78,6 +79,7 @@ def test_no_dead_manager_leaves_it_frozen(new_pausing_pilot):
     assert (grower.go().outcome, victim.go().expect("intact").outcome) == ("exited", "exited")
 
 
+@pytest.mark.long
 def test_the_storm_with_blows_during_pauses_and_resumes(new_pausing_pilot):
     chaos = Chaos(new_pausing_pilot(), seed=3, strike_at=("paused, and", "resumed after"))
     chaos.run(payloads=24 if LONG else 6, at_once=3, blow_every=99, kinds=["large"])

@@ -13,10 +13,9 @@ from support.pilots import steps
 from support.slots import Slot
 
 WAYS = [
-    ("delegated", "flat"),
     ("delegated", "scope"),
-    ("admin", "scope"),
-    *(pytest.param("admin", layout, marks=pytest.mark.long) for layout in ("flat", "slurm")),
+    pytest.param("delegated", "flat", marks=pytest.mark.long),
+    *(pytest.param("admin", layout, marks=pytest.mark.long) for layout in ("scope", "flat", "slurm")),
 ]
 
 
@@ -43,7 +42,6 @@ def brakes(pilot):
     ]
 
 
-@pytest.mark.both_modes
 @pytest.mark.both_kernels
 @pytest.mark.parametrize(("mode", "layout"), WAYS)
 def test_a_burst_in_the_pilot_is_held_until_a_payload_has_made_room(new_pilot, mode, layout):
@@ -60,6 +58,7 @@ def test_a_burst_in_the_pilot_is_held_until_a_payload_has_made_room(new_pilot, m
     wait_for(lambda: not brakes(pilot), "the brake to lift")
 
 
+@pytest.mark.long
 def test_a_pilot_that_only_moves_files_keeps_its_cache_and_evicts_nobody(new_pilot, disk):
     pilot = new_pilot("delegated")
     run = pilot.resident(60)
@@ -69,6 +68,7 @@ def test_a_pilot_that_only_moves_files_keeps_its_cache_and_evicts_nobody(new_pil
     (disk / "staged").unlink()
 
 
+@pytest.mark.long
 def test_a_limit_recovers_when_the_pilot_gives_memory_back(new_pilot):
     pilot = new_pilot("delegated", mib=600)
     pilot.shell("fallocate -l 300M /dev/shm/held")
@@ -152,11 +152,13 @@ def test_looking_up_missing_files_is_no_use(pilot, disk):
     assert report["outcome"] == "exited" and report["memory"]["peak"] < 12 * MIB
 
 
+@pytest.mark.long
 def test_a_pilot_cannot_observe_its_way_out_of_the_sites_policy(new_pilot):
     pilot = new_pilot("admin", None, "--observe")
     assert "not observing" in pilot.started.stderr and pilot.run("alloc:100000").outcome == "memory_limit"
 
 
+@pytest.mark.long
 def test_a_storm_of_every_kind_blames_nobody_within_its_request(new_pilot, mode, disk):
     pilot, dice = (
         new_pilot(mode, {"pool": {"overbook": 2}, "warning": {"grace": "1s"}}, slot=Slot("flat", 320)),

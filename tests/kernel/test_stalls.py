@@ -32,6 +32,7 @@ def test_a_write_to_a_frozen_filesystem_is_flagged_and_cleared_on_thaw(new_pilot
     (disk / "stuck").unlink()
 
 
+@pytest.mark.long
 def test_sleeping_busy_frozen_and_braked_payloads_are_not_stalls(new_pilot, disk):
     pilot = new_pilot("delegated", {"stall": {"after": "1s"}, "warning": {"grace": "5m", "at": 0.5}})
     sleeping = pilot.resident(1)
@@ -47,6 +48,7 @@ def test_sleeping_busy_frozen_and_braked_payloads_are_not_stalls(new_pilot, disk
     (disk / "busy").unlink()
 
 
+@pytest.mark.long
 def test_thrashing_is_a_kind_of_its_own(new_pilot, disk):
     pilot = new_pilot("delegated", {"stall": {"after": "2s", "action": "kill"}})
     run = pilot.run(f"write:{disk}/mapped:100 alloc:110 thrash:{disk}/mapped", 128)
@@ -54,6 +56,7 @@ def test_thrashing_is_a_kind_of_its_own(new_pilot, disk):
     (disk / "mapped").unlink()
 
 
+@pytest.mark.long
 def test_run_ends_by_a_deadline_when_its_payload_cannot_die(new_pilot, disk, mode):
     pilot = new_pilot(mode, {"stall": {"after": "1s", "action": "kill"}})
     with frozen(disk):
@@ -69,6 +72,7 @@ def test_run_ends_by_a_deadline_when_its_payload_cannot_die(new_pilot, disk, mod
     (disk / "unkillable").unlink(missing_ok=True)
 
 
+@pytest.mark.long
 def test_salvage_to_a_dead_filesystem_ends_and_changes_no_status(new_pilot, disk):
     pilot = new_pilot("delegated")
     with frozen(disk):

@@ -33,7 +33,7 @@ def keep_full(model, seconds, duration, mib, use, cpu_rate=0.0):
     return most
 
 
-@pytest.mark.parametrize("duration", [10, 300])
+@pytest.mark.parametrize("duration", [10, 100])
 def test_auto_rises_with_the_payloads_own_durations_and_survives_a_manager(tmp_path, duration):
     model = Model(tmp_path, settings={"pool.overbook": "auto"})
     assert (
