@@ -12,6 +12,11 @@ from support import LONG, MIB, counters, wait_for
 from support.pilots import steps
 from support.slots import Slot
 
+from pilotcg.backends.kernel.pilot_brake import PilotBrake
+from pilotcg.decide.budget import Surroundings
+from pilotcg.linux.cgroup import Cgroup
+from pilotcg.serving.loop import Loop
+
 WAYS = [
     ("delegated", "scope"),
     pytest.param("delegated", "flat", marks=pytest.mark.long),
@@ -56,6 +61,15 @@ def test_a_burst_in_the_pilot_is_held_until_a_payload_has_made_room(new_pilot, m
     assert (newer.outcome, burst.wait(), older.go().outcome) == ("evicted", 0, "exited")
     pilot.assert_settled()
     wait_for(lambda: not brakes(pilot), "the brake to lift")
+
+
+def test_a_burst_between_a_survey_and_its_use_does_not_raise_the_pilots_brake():
+    slot = Slot("flat", 512)
+    brake = PilotBrake(Loop(), Cgroup(str(slot.path)), Cgroup(str(slot.path)))
+    subprocess.run(["fallocate", "-l", "100M", "/dev/shm/burst"], preexec_fn=slot.enter, check=True)
+    brake.set(Surroundings(512 * MIB, 0, 0, pilots_use=60 * MIB, others_use=60 * MIB), [], lambda: None)
+    assert int((slot.path / "memory.high").read_text()) == (512 - 60 - 16) * MIB
+    slot.clean_up()
 
 
 @pytest.mark.long

@@ -48,6 +48,7 @@ class Surroundings:
     others_use: int = 0  # under the ceiling, outside every pool
     neighbours: tuple[Neighbour, ...] = ()
     strain: Strain = Strain()
+    braked_use: int = 0  # the part of `others_use` that is under the pilot's brake
 
 
 @attrs.frozen
@@ -113,6 +114,13 @@ def margin_for(share: int, pilots_use: int) -> int:
 def pilots_loan(unused_by_pool: int, pilots_use: int, pilots_cache: int) -> int:
     """How much of the pool's idle memory the pilot may borrow, so that its page cache can keep doubling."""
     return max(0, min(unused_by_pool * 3 // 4, pilots_use + 2 * pilots_cache))
+
+
+def pilots_brake(around: Surroundings, promised: int, loan: int) -> int:
+    """Both uses are from one survey. With a later one, a burst in between would pass for others' shrinking."""
+    margin = margin_for(around.ceiling, around.pilots_use)
+    firm = around.ceiling - max(0, around.others_use - around.braked_use) - promised - margin // 2
+    return max(margin // 2, (firm + loan) >> 20 << 20)
 
 
 def claim_for(policy: Policy, allocation: int) -> int:

@@ -36,6 +36,9 @@ class PilotBrake:
     def pinned(self) -> int:
         return self._gauge.pinned
 
+    def used(self) -> int:
+        return self._cgroup.memory().used + self.pinned
+
     def set(self, around: budget.Surroundings, pools: list[Cgroup], on_growth: Callback) -> bool:
         """True if pilot and pool together could fill the slot unnoticed within a second."""
         in_pools = sum(pool.memory().used for pool in pools)
@@ -52,9 +55,8 @@ class PilotBrake:
         own = self._gauge.read(now)
         promised = sum(pool.number("memory.max") or 0 for pool in pools)
         margin = budget.margin_for(around.ceiling, around.pilots_use)
-        firm = around.ceiling - max(0, around.others_use - own.used) - promised - margin // 2
         loan = budget.pilots_loan(promised - in_pools, own.used, own.cache)
-        level = max(margin // 2, (firm + loan) >> 20 << 20)
+        level = budget.pilots_brake(around, promised, loan)
         if level != now:
             self._cgroup.try_write("memory.high", level)
         return loan > margin and promised - in_pools - loan < _FASTEST_GROWTH_PER_SECOND

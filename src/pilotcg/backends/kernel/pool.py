@@ -69,7 +69,8 @@ class KernelBackend:
                 slot.sweep(self._slot)
             finally:
                 os.close(lock)
-        # The pools are read on both sides, so that their own growth or end is not put down to the pilot.
+        # The parts are read on both sides of the whole, so that their growth or end is not put down to the rest.
+        braked_before = self._braked_use()
         before = [pool.memory().used for pool in pools]
         in_slot = self._slot.memory().used
         under_ceiling = in_slot if holder.path == self._slot.path else holder.memory().used
@@ -84,6 +85,7 @@ class KernelBackend:
             pool_used=own.used,
             pilots_use=max(0, in_slot - in_pools) + pinned,
             others_use=max(0, under_ceiling - in_pools) + pinned,
+            braked_use=min(braked_before, self._braked_use()),
             neighbours=tuple(
                 Neighbour(slot.claim_of(pool), pool.number("memory.max") or 0)
                 for pool in pools
@@ -96,6 +98,9 @@ class KernelBackend:
             ),
         )
         return self._around
+
+    def _braked_use(self) -> int:
+        return self._pilot_brake.used() if self._pilot_brake else 0
 
     def pool_used(self) -> int:
         return self._gauge.read(self._brake).used
