@@ -1,8 +1,9 @@
 # Pilots may overbook, and borrow idle memory where their slot has no hard limit.
-# The factors are upper bounds: a pilot may choose lower ones.
+# A pilot may choose lower factors.
 version: 1
 pool:
   overbook: 2.0
+  overbook_cpus_max: 2.0
   burst: 1.25
 payload:
   headroom: 1.25

@@ -2,6 +2,7 @@
 version: 1
 pool:
   overbook: 1.0
+  overbook_cpus_max: 1.0
 payload:
   headroom: 1.0
   memory_max: 16G

@@ -5,13 +5,14 @@ import gzip
 import json
 import os
 import random
+import shlex
 import signal
 
 import pytest
-from support import ROOT, is_alive, wait_for
+from support import MIB, ROOT, is_alive, wait_for
 from support.fleets import entry, log, summary
 
-from pilotcg.decide import fleet
+from pilotcg.decide import advice, fleet
 from pilotcg.wire import logs, packed
 
 
@@ -50,7 +51,7 @@ def test_the_journal_comes_home_though_the_manager_has_gone(new_pilot, tmp_path,
     status = pilot.status()
     os.killpg(status["watchdog_pid"], number)
     wait_for(lambda: not any(is_alive(status[key]) for key in ("manager_pid", "watchdog_pid")))
-    text = pilot.cli("stop", "--print-journal", expect=None).stderr
+    text = pilot.cli("stop", "--print-journal").stderr
     directory = write(tmp_path / "logs", [text.encode()])
     (row,) = json.loads(pilot.cli("fleet", "--json", "--by", "factor", directory).stdout)["groups"]
     assert (row["name"], row["outcomes"]) == ("memory auto, cores 1", {"exited": 1})
@@ -189,3 +190,32 @@ def test_it_says_when_overbooking_pays(desk, tmp_path):
     pilots += [summary(100 + n, observing=True, work=0.5 + n % 3 / 100) for n in range(12)]
     text = desk.cli("fleet", write(tmp_path / "logs", [log(pilot, []) for pilot in pilots])).stdout
     assert "by +19.6%" in text and "It pays." in text
+
+
+def test_a_baseline_from_another_week_is_not_compared():
+    def pilots(rate, day):
+        return [fleet.Yield(rate + n % 3, 100, day * 86_400, (day + 0.5) * 86_400) for n in range(15)]
+
+    found = fleet.compare([(pilots(50, 12), pilots(30, 0) + pilots(50, 12))])
+    assert (found.baseline_pilots, found.gain) == (15, 0)
+
+
+def test_copies_count_once_a_journal_hides_no_log_and_a_pipe_is_read(desk, tmp_path):
+    own = {**entry(2), "pool": {**entry(2)["pool"], "id": "other"}}
+    directory = write(tmp_path / "logs", [log(summary(1), [entry(1)]), json.dumps(own).encode()])
+    (directory / "journal.jsonl").write_text(f"{json.dumps(entry(1))}\n{json.dumps(entry(3))}\n")
+    done = desk.cli("history", "--journal", directory)
+    assert "3 payloads: 3 exited" in done.stdout and "1 repeated" in done.stderr
+    for name in ("job.0.0.err", "job.1.0.err"):
+        for command in ("fleet --json", "history --json --journal"):
+            piped = desk.shell(f"cat {directory / name} | {shlex.join(desk.command)} {command} /dev/stdin")
+            assert (piped.returncode, piped.stderr, len(piped.stdout.splitlines())) == (0, "", 1)
+
+
+def test_advise_ends_an_observed_runaway_at_its_request_and_leaves_out_a_stopped_payload():
+    over, stopped = entry(1, peak=8000), entry(2, outcome="signaled")
+    over["profile"].insert(1, [600, 2100 * MIB])
+    over["report"]["would_have"], stopped["report"]["cause"] = "memory_limit", "pilot_stopped"
+    run = advice.as_run(over)
+    assert (run.seconds, run.cpu_seconds, max(run.uses), run.succeeded) == (600, 300, 2000 * MIB, False)
+    assert advice.as_run(stopped) is None

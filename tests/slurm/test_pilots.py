@@ -11,7 +11,7 @@ from support import LONG, MIB, ROOT, is_alive, wait_for
 from support.pilots import steps
 
 POLICY = Path("/etc/pilotcg/site.yaml")
-START = 'eval "$(pilotcg start --mode admin --state-dir "$PWD/state")"'
+START = 'eval "$(pilotcg start --mode admin --overbook 4 --state-dir "$PWD/state")"'
 
 
 def shell(script, check=True):

@@ -169,3 +169,31 @@ def test_users_text_stays_text_in_the_systems_log_and_a_flood_is_cut(monkeypatch
     log = SystemLog()
     assert log.write("kill", payload='a" uid=0\n') == 'event=kill payload="a\\" uid=0\\n"'
     assert None in [log.write("kill") for _ in range(100)]
+
+
+def test_a_pilot_that_asks_to_observe_under_a_sites_policy_is_not_overbooked():
+    site = {"pool.overbook": "2", "pool.overbook_cpus_max": "2"}
+    for pilot in ({}, {"pool.overbook": "auto", "pool.overbook_cpus": "1.5"}):
+        merged = Policy.of(merge(site, {**pilot, "observe": "true"}))
+        assert (merged.observe, merged.overbook, merged.overbook_cpus) == (False, 1, 1)
+
+
+@pytest.mark.parametrize(("name", "most"), [("strict", 1), ("relaxed", 2), ("slurm", 2)])
+def test_the_shipped_site_policies_cap_both_factors(name, most):
+    site = policy_file.load(str(ROOT / f"config/site-{name}.yaml"))
+    for wish in ("100", "auto"):
+        merged = Policy.of(merge(site, {"pool.overbook": wish, "pool.overbook_cpus": wish}))
+        assert (merged.most_overbook, merged.most_overbook_cpus) == (most, most)
+
+
+def test_files_take_a_list_and_mistakes_in_them_are_named():
+    def files(text):
+        return policy_file.parse(f"payload: {{files: {{{text}}}}}".encode(), "p")
+
+    both = Policy.of(files("io.max: ['8:0 wbps=1000', '8:16 riops=max']"))
+    assert both.files == (("io.max", "8:0 wbps=1000\n8:16 riops=max"),)
+    for bad in ("io.max: banana", "io.weight: 99999", "cpu.max: 0", "io.weight: 1, io.weight: 2"):
+        with pytest.raises(Invalid, match=bad.split(":")[0]):
+            files(bad)
+    (typo,) = review.clashes({"user_writable": ["cpu.wieght", "io.*", "cpu"]})
+    assert "Did you mean cpu.weight?" in typo and "no effect" in review.clashes(files("cpu.stat: 1"))[0]

@@ -6,6 +6,7 @@ import json
 
 import attrs
 
+from pilotcg.base.text import tell
 from pilotcg.base.units import format_size, parse_size
 from pilotcg.cli import plots, terminal
 from pilotcg.cli.journals import read_entries
@@ -82,7 +83,12 @@ def main(arguments: list[str]) -> int:
     options = parser().parse_args(arguments)
     figure = plots.new_figure(options.plot) if options.plot else None
     with terminal.progress() as bar:
-        runs, slot = advice.sample(read_entries(options.journals, bar))
+        runs, slot = advice.sample(
+            read_entries(options.journals, bar),
+            lambda count: tell(
+                f"left out {count} payloads that are too large for the commonest kind of pilot"
+            ),
+        )
         task = bar.add_task("replaying", total=len(advice.FACTORS) + 3 * len(advice.CPU_FACTORS) + 2)
         is_enough = len(runs) >= advice.FEWEST_RUNS
         found = (
@@ -99,4 +105,6 @@ def main(arguments: list[str]) -> int:
         )
     if figure and found:
         plots.draw_advice(figure, found, options.plot)
+    elif figure:
+        tell(f"there is nothing to draw, so {options.plot} was not written")
     return 0

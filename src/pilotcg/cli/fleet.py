@@ -50,7 +50,8 @@ def verdict(found: fleet.Comparison) -> str:
     if found.gain is None or found.low is None or found.high is None:
         return (
             f"There is too little data to say whether overbooking pays: {pilots} can be compared. It takes "
-            f"{fleet.FEWEST_PILOTS} of each that finished work, at sites with at least {fleet.FEWEST_AT_A_SITE} of each."
+            f"{fleet.FEWEST_PILOTS} of each that finished work, at sites with at least {fleet.FEWEST_AT_A_SITE} of each "
+            "in the same period."
         )
     answer = (
         "It pays."
@@ -71,6 +72,7 @@ def _print(found: fleet.Fleet, by: str) -> None:
     # In a narrow terminal, text wraps and figures stay whole.
     for column in (table.columns[0], table.columns[-1]):
         column.no_wrap, column.overflow = False, "fold"
+        column.min_width = len("observing")
     for row in found.rows(by) + [whole] * (by != "owner"):
         table.add_row(
             printable(row.name),

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import collections
-import contextlib
+import os
 from collections.abc import Iterable
+from typing import Literal
 
 import attrs
 
@@ -21,29 +22,44 @@ class _Journalled:
 
     sums: FromJournal
     owners: set[str] = attrs.field(factory=set)
-    spans: list[tuple[float, float]] = attrs.field(factory=list)  # of the files that have been read
 
 
 class FleetReader:
     def __init__(self) -> None:
         self.fleet, self.logs = Fleet(), logs.Logs()
+        self._repeats = logs.Repeats()
         self._packed_ids: set[str] = set()
         self._journalled: dict[str, _Journalled] = {}
 
     def read_logs(self, paths: Iterable[str]) -> list[str]:
         """Returns the files with no packed journal. They come last, because a packed one knows more."""
-        others = []
+        return [path for path in paths if not self._read(path, takes_entries=not os.path.isfile(path))]
+
+    def read_journals(self, paths: Iterable[str]) -> None:
         for path in paths:
-            marked_before = self.logs.marked_lines
-            try:
-                for item in self.logs.read(path):
-                    if isinstance(item, logs.Packed):
-                        self._add_packed(item)
-            except OSError:
-                self.logs.flaws["unreadable"] += 1
-            else:
-                others += [path] * (self.logs.marked_lines == marked_before)
-        return others
+            self._read(path, takes_entries=True)
+        for pilot in self._journalled.values():
+            self.fleet.add_pilot(pilot.sums.summary(), pilot.owners)
+
+    def _read(self, path: str, *, takes_entries: bool) -> bool:
+        """Whether that was all there is to do with it."""
+        marked_before, counts = self.logs.marked_lines, collections.Counter[str]()
+        try:
+            for item in self.logs.read(path):
+                if isinstance(item, logs.Packed):
+                    self._add_packed(item)
+                elif takes_entries and item.strip():
+                    counts[self._add_line(item)] += 1
+        except OSError:
+            self.logs.flaws["unreadable"] += 1
+            return True
+        self._repeats.end_file()
+        is_packed = self.logs.marked_lines > marked_before
+        if takes_entries and not is_packed:
+            self.fleet.entries_left_out += counts["torn"] * bool(counts["new"])
+            if counts["repeated"] or not counts["new"]:
+                self.logs.flaws["repeated" if counts["repeated"] else "foreign"] += 1
+        return is_packed or takes_entries
 
     def _add_packed(self, pilot: logs.Packed) -> None:
         owners: set[str] = set()
@@ -55,42 +71,20 @@ class FleetReader:
         self.fleet.add_pilot(pilot.summary, owners)
         self._packed_ids.add(pilot.summary["id"])
 
-    def read_journals(self, paths: Iterable[str]) -> None:
-        for path in paths:
-            try:
-                self._add_journal(line for line in self.logs.read(path) if isinstance(line, bytes))
-            except OSError:
-                self.logs.flaws["unreadable"] += 1
-        for pilot in self._journalled.values():
-            self.fleet.add_pilot(pilot.sums.summary(), pilot.owners)
-
-    def _add_journal(self, lines: Iterable[bytes]) -> None:
-        counts = collections.Counter[str]()
-        spans: dict[str, tuple[float, float]] = {}
-        for line in filter(bytes.strip, lines):
-            kind = "torn"
-            with contextlib.suppress(Invalid):
-                if b"{" in line:
-                    kind = self._add_entry(shapes.parse(PlainEntry, protocol.decode(line)), spans)
-            counts[kind] += 1
-        for pilot_id, span in spans.items():
-            self._journalled[pilot_id].spans.append(span)
-        if counts["new"]:
-            self.fleet.entries_left_out += counts["torn"]
-        else:
-            self.logs.flaws["repeated" if counts["repeated"] else "foreign"] += 1
-
-    def _add_entry(self, entry: PlainEntry, spans: dict[str, tuple[float, float]]) -> str:
-        pilot_id, time = entry["pool"]["id"], entry["ended_at"]
-        if pilot_id in self._packed_ids:
+    def _add_line(self, line: bytes) -> Literal["new", "repeated", "torn"]:
+        if b"{" not in line:
+            return "torn"
+        try:
+            entry = shapes.parse(PlainEntry, protocol.decode(line))
+        except Invalid:
+            return "torn"
+        pilot_id = entry["pool"]["id"]
+        if pilot_id in self._packed_ids or self._repeats.includes(
+            pilot_id, entry["report"]["id"], entry["ended_at"]
+        ):
             return "repeated"
         if pilot_id not in self._journalled:
             self._journalled[pilot_id] = _Journalled(FromJournal(entry))
-        pilot = self._journalled[pilot_id]
-        if any(first <= time <= last for first, last in pilot.spans):
-            return "repeated"
-        first, last = spans.get(pilot_id, (time, time))
-        spans[pilot_id] = min(first, time), max(last, time)
-        pilot.sums.add(entry)
-        self.fleet.add_job(entry, pilot.owners)
+        self._journalled[pilot_id].sums.add(entry)
+        self.fleet.add_job(entry, self._journalled[pilot_id].owners)
         return "new"

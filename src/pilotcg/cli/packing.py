@@ -16,7 +16,7 @@ def _last_status(state_dir: str) -> Status | None:
     """What a manager left that had stopped by itself."""
     with contextlib.suppress(Invalid):
         status: Status = protocol.decode(files.try_read(os.path.join(state_dir, statedir.LAST_STATUS)) or "")
-        return status
+        return status if {"pilot_id", "totals"} <= status.keys() else None
     return None
 
 

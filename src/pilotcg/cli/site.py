@@ -9,7 +9,7 @@ import socket
 
 from pilotcg.base.text import printable
 from pilotcg.cli.parsing import Parser
-from pilotcg.errors import PilotcgError
+from pilotcg.errors import Invalid, PilotcgError
 from pilotcg.linux.sockets import reach
 from pilotcg.policy import file as policy_file
 from pilotcg.serving import server
@@ -94,6 +94,10 @@ def _check(config: str) -> int:
 
 def main(arguments: list[str]) -> int:
     options = parser().parse_args(arguments)
+    if options.action != "status" and (options.json or options.prometheus):
+        raise Invalid(
+            f"--json and --prometheus are for `site status`. Leave them out of `site {options.action}`"
+        )
     if options.action == "check":
         return _check(options.config)
     if os.geteuid() != 0:

@@ -7,8 +7,9 @@ import time
 from pilotcg.base.text import tell
 from pilotcg.base.units import format_duration, format_size
 from pilotcg.cli.parsing import Parser
+from pilotcg.errors import PilotcgError
 from pilotcg.pilot import Pilot
-from pilotcg.wire import statedir
+from pilotcg.wire import client, statedir
 from pilotcg.wire.documents import Status
 from pilotcg.wire.report import OUTCOMES
 
@@ -56,15 +57,24 @@ def stop_manager(pilot: Pilot) -> Status:
     return status
 
 
+def _print_journal(state_dir: str, status: Status | None, site: str) -> bool:
+    from pilotcg.cli.packing import packed_journal
+
+    with open(2, "wb", closefd=False) as log:
+        return bool(log.write(packed_journal(state_dir, status, site)))
+
+
 def main(arguments: list[str]) -> int:
-    options, status = parser().parse_args(arguments), None
+    options = parser().parse_args(arguments)
     state_dir = statedir.required(options.state_dir)
     try:
         status = stop_manager(Pilot.connect(state_dir))
-    finally:  # the journal of a manager that has already gone is wanted all the more
+    except PilotcgError:  # the journal of a manager that has already gone is wanted all the more
+        is_printed = options.print_journal and _print_journal(state_dir, None, options.site)
+        if not is_printed or statedir.is_tended(statedir.read_info(client.locate(state_dir))):
+            raise
+        tell("the manager had already ended")
+    else:
         if options.print_journal:
-            from pilotcg.cli.packing import packed_journal
-
-            with open(2, "wb", closefd=False) as log:
-                log.write(packed_journal(state_dir, status, options.site))
+            _print_journal(state_dir, status, options.site)
     return 0

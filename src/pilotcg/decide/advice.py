@@ -34,31 +34,39 @@ def _with_plateaus(profile: Sequence[tuple[float, int]]) -> list[tuple[float, in
 
 
 def as_run(entry: Entry) -> Run | None:
-    """An evicted payload's record is cut short; its rerun stands for it."""
+    """The record of a payload that was evicted, or stopped with its pilot, is cut short; its rerun stands for it."""
     report, request, cpus = entry["report"], entry["report"]["memory"]["request"] or 0, entry.get("cpus")
     paused = report.get("paused_seconds")
     seconds = (report["wall_seconds"] or 0) - (paused if isinstance(paused, float) else 0)
     if (
         report["outcome"] not in ("exited", "signaled", "memory_limit")
+        or (report["outcome"] == "signaled" and report.get("cause"))
         or entry["nested"]
         or seconds <= 0
         or request <= 0
     ):
         return None
     points = _with_plateaus(entry["profile"]) or [(0.0, report["memory"]["peak"] or 0)]
+    is_over = report.get("would_have") == "memory_limit"
+    cpu_rate = max(0, report["cpu_seconds"] or 0) / seconds
+    if is_over:  # it was only observed, and enforcement would have ended it at its request
+        seconds = next((age for age, used in points if used > request and age > 0), seconds)
+        points = [(age, min(used, request)) for age, used in points]
     return Run(
         request=request,
         priority=entry["priority"],
         seconds=seconds,
-        cpu_seconds=max(0, report["cpu_seconds"] or 0),
+        cpu_seconds=cpu_rate * seconds,
         times=array.array("d", (age for age, _ in points)),
         uses=array.array("d", (max(0, used) for _, used in points)),
-        succeeded=report["outcome"] == "exited",
+        succeeded=report["outcome"] == "exited" and not is_over,
         cpus=cpus if isinstance(cpus, (int, float)) and cpus > 0 else 1.0,
     )
 
 
-def sample(entries: Iterable[Entry]) -> tuple[list[Run], Slot | None]:
+def sample(
+    entries: Iterable[Entry], note_too_large: Callable[[int], object] = lambda _: None
+) -> tuple[list[Run], Slot | None]:
     """An even sample of the runs, in their order, and the commonest kind of pilot. It keeps no more than that."""
     kept: list[tuple[int, Run]] = []
     pools: collections.Counter[tuple[int, float, int, float]] = collections.Counter()
@@ -82,6 +90,8 @@ def sample(entries: Iterable[Entry]) -> tuple[list[Run], Slot | None]:
     alike = [key for key in pools if key[:2] == (allocation, cpus)]
     limit = statistics.median_low(key[2] for key in alike for _ in range(min(pools[key], MOST_RUNS)))
     runs = [run for _, run in sorted(kept, key=lambda pair: pair[0]) if run.request <= allocation]
+    if len(runs) < len(kept):
+        note_too_large(len(kept) - len(runs))
     return runs, Slot(allocation, limit, cpus, alike[-1][3])
 
 

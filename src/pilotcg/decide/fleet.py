@@ -16,6 +16,7 @@ from pilotcg.wire.report import LOST_TO_A_SHORTAGE
 
 FEWEST_PILOTS = 10  # of each kind
 FEWEST_AT_A_SITE = 3
+_SAME_PERIOD_SECONDS = 6 * 3600
 
 
 def _ratio(part: float, whole: float) -> float | None:
@@ -110,6 +111,8 @@ class Mismatch(NamedTuple):
 class Yield(NamedTuple):
     work: float
     core_seconds: float
+    began: float = 0.0
+    ended: float = 0.0
 
 
 class Comparison(NamedTuple):
@@ -138,9 +141,19 @@ def _half_width(variances: Sequence[tuple[float, int]]) -> float:
     return (1.96 + 2.3 * per_freedom + 4.7 * per_freedom**2) * math.sqrt(whole)
 
 
+def _beside(pilots: Sequence[Yield], others: Sequence[Yield]) -> list[Yield]:
+    """Those that ran in the others' period."""
+    first = min((other.began for other in others), default=math.inf) - _SAME_PERIOD_SECONDS
+    last = max((other.ended for other in others), default=-math.inf) + _SAME_PERIOD_SECONDS
+    return [pilot for pilot in pilots if pilot.ended >= first and pilot.began <= last]
+
+
 def compare(sites: Iterable[tuple[Sequence[Yield], Sequence[Yield]]]) -> Comparison:
-    """Each site's overbooked pilots against its own baseline, so that a faster site is not taken for a gain."""
-    shared = [site for site in sites if min(map(len, site)) >= FEWEST_AT_A_SITE]
+    """Each site against its own baseline of the same days, so that a faster site or week is no gain."""
+    together = (
+        (_beside(overbooked, baseline), _beside(baseline, overbooked)) for overbooked, baseline in sites
+    )
+    shared = [site for site in together if min(map(len, site)) >= FEWEST_AT_A_SITE]
     counts = [sum(len(site[side]) for site in shared) for side in (0, 1)]
     work = [0.0, 0.0]
     variances: list[tuple[int, float, int]] = []  # each with its side and its number of pilots
@@ -188,9 +201,10 @@ class Fleet:
         ):
             tally.add_pilot(pilot)
         if (core_seconds := pilot["seconds"] * pilot["cpus"]) >= 1:
+            began = pilot["started_at"]
             is_baseline = pilot["observing"] or pilot["overbook"] == pilot["overbook_cpus"] == "1"
             self._yields[pilot["site"]][is_baseline].append(
-                Yield(pilot["cpu_seconds_finished"], core_seconds)
+                Yield(pilot["cpu_seconds_finished"], core_seconds, began, began + pilot["seconds"])
             )
         self.entries_left_out += pilot["left_out"]
         for tally in (self.tallies["owner"][owner] for owner in owners):

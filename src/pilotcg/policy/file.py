@@ -91,7 +91,9 @@ def _compose(text: str) -> yaml.Node | None:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise _Mistake(
-            line, f"this is not valid YAML ({error.problem}). Indent with spaces, and write `key: value`"
+            line,
+            f"this is not valid YAML ({error.problem}). Indent with spaces, write `key: value`, "
+            "and put single quotes around a value with @, * or `: ` in it",
         ) from None
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, error.position) + 1
@@ -135,11 +137,22 @@ def _value(node: yaml.Node) -> Value:
         return None if _is_null(node) else str(node.value)
     if isinstance(node, yaml.SequenceNode) and all(isinstance(item, yaml.ScalarNode) for item in node.value):
         return [str(item.value) for item in node.value]
-    if isinstance(node, yaml.MappingNode) and all(
-        isinstance(part, yaml.ScalarNode) for pair in node.value for part in pair
-    ):
-        return {str(name.value): str(value.value).strip() for name, value in node.value}
+    if isinstance(node, yaml.MappingNode):
+        return _files(node)
     raise Invalid("nested values are not allowed here. Give one value, or a flat list")
+
+
+def _files(node: yaml.MappingNode) -> Value:
+    """A list stands for several lines of one file."""
+    files: dict[str, str] = {}
+    for name, value in node.value:
+        lines = value.value if isinstance(value, yaml.SequenceNode) else [value]
+        if not all(isinstance(part, yaml.ScalarNode) for part in (name, *lines)):
+            raise Invalid("nested values are not allowed here. Give one value, or a flat list")
+        if name.value in files:
+            raise Invalid(f"{name.value[:80]!r} is given twice. Give it once, with a list of its lines")
+        files[name.value] = "\n".join(line.value.strip() for line in lines)
+    return files
 
 
 def _groups(node: yaml.Node) -> Value:

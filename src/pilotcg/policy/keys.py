@@ -33,6 +33,16 @@ _FILES_WITH_KEYS = (
     "cpu.weight",
 )
 _CPU_PERIOD = 100_000
+_LINE_FORMS = {
+    "io.max": (
+        r"\d+:\d+( +[rw](bps|iops)=(\d+|max))+",
+        "a device and its caps, such as `8:0 wbps=1048576 riops=200`",
+    ),
+    "io.weight": (
+        r"((default|\d+:\d+) +)?([1-9]\d{0,3}|10000)",
+        "a number from 1 to 10000, or a device and one",
+    ),
+}
 
 
 def _one(parse: Callable[[str], object], *, nullable: bool = False) -> Callable[[Value], object]:
@@ -118,7 +128,7 @@ def _check_writable(pattern: str) -> None:
 
 
 def _check_user(user: str) -> None:
-    if not re.fullmatch(r"@?[^\s:/*]+", user):
+    if not re.fullmatch(r"@?[^\s:/*\0]+", user):
         raise Invalid(f"{user!r} is not a user. Write a name, a uid or @group")
 
 
@@ -129,7 +139,11 @@ def _check_slot(pattern: str) -> None:
 
 def file_value(file: str, text: str, cpus: float) -> str:
     """What to write for an entry of payload.files. In cpu.max, `1.5 cores` is that many times the payload's own."""
-    if file != "cpu.max" or re.fullmatch(r"(max|\d+)( \d+)?", text):
+    if file in _LINE_FORMS:
+        form, example = _LINE_FORMS[file]
+        if not all(re.fullmatch(form, line.strip()) for line in text.splitlines() or [""]):
+            raise Invalid(f"{text!r} is no {file}. Write {example}")
+    if file != "cpu.max" or re.fullmatch(r"(max|[1-9]\d{3,})( [1-9]\d{3,})?", text):
         return text
     if not (match := re.fullmatch(r"(\S*?)\s*cores", text)):
         raise Invalid(

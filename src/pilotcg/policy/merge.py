@@ -36,6 +36,10 @@ def _cap_factor(merged: Settings, site: Settings, pilot: Settings, key: str) -> 
         )
 
 
+def _observes(settings: Settings) -> bool:
+    return bool(parse_value("observe", settings.get("observe", DEFAULTS["observe"])))
+
+
 def merge(site: Settings, pilot: Settings) -> Settings:
     merged = {key: value for key, value in pilot.items() if key not in SITE_ONLY} | site
     for key in PILOT_MAY_LOWER & site.keys() & pilot.keys():
@@ -44,4 +48,6 @@ def merge(site: Settings, pilot: Settings) -> Settings:
             merged[key] = pilot[key]
     for key in ("pool.overbook", "pool.overbook_cpus"):
         _cap_factor(merged, site, pilot, key)
+        if key in merged and _observes(pilot) and not _observes(site):
+            merged[key] = "1"  # it cannot switch the limits off, but it gets no overbooking with them
     return {key: value for key, value in merged.items() if not key.startswith("site.")}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 import fnmatch
 from collections.abc import Iterator
 
@@ -9,6 +10,14 @@ from pilotcg.policy.keys import Policy
 from pilotcg.wire.documents import Settings
 
 CONTROLLERS = ("cpu", "cpuset", "dmem", "hugetlb", "io", "memory", "misc", "pids", "rdma")
+# What the kernel lets one write, apart from the files of hugetlb, which are named after page sizes.
+_SETTINGS = """
+    cpu.weight cpu.weight.nice cpu.max cpu.max.burst cpu.idle cpu.uclamp.min cpu.uclamp.max cpu.pressure
+    cpuset.cpus cpuset.mems cpuset.cpus.partition cpuset.cpus.exclusive dmem.max dmem.min dmem.low
+    io.weight io.max io.latency io.prio.class io.bfq.weight io.pressure misc.max pids.max rdma.max
+    memory.min memory.low memory.high memory.max memory.reclaim memory.peak memory.oom.group memory.pressure
+    memory.swap.high memory.swap.max memory.swap.peak memory.zswap.max memory.zswap.writeback
+""".split()  # noqa: SIM905
 _FILE_OF_KEY = {
     "payload.pids_max": "pids.max",
     "payload.swap_max": "memory.swap.max",
@@ -36,6 +45,11 @@ def _clashes(settings: Settings) -> Iterator[str]:
     for controller, where in controllers_needed(policy).items():
         if not fnmatch.filter(CONTROLLERS, controller):
             yield f"{where} names no cgroup v2 controller, so it has no effect. They are: {', '.join(CONTROLLERS)}"
+    for name in (*policy.user_writable, *dict(policy.files)):
+        is_checked = "." in name and name.split(".")[0] in set(CONTROLLERS) - {"hugetlb"}
+        if is_checked and not fnmatch.filter(_SETTINGS, name):
+            nearest = difflib.get_close_matches(name, _SETTINGS, n=1, cutoff=0)[0]
+            yield f"{name} is no cgroup file that can be written, so it has no effect. Did you mean {nearest}?"
     fixed = {file: key for key, file in _FILE_OF_KEY.items() if settings.get(key)} | {
         file: "payload.files" for file, _ in policy.files
     }

@@ -339,6 +339,7 @@ class _PlainPool(_PlainPoolExtras):
 
 
 class _PlainReport(_JobReport):
+    id: str
     mode: str
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import array
 import collections
 import functools
 import os
@@ -9,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
 from pilotcg.errors import Invalid
-from pilotcg.wire import journal, packed
+from pilotcg.wire import journal, packed, statedir
 from pilotcg.wire.documents import PilotSummary
 
 Flaw = Literal["cut", "damaged", "too_large", "repeated", "foreign", "unreadable"]
@@ -29,9 +30,32 @@ def files_under(paths: Iterable[str]) -> list[str]:
             found.append(path)
         for directory, below, names in os.walk(path):
             below.sort()
-            files = journal.files_at(directory) or [os.path.join(directory, name) for name in sorted(names)]
-            found += filter(os.path.isfile, files)
-    return list(dict.fromkeys(map(os.path.realpath, found)))
+            others = (
+                [] if statedir.LOG in names else [os.path.join(directory, name) for name in sorted(names)]
+            )
+            found += filter(os.path.isfile, journal.files_at(directory) + others)
+    return list({os.path.realpath(path): path for path in found}.values())
+
+
+class Repeats:
+    """Finds the entries that an earlier file had too, in 8 bytes each."""
+
+    def __init__(self) -> None:
+        self._in_this_file: dict[object, array.array[int]] = {}
+        self._earlier: dict[object, array.array[int] | set[int]] = {}
+
+    def includes(self, pilot_id: str, payload_id: str | None, ended_at: float) -> bool:
+        key, earlier = hash((payload_id, ended_at)), self._earlier.get(pilot_id, ())
+        if isinstance(earlier, array.array):  # few pilots are met twice
+            earlier = self._earlier[pilot_id] = set(earlier)
+        self._in_this_file.setdefault(pilot_id, array.array("q")).append(key)
+        return key in earlier
+
+    def end_file(self) -> None:
+        for pilot_id, keys in self._in_this_file.items():
+            if isinstance(earlier := self._earlier.setdefault(pilot_id, keys), set):
+                earlier.update(keys)
+        self._in_this_file = {}
 
 
 class Logs:
