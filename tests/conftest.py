@@ -132,7 +132,8 @@ def disk():
     assert IN_GUEST
     path = Path("/mnt/disk")
     script = f"""
-        modprobe -a loop ext4 crc32c_generic && fallocate -l 450M /run/disk.img
+        modprobe -q crc32c_generic || true  # newer kernels have none
+        modprobe -a loop ext4 && fallocate -l 450M /run/disk.img
         mkfs.ext4 -q -m 0 -E nodiscard,lazy_itable_init=0 -O ^has_journal /run/disk.img && mkdir -p {path}
         mount -o loop /run/disk.img {path} && chmod 1777 {path}
     """

@@ -13,6 +13,7 @@ from __future__ import annotations
 import contextlib
 import os
 import select
+import signal
 import subprocess
 import threading
 import time
@@ -54,9 +55,11 @@ __all__ = [
     "Status",
     "StillRunning",
     "Unreachable",
+    "needs_a_larger_pilot",
     "should_run_again",
 ]
 
+_FOR_EVER_SECONDS = 2e6  # poll() can wait no longer
 T = TypeVar("T")
 Size = Union[int, str]  # MiB, or text such as "4G"
 Path = Union[str, "os.PathLike[str]"]
@@ -66,7 +69,20 @@ Stream = Union[int, IO[Any], None]  # as for subprocess.Popen
 def should_run_again(report: Report) -> bool:
     """Whether it ended through no fault of its own. That leaves out a command that could not be started."""
     was_ended_for_others = report["outcome"] in NOT_THE_JOBS_FAULT and report["outcome"] != "refused"
-    return was_ended_for_others or report["cause"] == "pilot_stopped"
+    return was_ended_for_others or report["cause"] in ("pilot_stopped", "supervisor_lost", "parent_ended")
+
+
+def needs_a_larger_pilot(report: Report) -> bool:
+    """Whether it was evicted for filling all that this pilot could give it, so that here it would be again."""
+    from pilotcg.decide.victims import fills  # the commands import this module, and need no attrs
+
+    memory = report["memory"]
+    room = memory["limit"] or 0
+    return (
+        report["outcome"] == "evicted"
+        and 0 < room < (memory["request"] or 0)
+        and fills(memory["peak"] or 0, room)
+    )
 
 
 def _parsed(name: str, parse: Callable[[str], T], value: object) -> T:
@@ -87,7 +103,7 @@ def _typed_errors() -> Iterator[None]:
         yield
     except OSError as error:
         raise PilotcgError(explain(error)) from error
-    except ValueError as error:  # such as a NUL in an argument
+    except (ValueError, TypeError) as error:  # such as a NUL in an argument
         raise Invalid(str(error)) from error
 
 
@@ -321,6 +337,7 @@ class Job:
 
     def wait(self, timeout: float | None = None) -> Report:
         """Its report, once it has ended. After `timeout` seconds this raises `StillRunning`."""
+        timeout = None if timeout is None or timeout > _FOR_EVER_SECONDS else timeout
         deadline = None if timeout is None else time.monotonic() + timeout
         if self._report is None and self._lock.acquire(timeout=-1 if timeout is None else max(0, timeout)):
             try:
@@ -341,6 +358,8 @@ class Job:
 
     def signal(self, number: int) -> None:
         """Send its main process a signal. Nothing happens if it has ended."""
+        if number not in {0, *signal.valid_signals()}:
+            raise Invalid(f"{number!r} is not a signal. Give one such as signal.SIGTERM")
         if self.id:
             Process(*map(int, self.id.split("-"))).signal(number)
         else:

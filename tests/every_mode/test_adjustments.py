@@ -23,7 +23,7 @@ def test_growth_is_booked_or_refused_and_shrinking_never_kills(pilot):
     pilot.resident(1, 700)
     run = pilot.resident(60, 200, then="await alloc:100 hold")
     assert "is booked" in pilot.cli("resize", run.name, "--memory", "400", expect=75).stderr
-    assert "Ask for less" in pilot.cli("resize", run.name, "--memory", "2G", expect=2).stderr
+    assert "Ask for less" in pilot.cli("resize", run.name, "--memory", "2G", expect=75).stderr
     assert "is using" in pilot.cli("resize", run.name, "--memory", "50", expect=75).stderr
     assert run.status["memory"]["limit"] == 200 * MIB
     pilot.cli("resize", run.name, "--memory", "80")

@@ -64,6 +64,13 @@ def test_the_pilots_own_flags_are_free(pilot):
     assert pilot.run(RUNAWAY, popen=popen, **flags).stderr.count("canary") == 2
 
 
+def test_a_job_cannot_widen_its_sandbox_through_its_environment(pilot):
+    _, popen = sandbox_for(pilot, 'PilotcgSalvage = "../private/token"')
+    popen["env"]["_CONDOR_SCRATCH_DIR"] = pilot.directory
+    told = pilot.run(RUNAWAY, popen=popen, batch_job=True).stderr
+    assert "in the job's sandbox" in told and "canary" not in told
+
+
 def test_a_job_cannot_aim_the_wrappers_files_or_join_a_stranger(pilot):
     stranger = pilot.resident(1)
     _, popen = sandbox_for(pilot)

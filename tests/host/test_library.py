@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import json
+import math
 import os
 import re
 import signal
@@ -12,7 +13,18 @@ import pytest
 from support import MIB, ROOT, is_alive
 from support.pilots import clean_environment, steps
 
-from pilotcg.pilot import Denied, Invalid, NoRoom, NotFound, Pilot, PilotcgError, StillRunning, Unreachable
+from pilotcg.pilot import (
+    Denied,
+    Invalid,
+    NoRoom,
+    NotFound,
+    Pilot,
+    PilotcgError,
+    StillRunning,
+    Unreachable,
+    needs_a_larger_pilot,
+    should_run_again,
+)
 
 
 @pytest.fixture
@@ -46,6 +58,16 @@ def test_the_example_in_the_docs_requeues_what_is_evicted(tmp_path):
         "second exited",
         "third exited",
     }
+
+
+def test_a_payload_that_the_pilot_cannot_hold_is_known_by_its_report(library):
+    report = library.run(steps("alloc:500:0.002 hold"), memory=512, stderr=subprocess.DEVNULL).wait(math.inf)
+    assert should_run_again(report) and needs_a_larger_pilot(report)
+    job = library.run(["true"], memory=64)
+    for mistake in (lambda: job.signal("USR1"), lambda: library.run(["sleep", 1], memory=64)):
+        with pytest.raises(Invalid):
+            mistake()
+    assert not needs_a_larger_pilot(job.wait())
 
 
 def test_a_job_is_run_changed_signalled_and_reported(library, tmp_path):

@@ -55,6 +55,20 @@ SHARERS = {
             os.fork() or (time.sleep(0.1), os._exit(0))
             time.sleep(0.02)
     """,
+    "daemons": """
+        for _ in range(4):
+            os.fork() or (os.fork() or time.sleep(1), os._exit(0))
+        time.sleep(1.2)
+    """,
+    "one file mapped twice": """
+        del held
+        file = open(f"/dev/shm/twice-{os.getpid()}", "w+b")
+        os.unlink(file.name), file.truncate(200 << 20)
+        for block in [mmap.mmap(file.fileno(), 0) for _ in range(2)]:
+            block[::4096] = bytes(len(block) // 4096)
+            globals()[id(block)] = block
+        time.sleep(1)
+    """,
     "workers on one shared mapping": """
         del held
         block = mmap.mmap(-1, 200 << 20)
@@ -70,6 +84,10 @@ def test_shared_memory_counts_once(pilot, tmp_path, kind):
     start = "import ctypes, mmap, os, subprocess, threading, time\nheld = b'x' * (200 << 20)\nif True:"
     run = pilot.run([sys.executable, "-c", start + SHARERS[kind]], 300, popen={"cwd": tmp_path})
     assert (run.outcome, run.code) == ("exited", 0) and run.report["memory"]["peak"] < 300 * MIB
+
+
+def test_shared_memory_of_one_process_counts(pilot):
+    assert pilot.run("shared:200 hold", 100).outcome == "memory_limit"
 
 
 def test_pages_that_forked_workers_make_their_own_do_count(pilot):

@@ -200,6 +200,14 @@ def test_processes_that_outlive_the_main_one_get_time_then_sigterm_then_sigkill(
     assert "1 of its processes still ran" in stubborn.stderr and not is_alive(int(pid))
 
 
+def test_a_process_that_is_killed_while_it_lingers_is_told_of(new_pilot):
+    pilot = new_pilot("polling", {"payload": {"linger": "1m"}})
+    script = '(while kill -0 $$ 2>/dev/null; do sleep 0.05; done; exec "$@") &'
+    run = pilot.run(["sh", "-c", script, "sh", *steps("alloc:200 hold")])
+    assert (run.code, run.outcome, run.report["oom_kills"]) == (0, "exited", 1)
+    assert "after losing 1 of its processes for lack of memory" in run.stderr
+
+
 @pytest.mark.parametrize("closed", [[0], [1], [2], [0, 1, 2]], ids=str)
 def test_closed_descriptors_hinder_neither_run_nor_start(new_pilot, closed):
     pilot = new_pilot("polling", start=False)

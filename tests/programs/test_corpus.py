@@ -46,6 +46,19 @@ CORPUS = {
     "a script with both traps": Program(
         f"trap 'echo bye' EXIT; trap 'echo heard' INT USR1; echo up; {WAIT}", {"USR1": ["bash"]}
     ),
+    "a script with its trap in another file": Program(
+        f"echo \"trap 'echo heard' USR1\" >traps\n. \"$PWD\"/traps; trap 'echo bye' EXIT; echo up; {WAIT}",
+        {"USR1": ["bash"]},
+    ),
+    "xz, dd and xargs under a script that asked": Program(
+        f"trap 'echo heard' USR1; exec 4>&1; {waiter()} 5>&1 >&4 | xz | xz -d | dd status=none | xargs -r &\n"
+        "until wait; do :; done",
+        {"USR1": ["bash"]},
+    ),
+    "sort and make alone": Program(
+        f"exec 4>&1; make -s -f {SOURCES}/Makefile WAITER={shlex.quote(waiter())} 5>&1 >&4 | sort",
+        {"USR1": [], "TERM": [], "XCPU": []},
+    ),
     "timeout": Program(f"timeout 999 {waiter('TERM')}", {"TERM": ["python3"]}),
     "timeout alone": Program(f"timeout 999 {waiter()}", {"TERM": []}),
     "prmon": Program(
@@ -124,6 +137,24 @@ def test_its_warning_reaches_whoever_asked_once_and_harms_nobody(roomy, built, t
 
 def has_caught_up(run):
     return "sigtimedwait" in Path(f"/proc/{run.process.pid}/wchan").read_text()
+
+
+@pytest.mark.parametrize("holder", ["outer", "inner"])
+def test_of_two_programs_that_asked_the_one_that_holds_the_memory_hears_it(pilot, tmp_path, holder):
+    for name in ("outer", "inner"):
+        (tmp_path / f"{name}.py").write_text(f"""if True:
+            import os, signal, subprocess, sys, time
+            signal.signal(signal.SIGUSR1, lambda *_: os.write(1, b"{name}\\n"))
+            child = sys.argv[1:] and subprocess.Popen(sys.argv[1:])
+            while child and not os.path.exists("ready"): time.sleep(0.05)
+            open("ready", "w").close()
+            held = b"x" * ({260 * (name == holder)} << 20)
+            while not os.path.exists("go"): time.sleep(0.05)
+        """)
+    command = [PYTHON, "outer.py", PYTHON, "inner.py"]
+    run = pilot.launch(command, 295, warn_signal="USR1", popen={"cwd": tmp_path}).expect(holder)
+    (tmp_path / "go").touch()
+    assert (run.wait().code, run.output) == (0, "")
 
 
 def test_the_owner_can_name_who_gets_it(pilot, tmp_path):

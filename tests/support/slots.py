@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import os
+import signal
 import subprocess
 from pathlib import Path
 
@@ -77,14 +78,24 @@ class Slot:
         assert is_alive(self.pilot.pid)
         assert counters(self.limited / "memory.events.local")["oom"] == 0
 
+    def _kill_all(self):
+        """Whether it is empty."""
+        if (self.limited / "cgroup.kill").exists():
+            (self.limited / "cgroup.kill").write_text("1")
+        else:  # before Linux 5.14
+            for procs in self.limited.glob("**/cgroup.procs"):
+                with contextlib.suppress(OSError):
+                    for pid in procs.read_text().split():
+                        os.kill(int(pid), signal.SIGKILL)
+        return not counters(self.limited / "cgroup.events")["populated"]
+
     def clean_up(self):
         """As a batch system does."""
         if not self.limited.exists():
             return
         (self.limited / "cgroup.freeze").write_text("0")
-        (self.limited / "cgroup.kill").write_text("1")
+        wait_for(self._kill_all, "the slot to empty")
         self.pilot.wait()
-        wait_for(lambda: not counters(self.limited / "cgroup.events")["populated"], "the slot to empty")
         for directory, _, _ in os.walk(self.limited, topdown=False):
             with contextlib.suppress(FileNotFoundError):  # the site service removes an ended pilot's pool
                 os.rmdir(directory)

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import os
+
+from pilotcg.linux import files, proc
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Literal
@@ -50,6 +54,12 @@ class Job:
 
     sets_environment = False  # the job's owner, not the pilot, chose this process's environment
     sandbox: str | None = None  # None: the current directory
+
+    def salvage_within(self) -> str:
+        """Unless a starter gave the sandbox, a job may have, and then it can only narrow the current directory."""
+        here, named = (os.path.realpath(files.absolute(path)) for path in (".", self.sandbox or "."))
+        is_starters = proc.status(os.getppid()).get("Name") == "condor_starter"
+        return named if is_starters or os.path.commonpath([here, named]) == here else here
 
     def option(self, name: Option) -> str | None:
         return None

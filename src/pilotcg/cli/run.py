@@ -9,7 +9,6 @@ from pilotcg.base.text import tell
 from pilotcg.base.units import parse_cpus, parse_duration, parse_integer, parse_size
 from pilotcg.batch.base import Job
 from pilotcg.errors import Invalid, PilotcgError
-from pilotcg.linux import files
 from pilotcg.linux.signals import parse_signal
 from pilotcg.supervisor.child import FAILED
 from pilotcg.supervisor.main import Delivery, supervise
@@ -145,7 +144,7 @@ def _fill_in(request: Request, job: Job) -> None:
     if not request.salvage:
         request.salvage = [glob.strip() for glob in (option("salvage") or "").split(",") if glob.strip()]
         if request.salvage and is_jobs:
-            request.salvage_within = os.path.realpath(files.absolute(job.sandbox or "."))
+            request.salvage_within = job.salvage_within()
     if request.warn_signal is None and (text := option("warn_signal")):
         try:
             request.warn_signal = parse_signal(text)

@@ -35,15 +35,14 @@ class Adjustments:
     def resize(self, payload: Payload, request: int) -> None:
         payloads, policy = self._payloads, self._context.policy
         self._inspector.check_files(payload)
-        if reason := budget.why_never(policy, payloads.budget, request):
-            raise Invalid(reason)
         more = request - payload.demand.request
-        if (
-            more > 0
-            and not payload.parent
-            and (reason := budget.why_not_bookable(self._booking.budget(), payloads.booked, more))
-        ):
-            raise NoRoom(f"{reason}. Try again when a payload has ended")
+        if more > 0 and not policy.observe:
+            if reason := budget.why_never(policy, payloads.budget, request):
+                raise (Invalid if request > (policy.memory_max or request) else NoRoom)(reason)
+            if not payload.parent and (
+                reason := budget.why_not_bookable(self._booking.budget(), payloads.booked, more)
+            ):
+                raise NoRoom(f"{reason}. Try again when a payload has ended")
         demand = attrs.evolve(payload.demand, request=request, users_limit=None)
         limit = limits.own_limit(policy, demand) or request
         if not policy.observe and (more < 0 or limit < (payload.limits.own or limit)):

@@ -13,6 +13,7 @@ from pilotcg.wire.documents import Cause, Entry, Outcome, Report
 from pilotcg.wire.report import leftovers_sentence
 
 _LISTED_SURVIVORS = 100
+_FOR_MEMORY: tuple[Cause, ...] = ("own_limit", "pool", "host_short")
 
 
 def _shortage_above(context: Context, payload: Payload) -> Cause | None:
@@ -28,6 +29,8 @@ def _ending(context: Context, payload: Payload) -> verdict.Ending:
     life, findings, evidence = payload.life, payload.findings, payload.enclosure.evidence()
     if kills := findings.limit_kills + findings.nested_kills:
         evidence = verdict.Evidence(kills, own_ooms=findings.limit_kills, nested_ooms=findings.nested_kills)
+    if life.exit_code == 0 and life.killed_at and life.intent in _FOR_MEMORY and not evidence.oom_kills:
+        evidence = verdict.Evidence(oom_kills=1)  # the kill came while it lingered, and took what was left
     return verdict.Ending(
         exit_code=life.exit_code,
         signal=life.signal,

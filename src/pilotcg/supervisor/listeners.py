@@ -4,11 +4,13 @@ A process counts if it catches the signal, unless
 
 - it catches every signal, as Go programs and shells with an EXIT trap do;
 - its runtime catches that signal for itself, as the JVM does SIGUSR2;
+- it is a tool that catches signals only to tidy up before it dies, or to show its progress;
 - it serves a FUSE mount; or
-- it only launches or watches another program, which shows in its command line.
+- it only launches or watches another program, which shows in its command line, and holds little memory.
 
 Where one that counts has started another, only one of the two hears it: the inner one, unless both are the
-same program. If none counts, nobody is signalled, because the signal could only do harm.
+same program or the outer one holds the memory. If none counts, nobody is signalled, because the signal could
+only do harm.
 """
 
 from __future__ import annotations
@@ -27,6 +29,11 @@ _SHELLS = frozenset({"sh", "ash", "bash", "busybox", "csh", "dash", "fish", "ksh
 _LAUNCHERS = re.compile(
     r"prmon|timeout|tini|dumb-init|starter.*|appinit|sinit|srun|mpi(run|exec).*|hydra.*|(or|pr)te(run|d)?"
 )
+# These give a user signal a meaning of their own, or tidy up after fewer signals than most do.
+_TOOLS = re.compile(r"dd|xargs|g?make|ninja|rsync|wget|ssh|scp|git|bzip2|zstd|pigz")
+_INTERPRETERS = re.compile(r"python|perl|ruby|node|php|lua|tclsh")
+_TIDYING_UP = (signal.SIGHUP, signal.SIGPIPE, signal.SIGXCPU, signal.SIGXFSZ)
+_NOTABLE_MEMORY = 32 << 20
 _TERMINATING = {signal.SIGINT, signal.SIGTERM}
 _RUNTIMES = {  # a file that it has mapped, and the signals that it catches unasked
     re.compile(r"/libjvm\.so"): {*_TERMINATING, signal.SIGUSR2, signal.SIGQUIT, signal.SIGHUP},
@@ -36,7 +43,8 @@ _RUNTIMES = {  # a file that it has mapped, and the signals that it catches unas
 }
 _NEVER_WANTED = (signal.SIGVTALRM, signal.SIGSYS)
 _A_REAL_TIME_SIGNAL = 40
-_MOST_SCRIPT_BYTES = 1 << 20
+_MOST_SCRIPT_BYTES, _MOST_SOURCED_FILES = 1 << 20, 16
+_SOURCING = re.compile(r"(?:^|[;&])[ \t]*(?:source|\.)[ \t]+([^\n;&|]{1,300})", re.MULTILINE)
 
 
 def _link(path: str) -> str:
@@ -52,6 +60,8 @@ class _Process:
         self.parent = int(self.status.get("PPid", 0))
         self.program = _link(f"/proc/{pid}/exe")
         self.is_shell = os.path.basename(self.program) in _SHELLS
+        self.size = sum(proc.resident(pid)[:2])
+        self.holds_the_memory = False
 
     def catches(self, *numbers: int) -> bool:
         return all(proc.has_signal(self.status, number, "SigCgt") for number in numbers)
@@ -62,24 +72,34 @@ class _Process:
             self.status, signal.SIGSYS, "SigBlk"
         )
 
+    def _text_of(self, path: str) -> str:
+        if path.startswith("/") and os.path.isfile(path := f"/proc/{self.pid}/root{path}"):
+            with contextlib.suppress(OSError), open(path, errors="replace") as file:
+                return file.read(_MOST_SCRIPT_BYTES)
+        return ""
+
     def script_traps(self, number: int) -> bool:
         names = [
             name[3:]
             for name in dir(signal)
             if name.isalnum() and name.startswith("SIG") and getattr(signal, name) == number
         ]
-        texts = list(self.words)
-        for path in map(
-            _link, (f"/proc/{self.pid}/fd/{fd}" for fd in (255, 10))
-        ):  # where shells keep their script
-            if path.startswith("/") and os.path.isfile(path := f"/proc/{self.pid}/root{path}"):
-                with contextlib.suppress(OSError), open(path, errors="replace") as file:
-                    texts.append(file.read(_MOST_SCRIPT_BYTES))
+        scripts = [_link(f"/proc/{self.pid}/fd/{fd}") for fd in (255, 10)]  # where shells keep theirs
+        texts = [*self.words, *map(self._text_of, scripts)]
+        homes = [_link(f"/proc/{self.pid}/cwd"), *map(os.path.dirname, filter(None, scripts))]
+        for line in _SOURCING.findall("\n".join(texts))[:_MOST_SOURCED_FILES]:
+            path = re.sub(r"[\"']", "", line)
+            tail = re.sub(r".*(\)|}|\$\w+)/", "", path)  # a variable in front most likely names one of these
+            texts += [self._text_of(os.path.join(home, tail.split()[0])) for home in homes if tail.split()]
         spellings = "|".join([*names, str(number)])
         trap = rf"""^[^#\n]*\btrap\s+('[^']*'|"[^"]*"|\S+)([ \t]+\w+)*[ \t]+(SIG)?({spellings})\b"""
         return any(re.search(trap, text, re.MULTILINE | re.IGNORECASE) for text in texts)
 
     def has_other_use_for(self, number: int) -> bool:
+        name = os.path.basename(self.program)
+        is_the_systems = self.program.startswith(("/usr/bin/", "/bin/")) and not _INTERPRETERS.match(name)
+        if _TOOLS.fullmatch(name) or (is_the_systems and self.catches(*_TIDYING_UP)):
+            return True
         maps = try_read(f"/proc/{self.pid}/maps") or ""
         if any(number in numbers and file.search(maps) for file, numbers in _RUNTIMES.items()):
             return True
@@ -100,7 +120,8 @@ class _Process:
         is_watcher = len(self.words) > 2 and any(
             f"--pid {o.pid} " in " ".join([*self.words, ""]) for o in others
         )
-        return is_launcher or is_watcher or bool(_LAUNCHERS.fullmatch(os.path.basename(self.program)))
+        is_aside = (is_launcher or is_watcher) and not self.holds_the_memory
+        return is_aside or bool(_LAUNCHERS.fullmatch(os.path.basename(self.program)))
 
 
 def _has_asked(process: _Process, number: int, family: list[_Process]) -> bool:
@@ -135,6 +156,9 @@ def find(pids: list[int], number: int, target: str | None, main_pid: int) -> lis
     family = [process for process in map(_Process, pids) if process.words]
     if target == "main":
         return [main_pid]
+    in_all = sum(process.size for process in family)
+    for process in family:
+        process.holds_the_memory = process.size > max(_NOTABLE_MEMORY, in_all // 2)
     if target:
         chosen = [
             p
@@ -152,10 +176,16 @@ def find(pids: list[int], number: int, target: str | None, main_pid: int) -> lis
     for process in chosen:
         for above in counted.intersection(_ancestors(process, by_pid)):
             is_its_copy = above.program == process.program and (
-                not above.is_shell or above.words == process.words
+                above.words == process.words if above.is_shell else not _runs_another_script(process, above)
             )
-            passed_over.add(process if is_its_copy else above)
+            passed_over.add(process if is_its_copy or above.holds_the_memory else above)
     return [process.pid for process in chosen if process not in passed_over]
+
+
+def _runs_another_script(inner: _Process, outer: _Process) -> bool:
+    """Not a worker, which is started with an option such as -c."""
+    script = "".join(inner.words[1:2])
+    return inner.holds_the_memory and not script.startswith("-") and script not in ("", *outer.words[1:2])
 
 
 def _script_of(process: _Process) -> list[str]:

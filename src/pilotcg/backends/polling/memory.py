@@ -87,7 +87,7 @@ class TreeMemory:
         owners = [self._readings[pid] for pid, stat in living.items() if not self._borrows_memory(pid, stat)]
         used = max(
             sum(max(0, reading.resident - reading.discount) for reading in owners),
-            max((reading.resident - reading.lazily_freed for reading in owners), default=0),
+            max((reading.anonymous - reading.lazily_freed for reading in owners), default=0),
         )
         return used, max((reading.files for reading in owners), default=0), exact and not is_settled
 
@@ -103,15 +103,16 @@ class TreeMemory:
             self._has_changed = True
             reading = self._readings[pid] = _Reading(activity, *proc.resident(pid))
             if old and old.activity[:2] == activity[:2]:
-                # Shared memory that it has mapped since may be in others' sizes already.
-                more_shared = max(0, reading.shared - old.shared) * (len(living) > 1)
+                # Shared memory that it has mapped since may be in others' sizes, or in its own, already.
+                more_shared = max(0, reading.shared - old.shared)
                 reading.discount = min(old.discount + more_shared, reading.resident)
                 reading.lazily_freed = min(old.lazily_freed, reading.anonymous)
             else:
                 self._found.pop(pid, None)
                 reading.discount = reading.shared
-                if stat.only_forked and stat.parent in living:
-                    reading.discount += min(reading.anonymous, proc.resident(stat.parent)[0])
+                if stat.only_forked:  # a daemon has lost the parent that it shares its pages with
+                    inherited = proc.resident(stat.parent)[0] if stat.parent in living else 0
+                    reading.discount += min(reading.anonymous, inherited) or reading.anonymous
                     reading.lazily_freed = before[stat.parent].lazily_freed if stat.parent in before else 0
 
     def _borrows_memory(self, pid: int, stat: proc.Stat) -> bool:
