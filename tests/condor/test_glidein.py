@@ -224,8 +224,5 @@ class TestAuto:
         Path("/tmp/grow").touch()
         wait_for(lambda: "paused" in [slot.get("PilotcgState") for slot in glidein.slots()])
         Path("/tmp/done").touch()
-        assert (first.finished()["ExitCode"], second.finished()["NumShadowStarts"], second.text("out")) == (
-            0,
-            1,
-            "intact\n",
-        )
+        assert (first.finished()["ExitCode"], second.finished()["ExitCode"]) == (0, 0)
+        assert (second.ad["NumShadowStarts"], second.text("out")) == (1, "intact\n"), second.text("log")

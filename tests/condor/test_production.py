@@ -18,7 +18,7 @@ from pilotcg.errors import Invalid
 LOGS = Path("/tmp/logs")
 SHORT_JOBS = 15 if os.environ.get("TEST_LONG") else 2  # `advise` replays from 30 on
 VERSION = tuple(map(int, re.findall(r"\d+", subprocess.check_output("condor_version", text=True))[:3]))
-REMOTE_UPDATES = "+WantRemoteUpdates = true" * (VERSION < (24,))
+REMOTE_UPDATES = "+WantRemoteUpdates = true"
 
 
 def pilotcg(*arguments):
@@ -57,7 +57,8 @@ class TestFirstGlidein:
 
     def test_analysis_yields_blocks_no_sibling_and_returns_as_soon_as_it_fits(self, glidein):
         older = Job("alloc:330 until:/tmp/go-on", 512, REMOTE_UPDATES)
-        assert glidein.payload_of(older, at_least=330 * MIB)["priority"] == 0
+        evicted = glidein.payload_of(older, at_least=330 * MIB)
+        assert evicted["priority"] == 0
         production = Job(
             "until:/tmp/grow alloc:330 until:/tmp/shrink free:330 until:/tmp/end", 512, '+Kind = "production"'
         )
@@ -78,9 +79,9 @@ class TestFirstGlidein:
         Path("/tmp/shrink").touch()  # no job starts or ends, so the startd has no reason of its own to report
         ad = older.finished()
         assert (ad["NumShadowStarts"], ad["ChirpPilotcgEvictions"]) == (2, 1)
-        assert f"CPU seconds lost: {ad['ChirpPilotcgCpuSecondsLost']}." in older.text("log")
+        assert ad["ChirpPilotcgCpuSecondsLost"] == round(glidein.report_of(evicted)["cpu_seconds"])
         Path("/tmp/end").touch()
-        assert production.finished()["NumShadowStarts"] == 1
+        assert production.finished()["NumShadowStarts"] == 1 and "ChirpPilotcgEvictions" not in production.ad
 
     def test_a_fast_shutdown_is_journalled_as_the_pilots(self, glidein):
         come_home(glidein, "job.1.0.err")

@@ -93,7 +93,7 @@ def test_a_login_joins_and_outlives_its_job_and_a_restart_with_stale_pids_does_n
 
 @pytest.mark.parametrize("at_once", [False, True])
 def test_the_outcome_is_chirped(pilot, sandbox, at_once):
-    add_to_ad(sandbox, f"WantIOProxy = {at_once}\n")
+    add_to_ad(sandbox, f"WantIOProxy = {at_once}\nChirpPilotcgEvictions = 2\n")
     with chirp_endpoint(sandbox, answers=True) as heard:
         wrapped(pilot, sandbox, "alloc:300 hold").wait()
     assert heard[0] == "cookie biscuit" and 'set_job_attr_delayed ChirpPilotcgOutcome "memory_limit"' in heard
@@ -101,6 +101,7 @@ def test_the_outcome_is_chirped(pilot, sandbox, at_once):
         line.startswith('set_job_attr_delayed ChirpPilotcgReason "The\\ payload\\ went') for line in heard
     )
     assert ("set_job_attr ChirpPilotcgSuggestedMemory 192" in heard) == at_once
+    assert ("set_job_attr_delayed ChirpPilotcgEvictions 2" in heard) == at_once
 
 
 def test_a_dead_chirp_endpoint_fails_no_job(pilot, sandbox):

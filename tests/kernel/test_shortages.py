@@ -3,6 +3,7 @@
 import collections
 import os
 import random
+import re
 import signal
 import subprocess
 from pathlib import Path
@@ -55,7 +56,12 @@ def test_a_burst_in_the_pilot_is_held_until_a_payload_has_made_room(new_pilot, m
     wait_for(lambda: brakes(pilot), "the pilot's brake")
     pilots, manager = pilot.slot.pilots_cgroup, pilot.signal_manager(signal.SIGSTOP)
     touches = counters(pilots / "memory.events")["high"]
-    burst = pilot.spawn(["fallocate", "-l", "200M", "/dev/shm/stage-in"])
+    # Before Linux 5.18 a brake holds a process only between system calls.
+    is_held_in_a_call = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) >= (5, 18)
+    script = (
+        "fallocate -l 200M $0" if is_held_in_a_call else "dd if=/dev/zero of=$0 bs=1M count=200 status=none"
+    )
+    burst = pilot.spawn(["sh", "-c", f"exec {script}", "/dev/shm/stage-in"])
     wait_for(lambda: counters(pilots / "memory.events")["high"] > touches + 3, "the brake to hold")
     os.kill(manager, signal.SIGCONT)
     assert (newer.outcome, burst.wait(), older.go().outcome) == ("evicted", 0, "exited")

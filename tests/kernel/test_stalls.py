@@ -3,6 +3,7 @@
 import contextlib
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from support import ROOT, is_alive, state_of, wait_for
@@ -26,7 +27,8 @@ def test_a_write_to_a_frozen_filesystem_is_flagged_and_cleared_on_thaw(new_pilot
         run = pilot.launch(f"write:{disk}/stuck:1 await")
         stall = wait_for(lambda: (run.status or {}).get("stall"))
         assert run.status["state"] == "stalled" and stall["kind"] == "d_state"
-        assert "rwsem" in stall["detail"] or "sb_start" in stall["detail"]
+        place = Path(f"/proc/{run.status['pid']}/wchan").read_text()
+        assert f"in {'unknown' if place == '0' else place}" in stall["detail"]  # Linux 5.10 names none
     wait_for(lambda: run.status["state"] == "running")
     assert (run.go().outcome, run.report["stalled"], run.report["stall_kind"]) == ("exited", True, "d_state")
     (disk / "stuck").unlink()

@@ -5,8 +5,6 @@ import pytest
 from support import ROOT
 from support.model import Model
 
-from pilotcg.batch.htcondor.ads import Ad
-from pilotcg.batch.htcondor.losses import Losses
 from pilotcg.batch.htcondor.pushes import BURST, Pushes, heeds_cron
 from pilotcg.batch.htcondor.startd_ads import Publisher
 from pilotcg.errors import Invalid
@@ -95,15 +93,6 @@ def test_the_recipes_ignore_what_an_earlier_run_chirped(ending, was_killed):
             if line.startswith(("on_exit_hold =", "on_exit_remove =")):
                 job[line.split()[0]] = classad2.ExprTree(line.partition("=")[2])
     assert (job.eval("on_exit_hold"), job.eval("on_exit_remove")) == (was_killed, not was_killed)
-
-
-def test_losses_add_up_over_runs_whichever_way_they_came():
-    losses = Losses(Ad("ChirpPilotcgEvictions = 1\nChirpPilotcgCpuSecondsLost = 50"))
-    losses.add(20.4)
-    later = Losses(
-        Ad(f'ChirpPilotcgEvictions = 1\nVacateReason = "Error from slot1: evicted.{losses.sentence()}"')
-    )
-    assert later.attributes() == {"ChirpPilotcgEvictions": 2, "ChirpPilotcgCpuSecondsLost": 70}
 
 
 @pytest.mark.parametrize("text", ['ifThenElse(Owner == "a", 1', 'Owner == "a', "1 +", "$(X)", "", "1" * 3000])

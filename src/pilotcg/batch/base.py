@@ -67,9 +67,6 @@ class Job:
     def priority(self, expression: str) -> int:
         return 0
 
-    def note_start(self) -> None:
-        """Never waits."""
-
     def note_warnings(self, count: int) -> None:
         """Never waits."""
 

@@ -169,7 +169,6 @@ class Supervisor:
             )
         self._payload.release({"seal": seal, "variables": self._variables()})
         self.tell_pilot({"id": self._id})
-        self._job.note_start()
         return None
 
     @property

@@ -9,7 +9,6 @@ from pilotcg.base.units import MIB
 from pilotcg.batch.base import Job
 from pilotcg.batch.htcondor.ads import Ad
 from pilotcg.batch.htcondor.chirp import Chirp
-from pilotcg.batch.htcondor.losses import Losses
 from pilotcg.linux import proc
 from pilotcg.wire.protocol import ID_VARIABLE
 from pilotcg.wire.report import LOST_TO_A_SHORTAGE, NOT_THE_JOBS_FAULT
@@ -56,7 +55,6 @@ class HTCondorJob(Job):
         self.id = self._ad.string("GlobalJobId")
         self.owner = self._ad.string("Owner")
         self.claim = (self._ad.string("PublicClaimId") or "")[-CLAIM_KEY_LENGTH:] or None
-        self._losses = Losses(self._ad)
         self.slot = machine.string("Name") if self.id else None
         cluster, process = self._ad.text("ClusterId"), self._ad.text("ProcId")
         self.name = f"{cluster}.{process}" if cluster and process else None
@@ -65,11 +63,9 @@ class HTCondorJob(Job):
         self._error_file = environment.get("_CONDOR_WRAPPER_ERROR_FILE")
         if self._error_file and not _is_in(self._error_file, self.sandbox, ads_directory):
             self._error_file = None
-        self._chirp = None
-        if config := environment.get("_CONDOR_CHIRP_CONFIG"):
-            self._chirp = Chirp(
-                config, at_once=job.is_true("WantIOProxy") or job.is_true("WantRemoteUpdates")
-            )
+        self._updates_at_once = job.is_true("WantIOProxy") or job.is_true("WantRemoteUpdates")
+        config = environment.get("_CONDOR_CHIRP_CONFIG")
+        self._chirp = Chirp(config, at_once=self._updates_at_once) if config else None
         self.can_be_held = bool(self.id and self.slot and self._error_file)
 
     def option(self, name: Option) -> str | None:
@@ -79,10 +75,6 @@ class HTCondorJob(Job):
         from pilotcg.batch.htcondor import priority
 
         return priority.evaluate(expression, self._ad) if self.id else 0
-
-    def note_start(self) -> None:
-        if self._chirp and self._losses.evictions:
-            self._chirp.publish_in_background(self._losses.attributes())
 
     def note_warnings(self, count: int) -> None:
         self._update(Warnings=count)
@@ -96,10 +88,21 @@ class HTCondorJob(Job):
         if self._chirp:
             self._chirp.publish_in_background({f"ChirpPilotcg{name}": v for name, v in attributes.items()})
 
+    def _losses(self, report: Report) -> dict[str, object]:
+        """Over all runs. A starter drops the delayed updates of a run that it sends back, so those would undercount."""
+        is_lost = report["outcome"] in LOST_TO_A_SHORTAGE
+        this_run = {
+            "ChirpPilotcgEvictions": 1,
+            "ChirpPilotcgCpuSecondsLost": round(report["cpu_seconds"] or 0),
+        }
+        return {
+            name: int(self._ad.positive_number(name) or 0) + more * is_lost
+            for name, more in this_run.items()
+            if self._updates_at_once
+        }
+
     def conclude(self, report: Report, *, is_jobs_fault: bool) -> None:
         outcome = report["outcome"]
-        if outcome in LOST_TO_A_SHORTAGE:
-            self._losses.add(report["cpu_seconds"] or 0)
         if self._chirp:
             attributes: dict[str, object] = {
                 "ChirpPilotcgOutcome": outcome,
@@ -108,7 +111,7 @@ class HTCondorJob(Job):
                 "ChirpPilotcgWarnings": report["warnings"],
                 "ChirpPilotcgStalled": outcome == "stalled",
                 "ChirpPilotcgStallKind": report["stall_kind"],
-                **self._losses.attributes(),
+                **self._losses(report),
             }
             if report["suggested_request"]:  # else an earlier run's suggestion stands
                 attributes["ChirpPilotcgSuggestedMemory"] = in_mib(report["suggested_request"])
@@ -118,7 +121,7 @@ class HTCondorJob(Job):
         if self._error_file and should_rerun and not (is_jobs_fault or os.path.lexists(self._error_file)):
             flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
             with open(os.open(self._error_file, flags, 0o644), "w", errors="backslashreplace") as file:
-                file.write(f"pilotcg: {outcome}: {report['message']}{self._losses.sentence()}\n")
+                file.write(f"pilotcg: {outcome}: {report['message']}\n")
 
 
 def _is_in(path: str, *directories: str | None) -> bool:
