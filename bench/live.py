@@ -5,8 +5,8 @@ The last two need the guest.
 """
 
 import collections
+import contextlib
 import statistics
-import subprocess
 import sys
 import time
 from pathlib import Path
@@ -17,7 +17,7 @@ from plain import plain_launcher
 from results import Results
 from support import IN_GUEST, MIB
 from support.pilots import Pilot
-from support.slots import Slot
+from support.slots import Slot, swap_device
 
 from pilotcg.decide import replay
 from pilotcg.policy.keys import Policy
@@ -77,13 +77,9 @@ def under_pilotcg(runs, way):
         "overbook": "auto" if way == "pause" else way,
         "on_shortage": "pause" if way == "pause" else "evict",
     }
-    with Pilot("delegated" if IN_GUEST else "polling", mib=SLOT_MIB) as pilot:
+    swap = swap_device() if way == "pause" else contextlib.nullcontext()
+    with swap, Pilot("delegated" if IN_GUEST else "polling", mib=SLOT_MIB) as pilot:
         if way == "pause":
-            subprocess.run(
-                "modprobe zram; echo 512M >/sys/block/zram0/disksize; mkswap -q /dev/zram0; swapon /dev/zram0",
-                shell=True,
-                check=True,
-            )
             (pilot.slot.path / "memory.swap.max").write_text("max")
         pilot.start({"pool": settings}, "--cpus", "9999")
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from support import IN_GUEST, LONG
 from support.pilots import Pilot, Site
+from support.slots import swap_device
 
 MODES = ["delegated", "admin"] if IN_GUEST else ["polling"]
 collect_ignore = (
@@ -108,19 +109,9 @@ def pilot(_lasting_pilot):
 
 @pytest.fixture
 def swap():
-    """512 MiB of zram. A test still has to let its slot use it."""
-    assert IN_GUEST
-    script = (
-        "modprobe zram && echo 512M >/sys/block/zram0/disksize && mkswap -q /dev/zram0 && swapon /dev/zram0"
-    )
-    subprocess.run(script, shell=True, check=True, env={"PATH": "/usr/sbin:/usr/bin"})
-    yield
-    subprocess.run(
-        "swapoff /dev/zram0 && echo 1 >/sys/block/zram0/reset",
-        shell=True,
-        check=True,
-        env={"PATH": "/usr/sbin:/usr/bin"},
-    )
+    """A test still has to let its slot use it."""
+    with swap_device():
+        yield
 
 
 @pytest.fixture(scope="session")

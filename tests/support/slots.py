@@ -23,6 +23,20 @@ def _make(path):
         path.mkdir()
 
 
+@contextlib.contextmanager
+def swap_device():
+    """512 MiB on a RAM disk. Under emulation zram compresses so slowly that a pause is given up."""
+    assert IN_GUEST
+    options = {"shell": True, "check": True, "env": {"PATH": "/usr/sbin:/usr/bin"}}
+    subprocess.run(
+        "modprobe brd rd_nr=1 rd_size=524288 && mkswap -q /dev/ram0 && swapon /dev/ram0", **options
+    )
+    try:
+        yield
+    finally:
+        subprocess.run("swapoff /dev/ram0", **options)
+
+
 class Slot:
     """`flat` and `scope` are HTCondor's layouts, and `slurm` delegates nothing. A pilot idles in it."""
 
