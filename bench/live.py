@@ -23,7 +23,7 @@ from pilotcg.decide import replay
 from pilotcg.policy.keys import Policy
 
 # The slot, how many times smaller the jobs are, their number, and their mean length in seconds.
-SLOT_MIB, SHRINK, COUNT, SECONDS = (1024, 20, 64, 40) if IN_GUEST else (4096, 16, 320, 8)
+SLOT_MIB, SHRINK, COUNT, SECONDS = (1024, 20, 64, 80) if IN_GUEST else (4096, 16, 320, 30)
 INTERPRETER_MIB, WAITING = 3, 2 if IN_GUEST else 6
 
 
@@ -54,7 +54,7 @@ def drive(runs, launch, has_room, is_lost):
             job = queue.popleft()
             running[launch(*job)] = job, time.monotonic()
         until = until or (None if queue else time.monotonic())
-        time.sleep(0.3 if IN_GUEST else 0.05)
+        time.sleep(0.5 if IN_GUEST else 0.1)
         for poll in list(running):
             if outcome := poll():
                 job, started = running.pop(poll)

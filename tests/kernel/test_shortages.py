@@ -191,7 +191,7 @@ def test_a_storm_of_every_kind_blames_nobody_within_its_request(new_pilot, mode,
         "tmpfs": (["sh", "-c", "head -c 14M /dev/zero >/dev/shm/$$"], 32),
         "segment": ("segment:14", 32),
         "mapped": (["timeout", "4", *steps(f"alloc:40 mapped:{disk}/library")], 96),
-        "large": ("trap:USR1 alloc:100 sleep:1", 256),
+        "large": ("trap:USR1 alloc:100 sleep:7", 256),
     }
     runs, running, bursts = [], collections.deque(), []
 
@@ -214,7 +214,7 @@ def test_a_storm_of_every_kind_blames_nobody_within_its_request(new_pilot, mode,
         running.append(run)
         if number % 10 == 5:
             bursts.append(
-                pilot.spawn(["sh", "-c", "fallocate -l 90M /dev/shm/burst; sleep 1; rm -f /dev/shm/burst"])
+                pilot.spawn(["sh", "-c", "fallocate -l 90M /dev/shm/burst; sleep 5; rm -f /dev/shm/burst"])
             )
         drain_to(5)
     drain_to(0)
