@@ -101,7 +101,8 @@ class TestDelegated:
             subprocess.run(["/sbin/fsfreeze", "-u", disk], check=True)
         assert job.finished()["ChirpPilotcgStallKind"] == "d_state"
         assert "stalled: thread" in moved.text("log") and moved.await_status(IDLE)["NumJobStarts"] == 1
-        assert "No machines matched the jobs's constraints" in condor("condor_q", "-analyze", moved.id)
+        Job("exit:0", 128).finished()  # it came later, so the negotiator has passed the other over
+        assert (moved.ad["JobStatus"], moved.ad["NumShadowStarts"]) == (IDLE, 1)
         condor("condor_rm", moved.id)
 
     @pytest.mark.long

@@ -69,7 +69,8 @@ class Job:
 
     def await_event(self, words, times=1):
         """Reading the job's log costs far less than asking the schedd."""
-        wait_for(lambda: self.text("log").count(words) >= times, f"{words!r} in {self.directory}/log")
+        for count in range(1, times + 1):
+            wait_for(lambda n=count: self.text("log").count(words) >= n, f"{words!r} in {self.directory}/log")
         return self
 
     def await_status(self, status):
