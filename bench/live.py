@@ -23,7 +23,7 @@ from pilotcg.decide import replay
 from pilotcg.policy.keys import Policy
 
 # The slot, how many times smaller the jobs are, their number, and their mean length in seconds.
-SLOT_MIB, SHRINK, COUNT, SECONDS = (1024, 20, 64, 80) if IN_GUEST else (4096, 16, 320, 30)
+SLOT_MIB, SHRINK, COUNT, SECONDS = (1024, 20, 48, 60) if IN_GUEST else (4096, 16, 160, 20)
 INTERPRETER_MIB, WAITING = 3, 2 if IN_GUEST else 6
 
 

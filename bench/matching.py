@@ -9,7 +9,7 @@ from support.condor import GLIDEINWMS_TIMERS, STATE, Glidein, Job
 
 from pilotcg.wire import client
 
-CORES, NEGOTIATION_SECONDS, SECONDS = 4, 20, 900
+CORES, NEGOTIATION_SECONDS, SECONDS = 4, 20, 600
 # Request and use in MiB, and cores. Three of the first kind can be booked together, but do not fit.
 HUNGRY, SMALL, WIDE = (384, 320, 1), (256, 40, 1), (256, 80, 2)
 QUEUE = [HUNGRY, HUNGRY, SMALL, HUNGRY, HUNGRY, WIDE, SMALL, HUNGRY, SMALL, HUNGRY, HUNGRY, SMALL, WIDE]

@@ -114,6 +114,7 @@ class TestDelegated:
         )
         assert job.finished()["ExitCode"] == 0 and job.text("out") == "restarted yes\n"
 
+    @pytest.mark.long
     def test_ssh_to_job_joins_and_a_soft_kill_and_condor_rm_leave_nothing(self, glidein):
         job = Job("trap:TERM:exit:7 daemon:1 hold", 128)
         payload = glidein.payload_of(job)

@@ -49,6 +49,7 @@ def test_htcondor_evaluates_the_priority_and_a_jobs_text_stays_text():
             priority.check(bad)
 
 
+@pytest.mark.long
 class TestFirstGlidein:
     @pytest.fixture(scope="class")
     def glidein(self):

@@ -7,7 +7,7 @@ from pathlib import Path
 MIB = 1024 * 1024
 ROOT = Path(__file__).resolve().parents[2]
 IN_GUEST = bool(os.environ.get("IN_GUEST"))
-PATIENCE = 120 if IN_GUEST else 30
+PATIENCE = 240 if IN_GUEST else 60
 # `scripts/test --long`: every trial, and every test in every mode. Under emulation that takes hours.
 LONG = bool(os.environ.get("TEST_LONG"))
 

@@ -12,7 +12,7 @@ from pilotcg.policy.keys import Policy
 
 _RESUME_BELOW = 0.95  # of the limit, counting what comes back
 _SLOWEST_BYTES_PER_SECOND = 20 * MIB
-_SECONDS_TO_BEGIN = 5.0
+_SECONDS_TO_BEGIN = 20.0  # on a crowded node, reclaim waits for a CPU too
 
 
 def why_not(policy: Policy, victim: Candidate, free_swap: int, *, has_company: bool) -> str | None:
