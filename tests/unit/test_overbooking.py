@@ -7,7 +7,8 @@ import pytest
 from support import MIB, ROOT
 from support.model import Model
 
-from pilotcg.decide import advice, replay
+from pilotcg.decide import advice, pausing, replay
+from pilotcg.decide.life import Life
 from pilotcg.policy.keys import AUTO, Policy
 from pilotcg.policy.merge import merge
 
@@ -204,3 +205,10 @@ def test_in_replay_auto_gains_at_little_loss(scale):
     runs, slot = [one() for _ in range(600)], replay.Slot(1000 * MIB, 900 * MIB, 999, 0.9)
     plain, auto = (replay.replay(runs, slot, Policy(overbook=factor)) for factor in (1, AUTO))
     assert auto.cores_at_work > 2 * plain.cores_at_work and auto.work_lost < 0.01
+
+
+def test_a_pause_is_given_up_only_when_swap_is_late():
+    life = Life(started=0).paused(2000 * MIB, now=10)
+    assert pausing.why_give_up(Policy(), life, 900 * MIB, now=129) is None
+    assert pausing.why_give_up(Policy(), life, 400 * MIB, now=131) is None
+    assert "too slow" in pausing.why_give_up(Policy(), life, 900 * MIB, now=131)
