@@ -23,18 +23,22 @@ from pilotcg.decide import replay
 from pilotcg.policy.keys import Policy
 
 # The slot, how many times smaller the jobs are, their number, and their mean length in seconds.
-SLOT_MIB, SHRINK, COUNT, SECONDS = (1024, 20, 48, 60) if IN_GUEST else (4096, 16, 160, 20)
+SLOT_MIB, SHRINK, COUNT, SECONDS = (1024, 20, 48, 150) if IN_GUEST else (4096, 16, 160, 20)
+SPREAD = 1.5 if IN_GUEST else 3
 INTERPRETER_MIB, WAITING = 3, 2 if IN_GUEST else 6
 
 
 def scaled(path):
-    """Lengths are kept within a third and three times the mean, so that a run takes minutes."""
+    """Lengths are kept near the mean, so that a run takes minutes."""
     runs = [
         run for run in traces.load(path, SLOT_MIB * SHRINK / 1024, seed=1) if run.request >= 48 * SHRINK * MIB
     ][:COUNT]
     mean = statistics.fmean(run.seconds for run in runs)
     for run in runs:
-        seconds, request = SECONDS * min(3, max(1 / 3, run.seconds / mean)), run.request // SHRINK // MIB
+        seconds, request = (
+            SECONDS * min(SPREAD, max(1 / SPREAD, run.seconds / mean)),
+            run.request // SHRINK // MIB,
+        )
         times = [age * seconds / run.seconds for age in run.times]
         uses = [min(0.93 * request, max(INTERPRETER_MIB, use / SHRINK / MIB)) * MIB for use in run.uses]
         yield attrs.evolve(run, request=request * MIB, seconds=seconds, cpu_seconds=0, times=times, uses=uses)
@@ -54,7 +58,7 @@ def drive(runs, launch, has_room, is_lost):
             job = queue.popleft()
             running[launch(*job)] = job, time.monotonic()
         until = until or (None if queue else time.monotonic())
-        time.sleep(0.5 if IN_GUEST else 0.1)
+        time.sleep(2.5 if IN_GUEST else 0.1)
         for poll in list(running):
             if outcome := poll():
                 job, started = running.pop(poll)

@@ -162,9 +162,10 @@ def check():
 def follow(*points):
     """Holds each `seconds=MiB` in turn, climbing between them. Time spent frozen is no progress."""
     age, before = 0.0, (0.0, 0.0)
+    longest_step = max(0.5, float(points[-1].split("=")[0]) / 60)
     for until_age, mib in (map(float, point.split("=")) for point in points):
         while age < until_age:
-            started, step = time.monotonic(), min(0.5, until_age - age)
+            started, step = time.monotonic(), min(longest_step, until_age - age)
             wanted = round(before[1] + (mib - before[1]) * (age + step - before[0]) / (until_age - before[0]))
             alloc(max(0, wanted - len(held)))
             del held[wanted:]
