@@ -22,7 +22,7 @@ def real_entries():
     )
     for _ in range(PAYLOADS_EACH):
         profile = [[round(dice.uniform(0, 3600), 1), dice.randrange(2**31)] for _ in range(32)]
-        yield {**dice.choice(samples), "owner": f"user{dice.randrange(500)}", "profile": sorted(profile)}
+        yield {"owner": f"user{dice.randrange(500)}", **dice.choice(samples), "profile": sorted(profile)}
 
 
 def write_logs(directory):

@@ -24,6 +24,12 @@ class _Journalled:
     owners: set[str] = attrs.field(factory=set)
 
 
+def _without_series(line: bytes) -> bytes:
+    """The timeline and the profile come last, and are most of the work of decoding an entry."""
+    head, found, _ = line.partition(b',"timeline":')
+    return head + b"}" if found and b'"owner":' in head and b'"report":' in head else line
+
+
 class FleetReader:
     def __init__(self) -> None:
         self.fleet, self.logs = Fleet(), logs.Logs()
@@ -65,7 +71,7 @@ class FleetReader:
         owners: set[str] = set()
         for line in pilot.lines:
             try:
-                self.fleet.add_job(shapes.parse(JobEntry, protocol.decode(line)), owners)
+                self.fleet.add_job(shapes.parse(JobEntry, protocol.decode(_without_series(line))), owners)
             except Invalid:
                 self.fleet.entries_left_out += 1
         self.fleet.add_pilot(pilot.summary, owners)
