@@ -7,18 +7,18 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support import IN_GUEST, LONG
+from support import IN_GUEST, IN_NATIVE, LONG
 from support.pilots import Pilot, Site
 from support.slots import swap_device
 
 MODES = ["delegated", "admin"] if IN_GUEST else ["polling"]
 collect_ignore = (
     ["unit", "host", "packaging", "programs", "static"]
-    if IN_GUEST
-    else ["kernel", "condor", "systemd", "slurm", "static", "programs"]
+    if IN_GUEST or IN_NATIVE
+    else ["kernel", "condor", "glidein", "systemd", "slurm", "static", "programs"]
 )
 
-if not IN_GUEST:
+if not (IN_GUEST or IN_NATIVE):
     from hypothesis import settings
 
     settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -39,7 +39,7 @@ def pytest_collection_modifyitems(config, items):
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     report = yield
-    if IN_GUEST and report.skipped:
+    if (IN_GUEST or IN_NATIVE) and report.skipped:
         report.outcome = "failed"
     return report
 

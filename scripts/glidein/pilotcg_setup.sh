@@ -92,6 +92,15 @@ glidein_memory() {
   is_number "$value" && echo "$value"
 }
 
+# A startd that limits its jobs with cgroups goes on doing so only if pilotcg leaves the slot's cgroups alone.
+observe() {
+  options+=(--observe)
+  if [[ -z $(attribute PILOTCG_WANT_MODE) ]] &&
+    grep -qisE '^\s*CREATE_CGROUP_WITHOUT_ROOT[ =]+true' "$glidein_config" "$config_dir"/*; then
+    options+=(--mode polling)
+  fi
+}
+
 choose_options() {
   options=(--state-dir "$state_dir") memory_factor=1
   local value
@@ -107,9 +116,9 @@ choose_options() {
   value=$(attribute PILOTCG_ROLLOUT)
   is_percentage "${value:=100}" || give_up "PILOTCG_ROLLOUT is $value. Write a percentage, such as 25%"
   if is_true "$(attribute PILOTCG_OBSERVE)"; then
-    options+=(--observe)
+    observe
   elif ! is_drawn "$value"; then
-    options+=(--observe)
+    observe
     drop_overload
   fi
 

@@ -1,17 +1,13 @@
-"""Jobs submitted to a 768 MiB glidein at 1.5x, on real HTCondor. The tests share their pilots, in order."""
+"""What needs a cgroup: a 768 MiB glidein at 1.5x in a real site's slot. The tests share their pilots, in order."""
 
 import subprocess
 from pathlib import Path
 
 import pytest
-from support import MIB, ROOT, counters, is_alive, wait_for
-from support.condor import HELD, IDLE, STATE, WORK, Glidein, Job, condor
+from support import MIB, counters, is_alive, wait_for
+from support.condor import HELD, STATE, WITHOUT_PUSHES, Glidein, Job, condor, recipe
 from support.glidein import unpack
 from support.pilots import Site, steps
-
-
-def recipe(name):
-    return (ROOT / "config" / f"{name}.sub").read_text()
 
 
 def await_gone(payload):
@@ -54,10 +50,10 @@ def assert_removal_leaves_nothing(glidein):
 class TestDelegated:
     @pytest.fixture(scope="class")
     def glidein(self):
-        return Glidein({"stall": {"after": "3s"}, "warning": {"grace": "2s"}})
+        return Glidein({"warning": {"grace": "2s"}}, config=WITHOUT_PUSHES)
 
     def test_the_startd_advertises_the_overbooked_memory_and_pilotcgs_state(self, glidein):
-        (slot,) = wait_for(glidein.slots)
+        slot = wait_for(lambda: "PilotcgMode" in (slot := glidein.main_slot()) and slot)
         assert (slot["TotalMemory"], slot["PilotcgMode"], slot["PilotcgHealthy"]) == (1152, "delegated", True)
         assert slot["PilotcgPoolAllocation"] == 768
 
@@ -67,100 +63,36 @@ class TestDelegated:
         assert (ad["ChirpPilotcgPeakMemory"], ad["ChirpPilotcgWarnings"]) == (128, 1)
         assert job.text("out") == "started\ngot USR1\n" and "ask for more memory" in job.text("err")
 
-    @pytest.mark.long
-    def test_two_jobs_that_do_not_fit_together_both_finish(self, glidein):
-        first = Job("alloc:330 until:/tmp/evicted", 512)
-        glidein.payload_of(first, at_least=330 * MIB)
-        second = Job("alloc:330", 512).await_event("not its fault")
-        assert "evicted" in second.text("log") and "GlobalJobId" not in second.ad["AutoClusterAttrs"]
-        wait_for(lambda: second.ad["GlobalJobId"] in glidein.slots()[0]["PilotcgBarredJobs"])
-        Path("/tmp/evicted").touch()
-        assert (first.finished()["ExitCode"], second.finished()["ExitCode"]) == (0, 0)
-        assert "held" not in second.text("log") and glidein.status()["totals"]["outcomes"]["evicted"] == 1
-
-    @pytest.mark.long
-    def test_the_recipe_that_retries_with_more_memory(self, glidein):
-        ad = Job("alloc:150", 128, "first_memory = 128\n" + recipe("retry-with-more-memory")).finished()
-        assert (ad["ExitCode"], ad["NumJobStarts"], ad["MemoryProvisioned"]) == (0, 2, 256)
-
-    @pytest.mark.long
-    def test_a_job_in_d_state_shows_as_stalled_and_the_recipe_moves_it(self, glidein, disk):
-        subprocess.run(["/sbin/fsfreeze", "-f", disk], check=True)
-        try:
-            job = Job(f"write:{disk}/stuck:1", 128, "+WantIOProxy = true")
-            moved = Job(f"write:{disk}/stuck-too:1", 128, recipe("rerun-stalled-elsewhere"))
-            ad = wait_for(lambda: (ad := job.ad).get("ChirpPilotcgStalled") and ad, "a stall in condor_q")
-            wait_for(
-                lambda: {slot["Name"]: slot.get("PilotcgState") for slot in glidein.slots()}.get(
-                    ad["RemoteHost"]
-                )
-                == "stalled"
-            )
-            moved.await_event("Job was released")
-        finally:
-            subprocess.run(["/sbin/fsfreeze", "-u", disk], check=True)
-        assert job.finished()["ChirpPilotcgStallKind"] == "d_state"
-        assert "stalled: thread" in moved.text("log") and moved.await_status(IDLE)["NumJobStarts"] == 1
-        Job("exit:0", 128).finished()  # it came later, so the negotiator has passed the other over
-        assert (moved.ad["JobStatus"], moved.ad["NumShadowStarts"]) == (IDLE, 1)
-        condor("condor_rm", moved.id)
-
-    @pytest.mark.long
-    def test_a_self_checkpointing_job_restarts(self, glidein, tmp_path):
-        script = Path("/tmp/checkpoints")
-        script.write_text("[ -e state ] || { touch state; exit 85; }; echo restarted $THEIR_WRAPPER_RAN")
-        job = Job(
-            ["/bin/sh", str(script)], 128, "checkpoint_exit_code = 85\ntransfer_checkpoint_files = state"
-        )
-        assert job.finished()["ExitCode"] == 0 and job.text("out") == "restarted yes\n"
-
-    @pytest.mark.long
-    def test_ssh_to_job_joins_and_a_soft_kill_and_condor_rm_leave_nothing(self, glidein):
-        job = Job("trap:TERM:exit:7 daemon:1 hold", 128)
+    def test_ssh_to_job_lands_in_the_jobs_cgroup(self, glidein):
+        job = Job("hold", 128)
         payload = glidein.payload_of(job)
         job.await_event("Job executing")
-        look = f"cat /proc/self/cgroup; {WORK}/pilotcg/bin/pilotcg status --classad --state-dir {STATE}"
-        visit = condor("condor_ssh_to_job", "-auto-retry", job.id, look, stdin=subprocess.DEVNULL)
-        assert f"/payload-{payload['id']}/" in visit and "PilotcgPoolBooked = 128\n" in visit
-
-        condor("condor_vacate_job", job.id)
-        await_gone(payload)
-        assert glidein.report_of(payload)["exit_code"] == 7  # its own handler heard the soft kill
-        second = wait_for(lambda: (again := glidein.payload_of(job))["id"] != payload["id"] and again)
+        visit = condor("condor_ssh_to_job", "-auto-retry", job.id, "cat /proc/self/cgroup", stdin=subprocess.DEVNULL)
+        assert f"/payload-{payload['id']}/" in visit
         condor("condor_rm", job.id)
-        await_gone(second)
-        assert glidein.status()["pool"]["booked"] == 0
+        await_gone(payload)
 
     def test_removing_the_pilot_leaves_nothing(self, glidein):
         assert "Traceback" not in (STATE / "manager.log").read_text()
         assert_removal_leaves_nothing(glidein)
 
 
-@pytest.mark.long
-class TestWholeSlot:
-    """The commonest glidein. Its startd rounds a request of 2000 MiB up to 2048."""
-
-    @pytest.fixture(scope="class")
-    def glidein(self):
-        glidein = Glidein({}, mib=2000)
-        yield glidein
-        glidein.remove()
-
-    def test_a_job_that_asks_for_the_whole_pilot_and_uses_nine_tenths_finishes(self, glidein):
-        assert glidein.status()["pool"]["allocation"] == 2000 * MIB
-        job = Job("alloc:1800 sleep:2", 2000)
-        assert (job.finished()["ExitCode"], job.ad["NumJobStarts"], job.text("err")) == (0, 1, "")
-
-    def test_a_job_that_the_pilot_cannot_hold_goes_back_once_and_a_larger_request_never_matches(
-        self, glidein
-    ):
-        too_large, greedy = Job("exit:0", 2500), Job("alloc:1980 hold", 2000)
-        greedy.await_event("where there is more memory")
-        for _ in range(2):  # each of these takes a negotiation cycle that passed the others over
-            assert Job("sleep:6", 128).finished()["ExitCode"] == 0
-        assert (greedy.ad["JobStatus"], greedy.ad["NumShadowStarts"]) == (IDLE, 1)
-        assert too_large.ad.get("NumShadowStarts", 0) == 0
-        glidein.assert_alive()
+@pytest.mark.parametrize("wanted", ["", pytest.param("delegated", marks=pytest.mark.long)], ids=["auto", "delegated"])
+def test_observing_leaves_a_startd_its_own_job_limits(wanted):
+    """Only a cgroup of the pilot's own, with no process in it, lets the startd make cgroups for its jobs."""
+    before = """
+        slot=/sys/fs/cgroup$(cut -d: -f3 /proc/self/cgroup)
+        mkdir $slot/daemons && for pid in $(cat $slot/cgroup.procs); do echo $pid >$slot/daemons/cgroup.procs; done
+        echo +memory +cpu +pids >$slot/cgroup.subtree_control
+        echo CREATE_CGROUP_WITHOUT_ROOT = true >condor_config.d/50-limits.config
+        exec pilotcg/glidein/pilotcg_setup.sh "$@"
+    """
+    glidein = Glidein(before=before, PILOTCG_OBSERVE="True", PILOTCG_WANT_MODE=wanted)
+    ad = Job("alloc:300 hold", 128).await_event("Job was held").await_status(HELD)
+    assert ad["HoldReasonCode"] == 34
+    slot = glidein.main_slot()
+    assert (slot["PilotcgMode"], slot["PilotcgUnmanagedJobs"][:3]) == (("delegated", "all") if wanted else ("polling", "doc"))
+    glidein.remove()
 
 
 @pytest.mark.long
@@ -208,7 +140,7 @@ class TestAuto:
     @pytest.fixture
     def glidein(self, swap):
         policy = {"pool": {"overbook_cpus": "auto", "on_shortage": "pause"}}
-        glidein = Glidein(policy, PILOTCG_OVERBOOK="auto")
+        glidein = Glidein(policy, config=WITHOUT_PUSHES, PILOTCG_OVERBOOK="auto")
         (Path(glidein.status()["pool"]["cgroup"]).parent / "memory.swap.max").write_text("max")
         yield glidein
         glidein.remove()

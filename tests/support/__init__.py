@@ -7,7 +7,8 @@ from pathlib import Path
 MIB = 1024 * 1024
 ROOT = Path(__file__).resolve().parents[2]
 IN_GUEST = bool(os.environ.get("IN_GUEST"))
-PATIENCE = 240 if IN_GUEST else 60
+IN_NATIVE = bool(os.environ.get("IN_NATIVE"))  # under scripts/lab/native
+PATIENCE = 240 if IN_GUEST else 25 if IN_NATIVE else 60
 # `scripts/test --long`: every trial, and every test in every mode. Under emulation that takes hours.
 LONG = bool(os.environ.get("TEST_LONG"))
 
@@ -20,8 +21,8 @@ def wait_for(condition, what="a condition", patience=PATIENCE):
             return result
         now = time.monotonic()
         assert now < deadline, f"gave up waiting for {what}"
-        # The guest has one CPU, and asking takes it from whatever is awaited.
-        time.sleep(min(3, max(0.2, 2 * (now - began))) if IN_GUEST else 0.02)
+        # Asking in the lab is costly, and takes the CPU from whatever is awaited.
+        time.sleep(min(3, max(0.2, 2 * (now - began))) if IN_GUEST or IN_NATIVE else 0.02)
 
 
 def state_of(pid):

@@ -1,7 +1,11 @@
-"""A real HTCondor site with a real glidein in it, which runs pilotcg from the tarball."""
+"""A real HTCondor pool with a glidein in it, which runs pilotcg from the tarball.
+
+In the guest the glidein is a job of the site's, and gets a cgroup. Under `native` it is a plain process.
+"""
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -11,28 +15,28 @@ from pathlib import Path
 import yaml
 
 from pilotcg.wire import client, journal
-from support import ROOT, glidein, wait_for
+from support import IN_GUEST, ROOT, glidein, wait_for
 from support.pilots import steps
 
 WORK = Path("/srv/glidein")
 STATE = WORK / "pilotcg-state"
-GLIDEINWMS_TIMERS = "UPDATE_INTERVAL = $RANDOM_INTEGER(270, 370, 1)\nPOLLING_INTERVAL = 5\n"
 IDLE, RUNNING, REMOVED, COMPLETED, HELD = 1, 2, 3, 4, 5
+VERSION = tuple(map(int, re.findall(r"\d+", subprocess.check_output("condor_version", text=True))[:3]))
+HEEDS_PUSHES = VERSION >= (25, 11)
+# For tests of what reaches the collector when no job starts or ends.
+WITHOUT_PUSHES = "" if HEEDS_PUSHES else "UPDATE_INTERVAL = 5\n"
 
 
-def condor(*command, **options):
+def condor(*command, check=True, **options):
     environment = {"CONDOR_CONFIG": "/srv/site/config", "PATH": "/usr/bin:/usr/sbin", "HOME": "/home/pilot"}
-    arguments = list(map(str, command))
+    user = {"user": "pilot", "group": "pilot"} if IN_GUEST else {}
     return subprocess.run(
-        arguments,
-        env=environment,
-        user="pilot",
-        group="pilot",
-        check=True,
-        stdout=subprocess.PIPE,
-        text=True,
-        **options,
+        list(map(str, command)), env=environment, check=check, stdout=subprocess.PIPE, text=True, **user, **options
     ).stdout
+
+
+def recipe(name):
+    return (ROOT / "config" / f"{name}.sub").read_text()
 
 
 def ads(*command):
@@ -69,8 +73,12 @@ class Job:
 
     def await_event(self, words, times=1):
         """Reading the job's log costs far less than asking the schedd."""
+
+        def events():
+            return sum(words in event for event in self.text("log").split("\n...\n"))
+
         for count in range(1, times + 1):
-            wait_for(lambda n=count: self.text("log").count(words) >= n, f"{words!r} in {self.directory}/log")
+            wait_for(lambda n=count: events() >= n, f"{words!r} in {self.directory}/log")
         return self
 
     def await_status(self, status):
@@ -83,39 +91,60 @@ class Job:
 
 
 class Glidein:
-    def __init__(self, policy, site_socket="/nonexistent", mib=768, config="", **attributes):
-        for stale in ("pilotcg-state", "condor_config.d", "pilot.log", "pilot.err"):
-            subprocess.run(["rm", "-rf", WORK / stale], check=True)
+    """By default a partitionable one with two cores, whose memory glideinWMS overloads by half.
+
+    `before` runs in the work directory in place of pilotcg's setup script.
+    """
+
+    def __init__(self, policy=None, site_socket="/nonexistent", mib=768, config="", before=None, **attributes):
+        subprocess.run([ROOT / "scripts/lab/condor-pool"], check=True)
+        shutil.rmtree(WORK, ignore_errors=True)
         glidein.prepare(
             WORK,
             **{
+                "SLOTS_LAYOUT": "partitionable",
                 "GLIDEIN_CPUS": 2,
+                "GLIDEIN_MaxMemMBs": "" if IN_GUEST else mib,
                 "GLIDEIN_OVERLOAD_MEMORY": 1.5,
                 "GLIDEIN_OVERLOAD_ENABLED": "True",
                 "PILOTCG_POLICY": WORK / "policy.yaml",
+                "PILOTCG_REQUIRED": "True",
                 **attributes,
             },
         )
-        (WORK / "policy.yaml").write_text(yaml.safe_dump(policy))
-        scripts = {
-            WORK / "setup": "echo GLIDEIN_STARTUP_PID $PPID >>glidein_config\n"
-            f"PILOTCG_SITE_SOCKET={site_socket} exec pilotcg/glidein/pilotcg_setup.sh glidein_config client",
-            WORK / "cleanup": "exec .gwms.d/exec/cleanup/pilotcg_cleanup.sh glidein_config",
-        }
-        for path, text in scripts.items():
-            path.write_text(f"#!/bin/sh\ncd {WORK}\n{text}\n")
-            path.chmod(0o755)
-        subprocess.run(
-            [ROOT / "scripts/lab/condor-pool", *scripts],
-            check=True,
-            env={
-                **os.environ,
-                "PATH": "/usr/sbin:/usr/bin",
-                "PILOT_MEMORY": str(mib),
-                "GLIDEIN_CONFIG": config,
-            },
-        )
-        (self.ad,) = ads("condor_q", "-constraint", "IsPilot")
+        (WORK / "policy.yaml").write_text(yaml.safe_dump(policy or {}))
+        (WORK / "more.config").write_text(config)
+        before = before or f'PILOTCG_SITE_SOCKET={site_socket} exec pilotcg/glidein/pilotcg_setup.sh "$@"'
+        (WORK / "setup").write_text(f"#!/bin/sh\n{before}\n")
+        (WORK / "setup").chmod(0o755)
+        command = [ROOT / "scripts/lab/glidein", WORK, WORK / "setup"]
+        if IN_GUEST:
+            self._submit(command, mib)
+        else:
+            with open(WORK / "pilot.err", "w") as errors:
+                self._process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=errors)
+        wait_for(lambda: self.has_ended() or self.slots(), "the glidein's slots")
+        assert not self.has_ended(), (WORK / "pilot.err").read_text() + self.log("MasterLog") + self.log()
+
+    def _submit(self, command, mib):
+        subprocess.run(["chown", "-R", "pilot:", WORK], check=True)
+        description = f"""
+            executable = {command[0]}
+            arguments = {command[1]} {command[2]}
+            request_memory = {mib}
+            request_cpus = 2
+            error = pilot.err
+            log = pilot.log
+            should_transfer_files = no
+            +IsPilot = true
+            queue
+        """
+        self._id = condor("condor_submit", "-terse", "-", input=description, cwd=WORK).split()[0]
+
+    def has_ended(self):
+        if IN_GUEST:
+            return "Job terminated" in (WORK / "pilot.log").read_text()
+        return self._process.poll() is not None
 
     def status(self):
         return client.ask(str(STATE), {"op": "status", "fresh": True})["status"]
@@ -138,28 +167,43 @@ class Glidein:
         return next(report for report in reports if report["id"] == payload["id"])
 
     def slots(self):
-        return ads("condor_status", "-constraint", "PilotcgMode =!= undefined")
+        return ads("condor_status", "-constraint", "IS_GLIDEIN")
+
+    def main_slot(self):
+        return next(slot for slot in self.slots() if slot["Name"].startswith("slot1@"))
+
+    def log(self, name="StartLog"):
+        return (WORK / "log" / name).read_text()
 
     def assert_alive(self):
-        (ad,) = ads("condor_q", "-constraint", "IsPilot")
-        assert (ad["JobStatus"], ad["NumShadowStarts"]) == (RUNNING, 1)
+        assert not self.has_ended()
+        for ad in ads("condor_q", "-constraint", "IsPilot"):
+            assert (ad["JobStatus"], ad["NumShadowStarts"]) == (RUNNING, 1)
 
     def shut_down(self):
         """As glideinWMS does on SIGTERM. Returns the glidein's standard error."""
-        pids = subprocess.check_output(["pgrep", "-u", "pilot", "-x", "condor_master"], text=True)
-        os.kill(int(pids), signal.SIGQUIT)
-        wait_for(lambda: "Job terminated" in (WORK / "pilot.log").read_text(), "the pilot to end")
-        self.remove_jobs()
+        if not self.has_ended():
+            pid = subprocess.check_output(["pgrep", "-u", "pilot", "-f", "^condor_master -f$"])
+            os.kill(int(pid), signal.SIGQUIT)
+            wait_for(self.has_ended, "the pilot to end")
+        self._clear_away()
         return (WORK / "pilot.err").read_text()
 
     def remove(self):
-        condor("condor_rm", self.ad["ClusterId"])
+        """As the site does."""
+        condor("condor_rm", self._id)
         wait_for(lambda: not ads("condor_q", "-constraint", "IsPilot"), "the pilot to leave")
-        self.remove_jobs()
+        self._clear_away()
 
-    def remove_jobs(self):
-        subprocess.run(
-            ["condor_rm", "-all"],
-            env={**os.environ, "CONDOR_CONFIG": "/srv/site/config"},
-            capture_output=True,
-        )
+    def _clear_away(self):
+        """So that the next glidein meets neither this one's jobs nor its ads."""
+        condor("condor_rm", "-constraint", "true", check=False, stderr=subprocess.DEVNULL)
+        query = 'MyType = "Query"\nTargetType = "Machine"\nRequirements = TARGET.IS_GLIDEIN =?= true\n'
+        condor("condor_advertise", "INVALIDATE_STARTD_ADS", input=query)
+        wait_for(lambda: not self.slots(), "the glidein's ads to go")
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.shut_down()

@@ -179,6 +179,11 @@ def until(path):
         time.sleep(0.2)
 
 
+def block(fifo):
+    """In D state until someone opens the FIFO for writing, as the parent of a vfork that has not yet called exec."""
+    os.posix_spawn("/bin/true", ["true"], {}, file_actions=[(os.POSIX_SPAWN_OPEN, 0, fifo, os.O_RDONLY, 0)])
+
+
 def spin():
     while True:
         pass
@@ -189,7 +194,7 @@ STEPS = {
         step.__name__: step
         for step in (say, alloc, free, hold, workers, daemon, trap, write, checkpoint, read)
     },
-    **{step.__name__: step for step in (rewrite_for_ever, thrash, until, spin)},
+    **{step.__name__: step for step in (rewrite_for_ever, thrash, until, block, spin)},
     **{
         step.__name__: step
         for step in (check, follow, mapped, lazy, shared, segment, touch, miss, forks, threads)

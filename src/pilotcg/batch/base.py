@@ -51,6 +51,8 @@ class Job:
     cpus: float | None = None
     joins: int | None = None  # for a login, the supervisor of the job that it belongs to
     can_be_held = False
+    is_claimed = False  # the batch system has set its resources aside, so it must not be refused
+    checkpoint_status: int | None = None  # the exit code, or minus the signal, that means "restart me"
 
     sets_environment = False  # the job's owner, not the pilot, chose this process's environment
     sandbox: str | None = None  # None: the current directory

@@ -9,12 +9,13 @@ from pilotcg.base.text import tell
 from pilotcg.base.units import parse_cpus, parse_duration, parse_integer, parse_size
 from pilotcg.batch.base import Job
 from pilotcg.errors import Invalid, PilotcgError
+from pilotcg.linux import proc
 from pilotcg.linux.signals import parse_signal
-from pilotcg.supervisor.child import FAILED
+from pilotcg.supervisor.child import FAILED, variables_in
 from pilotcg.supervisor.main import Delivery, supervise
 from pilotcg.supervisor.request import Request
 from pilotcg.wire import client, statedir
-from pilotcg.wire.protocol import MAX_NAME_LENGTH, PRIORITY_RANGE, PROGRESS_FLAG
+from pilotcg.wire.protocol import ENVIRONMENT_FLAG, MAX_NAME_LENGTH, PRIORITY_RANGE, PROGRESS_FLAG
 from pilotcg.wire.report import refusal
 
 TYPE_CHECKING = False
@@ -159,6 +160,13 @@ def main(arguments: list[str]) -> int:
     if arguments[:1] == [PROGRESS_FLAG]:
         request.progress_fd, arguments = int(arguments[1]), arguments[2:]
         os.set_inheritable(request.progress_fd, False)
+    if arguments[:1] == [ENVIRONMENT_FLAG]:
+        with open(int(arguments[1])) as dump:
+            request.environment = variables_in(os.fsdecode(bytes.fromhex(dump.read())).split("\0"))
+        os.environ.update(request.environment)  # too late to affect this interpreter
+        arguments = arguments[2:]
+    else:
+        request.environment = variables_in(proc.environment())
     mistake = _read_flags(request, arguments)
     if request.batch_job:
         os.environ.pop("PILOTCG_SITE_SOCKET", None)  # for this process only: the payload gets the original

@@ -220,6 +220,20 @@ def why_never(policy: Policy, budget: Budget, request: int) -> str | None:
     return f"{format_size(request)} is more than {bound}, {format_size(largest)}. Ask for less"
 
 
+def why_too_wide(budget: Budget, cpus: float) -> str | None:
+    """Overbooking cores makes room for more payloads, never for a wider one."""
+    if budget.bookable_cpus is None or cpus <= math.ceil(budget.cpus):
+        return None
+    return f"{cpus:g} CPUs are more than all that this pilot has, {budget.cpus:g}. Ask for fewer"
+
+
+def why_past_the_most(policy: Policy, budget: Budget, booked: int, request: int) -> str | None:
+    most = int(budget.share * policy.most_overbook)
+    if booked + request <= most + MIB:  # a startd counts in whole MiB
+        return None
+    return f"there is no room for {format_size(request)}: the site lets this pilot book {format_size(most)}"
+
+
 def room(policy: Policy, budget: Budget, booked: int) -> int:
     """The largest request that can be booked."""
     bounds = [budget.bookable_now - booked, largest_request(policy, budget)]

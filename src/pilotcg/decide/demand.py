@@ -23,6 +23,8 @@ class Demand:
     claim: str | None = None
     owner: str | None = None
     slot_name: str | None = None
+    is_claimed: bool = False  # a startd has given it a slot, and that claim is its booking
+    checkpoint_status: int | None = None  # the exit code, or minus the signal, that means "restart me"
 
     @property
     def wants_warning(self) -> bool:

@@ -59,6 +59,17 @@ class Offer(NamedTuple):
     spare: float = math.inf  # the bytes that a payload which is booked in full may ask for
 
 
+def for_fixed_slots(policy: Policy) -> Offer:
+    """A fixed factor makes each slot larger. Nothing else can be done with slots that cannot change."""
+    if policy.overbook != AUTO and policy.overbook_cpus == 1:
+        return Offer(policy.overbook, None, "fixed by the policy")
+    return Offer(
+        policy.overbook or 1.0,
+        None,
+        "the startd's slots are static, so pilotcg adds none and learns no factor. Use one partitionable slot",
+    )
+
+
 @attrs.define
 class Learner:
     finished: int = 0

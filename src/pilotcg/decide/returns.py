@@ -28,6 +28,12 @@ def is_hopeless(job: SentBack, budget: Budget) -> bool:
     return job.outcome == "stalled" or victims.fills(job.peak, budget.attainable)
 
 
+def must_leave(sent_back: list[SentBack], job_id: str | None, claim: str | None) -> bool:
+    """A job that checkpoints when it is evicted restarts in its slot. If the shortage lasts, once is enough."""
+    evictions = [job for job in sent_back if (job.job_id, job.claim, job.outcome) == (job_id, claim, "evicted")]
+    return len(evictions) > 1
+
+
 def is_barred(job: SentBack, now: float, budget: Budget, admit_below: float, used: int) -> bool:
     """It stays away while what it is known to need does not fit beside what the pool uses."""
     age = now - job.since

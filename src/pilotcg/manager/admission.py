@@ -7,7 +7,8 @@ import signal
 import attrs
 
 from pilotcg.base.units import format_size
-from pilotcg.decide import budget
+from pilotcg.decide import budget, returns
+from pilotcg.decide.demand import Demand
 from pilotcg.decide.life import Life
 from pilotcg.errors import Invalid, NoRoom, PilotcgError, explain
 from pilotcg.manager.arbiter import Arbiter
@@ -66,7 +67,11 @@ class Admission:
     def request(self, record: Record, caller: Caller, waited: float, wait: float) -> None:
         """A supervisor repeats its request to each new manager, so every step here can be repeated."""
         id, since = record.origin.id, self._context.now() - waited
-        record = attrs.evolve(record, demand=self._booking.recognise(record.demand))
+        demand = self._booking.recognise(record.demand)
+        if demand.is_claimed and not self._context.policy.observe:  # its slot may be larger than its job
+            largest = budget.largest_request(self._context.policy, self._payloads.budget)
+            demand = attrs.evolve(demand, request=min(demand.request, largest))
+        record = attrs.evolve(record, demand=demand)
         caller.keep(self._serve_soon)
         if self._payloads.budget.leftovers or not self._payloads.budget.is_usable:
             self._arbiter.tend()  # nobody is turned away for what has just been deleted
@@ -90,15 +95,31 @@ class Admission:
             self._refuse(record, caller, Invalid(reason))
         elif record.origin.parent_id:
             self._admit(record, caller)
+        elif eviction := self._eviction_to_complete(demand):
+            self._answer_refused(caller, eviction, NoRoom.kind)
+        elif demand.is_claimed and not self._booking.why_not_now(demand):
+            self._admit(record, caller)
         else:
             self._queue = [waiter for waiter in self._queue if waiter.record.origin.id != id]
             self._queue.append(Waiter(record, caller, since, since + wait))
             self._queue.sort(key=lambda waiter: waiter.since)
             self._serve_queue()
 
+    def _eviction_to_complete(self, demand: Demand) -> Report | None:
+        """The report that sends a restarted job back to its queue, now that its checkpoint is safe."""
+        if demand.checkpoint_status is not None and returns.must_leave(
+            self._context.sent_back, demand.job_id, demand.claim
+        ):
+            last = next((r for r in reversed(self._finishing.reports.values()) if r["job_id"] == demand.job_id), None)
+            if last and last.get("checkpointed") and last["outcome"] == "evicted":
+                return {**last, "exit_code": None, "signal": None, "checkpointed": False}
+        return None
+
     def _why_never(self, record: Record) -> str | None:
         if record.origin.parent_id is None:
-            return budget.why_never(self._context.policy, self._payloads.budget, record.demand.request)
+            demand, drawn = record.demand, self._booking.budget()
+            too_wide = None if demand.is_claimed else budget.why_too_wide(drawn, demand.cpus)
+            return too_wide or budget.why_never(self._context.policy, drawn, demand.request)
         depth, parent = 0, self._payloads.get(record.origin.parent_id)
         if parent is None or parent.life.is_ending:
             return "the payload that it would run inside has ended"

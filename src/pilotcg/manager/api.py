@@ -74,6 +74,8 @@ class Api:
             claim=_label((request.get("claim") or "")[:32]),
             owner=_label(request.get("owner")),
             slot_name=_label(request.get("slot")),
+            is_claimed=request.get("is_claimed", False),
+            checkpoint_status=request.get("checkpoint_status"),
         )
         origin = Origin(
             child, caller.peer.process, parent.id if parent else None, is_login=parent is not enclosing
@@ -190,6 +192,7 @@ class Api:
         caller.keep()
         if request.get("is_startd_cron"):
             self._context.startd_cron = caller.peer.process
+            self._context.has_fixed_slots |= request.get("has_fixed_slots", False)
         self._watchers = [
             *(other for other in self._watchers if other.is_open and other is not caller),
             caller,

@@ -106,6 +106,8 @@ class Booking:
         capacity = overbooking.Capacity(
             drawn.share, drawn.attainable, context.plan["cpus"], can_pause, self._cpu_pressure
         )
+        if context.has_fixed_slots:
+            return overbooking.for_fixed_slots(context.policy)
         offer = self._learner.offer(context.policy, self._tenants(), capacity)
         # A pilot that says nothing about cores decides for itself how many payloads share them.
         return offer if "pool.overbook_cpus" in context.plan["settings"] else offer._replace(cpus=None)
@@ -134,7 +136,20 @@ class Booking:
         )
 
     def why_not_now(self, demand: Demand) -> str | None:
+        if demand.is_claimed and not self._context.is_stopping:
+            # A site's bound must hold whatever a pilot says about its claims.
+            if self._context.plan["mode"] != "admin":
+                return None
+            return budget.why_past_the_most(
+                self._context.policy, self._payloads.budget, self._payloads.booked, demand.request
+            )
         return self._why_not(demand, self._payloads.booked, self._payloads.booked_cpus)
+
+    def is_overfull(self) -> bool:
+        """Whether more is booked than could be now, so that the next payload to end should not be replaced."""
+        payloads, drawn = self._payloads, self.budget()
+        has_too_many_cores = drawn.bookable_cpus and payloads.booked_cpus > max(1, drawn.bookable_cpus + 0.01)
+        return bool(payloads.paused or payloads.booked > drawn.bookable_now or has_too_many_cores)
 
     def why_closed(self) -> str | None:
         """What would keep out even the smallest payload, whatever is booked."""

@@ -37,6 +37,7 @@ class Context:
         self._system_log = SystemLog()
 
         self.startd_cron: Process | None = None
+        self.has_fixed_slots = False
         self.holds: list[Hold] = []
         self.events: collections.deque[Happening] = collections.deque(maxlen=32)
         self.notices: list[str] = []

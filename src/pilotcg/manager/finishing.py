@@ -109,6 +109,7 @@ class Finishing:
         self._record(payload, report, lacked_room=report["cause"] == "pool")
         if not payload.nested:
             self._payloads.remove(payload)
+            self._lift_bars()  # before the startd reports that the slot is free
             parent = payload.parent
             if parent and parent.findings.is_journalled and not parent.nested:
                 self._payloads.measure(parent)
@@ -149,9 +150,9 @@ class Finishing:
         totals["outcomes"][outcome] = totals["outcomes"].get(outcome, 0) + 1
         if record.origin.parent_id is None:
             totals["cpu_seconds"] += report["cpu_seconds"] or 0
-            if outcome == "exited":
+            if outcome == "exited" or report["checkpointed"]:
                 totals["cpu_seconds_finished"] += report["cpu_seconds"] or 0
-            if outcome in LOST_TO_A_SHORTAGE:
+            elif outcome in LOST_TO_A_SHORTAGE:
                 totals["cpu_seconds_lost"] += report["cpu_seconds"] or 0
             self._note_sent_back(record, report, lacked_room)
         context.save()

@@ -105,6 +105,7 @@ def judge(context: Context, payload: Payload) -> Report:
         "paused_seconds": round(life.paused_seconds(life.ended_at), 3),
         "job_id": demand.job_id,
         "would_have": _would_have(context, payload),
+        "checkpointed": demand.checkpoint_status == (-life.signal if life.signal else life.exit_code),
     }
 
 

@@ -25,7 +25,7 @@ def _shown_state(payload: Payload) -> ShownState:
     return "warned" if was_warned else "running"
 
 
-def _describe_payload(payload: Payload, now: float, with_pressure: bool) -> PayloadStatus:
+def _describe_payload(payload: Payload, now: float, with_pressure: bool, is_overfull: bool) -> PayloadStatus:
     demand, findings, measured = payload.demand, payload.findings, payload.measured
     return {
         "id": payload.id,
@@ -54,6 +54,8 @@ def _describe_payload(payload: Payload, now: float, with_pressure: bool) -> Payl
         "trend": list(measured.trend),
         "job_id": demand.job_id,
         "slot": demand.slot_name,
+        # HTCondor 25 would not restart a job after its checkpoint on a claim that has ended.
+        "ends_claim": is_overfull and demand.is_claimed and demand.checkpoint_status is None,
     }
 
 
@@ -73,6 +75,7 @@ def _describe_pool(core: Core) -> PoolStatus:
         "reserve": drawn.reserve,
         "bookable": drawn.bookable,
         "booked": booked,
+        "unbooked": drawn.bookable_now - booked,
         "used": context.backend.pool_used(),
         "room": room,
         "admitting": context.policy.observe or not core.booking.why_closed(),
@@ -93,7 +96,7 @@ def describe(core: Core, *, with_pressure: bool = False) -> Status:
     running = [
         payload.candidate for payload in core.payloads.running() if payload not in core.payloads.paused
     ]
-    drawn = core.payloads.budget
+    drawn, is_overfull = core.payloads.budget, not context.policy.observe and core.booking.is_overfull()
     problems = [
         context.journal.problem,
         core.arbiter.leftovers.problem,
@@ -110,7 +113,7 @@ def describe(core: Core, *, with_pressure: bool = False) -> Status:
         "watchdog_pid": os.getppid(),
         "pool": _describe_pool(core),
         "payloads": [
-            _describe_payload(p, now, with_pressure)
+            _describe_payload(p, now, with_pressure, is_overfull)
             for p in context.timers.with_pulse(core.payloads.values())
             if not p.findings.is_journalled
         ],

@@ -6,7 +6,6 @@ import errno
 import os
 
 from pilotcg.errors import PilotcgError, explain
-from pilotcg.linux import proc
 from pilotcg.linux.signals import signal
 from pilotcg.wire import protocol
 
@@ -98,8 +97,8 @@ def restore_signals(mask: Iterable[int], *, ignore_children: bool = False) -> No
     signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
-def environment_of(pid: int | str) -> dict[str, str]:
-    pairs = (entry.partition("=") for entry in proc.environment(pid))
+def variables_in(entries: list[str]) -> dict[str, str]:
+    pairs = (entry.partition("=") for entry in entries)
     return {name: value for name, equals, value in pairs if name and equals}
 
 

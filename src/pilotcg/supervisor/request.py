@@ -6,6 +6,7 @@ from __future__ import annotations
 class Request:
     def __init__(self) -> None:
         self.command: list[str] = []
+        self.environment: dict[str, str] = {}  # the payload's, as it was given
         self.name = ""
         self.memory: int | None = None
         self.cpus: float | None = None

@@ -79,7 +79,7 @@ class Supervisor:
             from pilotcg.linux.seal import seal
 
             seal()
-        inherited = {k: v for k, v in child.environment_of("self").items() if k not in orders["variables"]}
+        inherited = {k: v for k, v in self._request.environment.items() if k not in orders["variables"]}
         variables = {name: value for name, value in orders["variables"].items() if value is not None}
         wrapper = [self._request.wrapper] if self._request.wrapper else []
         child.execute([*wrapper, *self._request.command], {**inherited, **variables})
@@ -121,6 +121,8 @@ class Supervisor:
                 "claim": self._job.claim,
                 "owner": self._job.owner,
                 "slot": self._job.slot,
+                "is_claimed": self._job.is_claimed and not request.wait,
+                "checkpoint_status": self._job.checkpoint_status,
                 "join": self._job.joins,
             }
 
@@ -191,7 +193,7 @@ class Supervisor:
 
     def _refused(self, failure: PilotcgError, report: Report | None) -> Report:
         request, status = self._request, self._payload.wait_status
-        if report and report["outcome"] != "refused":  # it died of its limit before it could start
+        if report and report["signal"]:  # it died of its limit before it could start
             self.fatal_signal = report["signal"]
             return report
         self.refusal = failure.kind
@@ -342,6 +344,7 @@ class Supervisor:
         """The startd can hold only a job that is still running. It then signals this process."""
         wants_hold = (
             report["outcome"] == "memory_limit"
+            and not report.get("checkpointed")
             and self._admitted
             and self._admitted["on_memory_limit"] == "hold"
         )

@@ -52,7 +52,8 @@ def exec_hook(
     """In the side task. Its output goes to standard error, since standard output is the payload's alone."""
     try:
         view = _place_for(request, rule, warning["pids"], main_pid)
-        environment = {**child.environment_of(view.pid if view else "self"), **variables}
+        inherited = child.variables_in(proc.environment(view.pid)) if view else request.environment
+        environment = {**inherited, **variables}
         environment.update(
             PILOTCG_PID=_pid_seen_from(view, view.pid if view else main_pid),
             PILOTCG_PIDS=" ".join(

@@ -81,6 +81,7 @@ class Report(TypedDict):
     paused_seconds: float
     job_id: Optional[str]
     would_have: Optional[Outcome]
+    checkpointed: bool
 
 
 class PayloadMemory(TypedDict):
@@ -115,6 +116,7 @@ class PayloadStatus(TypedDict):
     trend: list[int]
     job_id: Optional[str]
     slot: Optional[str]
+    ends_claim: bool
 
 
 class PoolStatus(TypedDict):
@@ -125,6 +127,7 @@ class PoolStatus(TypedDict):
     reserve: int
     bookable: int
     booked: int
+    unbooked: int
     used: int
     room: int
     admitting: bool

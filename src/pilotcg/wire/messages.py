@@ -40,6 +40,8 @@ class _LaunchOptions(TypedDict, total=False):
     claim: Optional[str]
     owner: Optional[str]
     slot: Optional[str]
+    is_claimed: bool  # a startd has given it a slot, and that claim is its booking
+    checkpoint_status: Optional[Annotated[int, Within(-64, 255)]]  # an exit code, or minus a signal
     join: Optional[Pid]  # the supervisor of the job that this login belongs to
 
 
@@ -150,6 +152,7 @@ class HasStatus(TypedDict):
 
 class _WatchOptions(TypedDict, total=False):
     is_startd_cron: bool
+    has_fixed_slots: bool
 
 
 class Watch(_WatchOptions):

@@ -23,6 +23,7 @@ MAX_NAME_LENGTH = 128
 PRIORITY_RANGE = (-1_000_000, 1_000_000)
 DEFAULT_SITE_SOCKET = "/run/pilotcg/site.sock"
 PROGRESS_FLAG = "--progress-fd"  # `pilotcg.pilot` gives `run` this first, with a pipe for `messages.Progress`
+ENVIRONMENT_FLAG = "--environment-fd"  # the job wrapper gives this first, with the job's environment in hex
 OWN_SOCKET_PREFIX = (
     "pilotcg-own-"  # of the abstract socket on which a payload in a container can ask for its figures
 )

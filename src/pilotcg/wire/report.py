@@ -51,6 +51,7 @@ def new_report(name: str, mode: Mode | None, request: int | None, outcome: Outco
         "paused_seconds": 0.0,
         "job_id": None,
         "would_have": None,
+        "checkpointed": False,
     }
 
 

@@ -1,4 +1,4 @@
-"""Writes the startd's configuration fragment, the job wrapper and the cron job."""
+"""Writes the startd's configuration fragment, the job wrapper and the cron jobs."""
 
 from __future__ import annotations
 
@@ -7,102 +7,66 @@ import re
 import shlex
 
 from pilotcg import boot
-from pilotcg.base.units import MIB
-from pilotcg.batch.htcondor.job import CLAIM_KEY_LENGTH
+from pilotcg.batch.htcondor import fragment
 from pilotcg.errors import Invalid
 from pilotcg.linux import files
 from pilotcg.policy.keys import Policy
 from pilotcg.wire.documents import Status
+from pilotcg.wire.protocol import ENVIRONMENT_FLAG
 
 FRAGMENT = "90-pilotcg.config"
 SCRIPTS = "pilotcg.d"  # HTCondor reads every file in its configuration directory, but no subdirectory
 
-_FRAGMENT_TEXT = """\
-# Written by `pilotcg htcondor configure`, for one run of one pilot.
+_WRAPPER_TEXT = """\
+#!/bin/sh{privileged}
+# Runs each job under pilotcg.
 
-USER_JOB_WRAPPER = {scripts}/job-wrapper
+# The supervisor starts without the job's environment, which could break it, and reads that from descriptor 9.
+# /proc has it as it was before this shell changed it. _CONDOR_JOB_AD is how a login finds this supervisor.
+unset pilotcg_dump
+if [ -x {python} ] && [ -r {boot} ] &&
+  pilotcg_dump=$(unset LD_PRELOAD LD_AUDIT LD_LIBRARY_PATH; command -p od -An -v -tx1 /proc/$$/environ); then
+  unset LD_PRELOAD LD_AUDIT LD_LIBRARY_PATH
+  exec /usr/bin/env -i "_CONDOR_JOB_AD=$_CONDOR_JOB_AD" {run} "$@" 9<<END
+$pilotcg_dump
+END
+fi
 
-# pilotcg makes the payloads' cgroups, so HTCondor must not.
-BASE_CGROUP =
-CREATE_CGROUP_WITHOUT_ROOT = false
-CGROUP_ALL_DAEMONS = false
-
-STARTD_CRON_JOBLIST = $(STARTD_CRON_JOBLIST) PILOTCG
-STARTD_CRON_PILOTCG_EXECUTABLE = {scripts}/startd-cron
-STARTD_CRON_PILOTCG_ARGS = $(CONDOR_VERSION)
-STARTD_CRON_PILOTCG_MODE = WaitForExit
-STARTD_CRON_PILOTCG_PERIOD = 5s
-STARTD_CRON_PILOTCG_PREFIX =
+# That is no fault of the job's.
+{without_pilotcg}
 """
-
-_ENFORCING_TEXT = """
-# The allocation times pool.overbook, or times the most that auto may reach.
-MEMORY = {memory}
-# What glideinWMS's GLIDEIN_Resource_Slots add stays.
-MEMORY = $(MEMORY) + $(EXTRA_MEMORY_MB:0)
-{cores}
-# Behind eval(), or the negotiator would count the id as significant, and give each job its own autocluster.
-PILOTCG_JOB_ID = eval("TARGET.GlobalJobId")
-
-# Keep away jobs that would be refused, and jobs that were just sent back. A claimed slot's own
-# job is already booked, so it is compared with the room only when it has no payload.
-PILOTCG_HAS_ROOM = (MY.PilotcgState ?: "idle") != "idle" || (TARGET.RequestMemory <= MY.PilotcgPoolRoom) =!= false
-# The negotiator never sees a job's id, and a match that the startd then refuses costs the pilot a whole cycle.
-# So a job that was sent back is known by its last claim, which also sets it apart from its siblings.
-# One that can never run here is known by its request, once it has been sent back from elsewhere too.
-PILOTCG_IS_BARRED = ( \\
-  stringListMember(substr(TARGET.LastPublicClaimId ?: "none", -{claim_key}), MY.PilotcgBarredClaims, ",") =?= true || \\
-  (TARGET.NumShadowStarts > 1 && \\
-    stringListMember(string(int(TARGET.RequestMemory)), MY.PilotcgBarredRequests, ",")) =?= true || \\
-  (MY.State == "Claimed" && stringListMember($(PILOTCG_JOB_ID), MY.PilotcgBarredJobs, ",")) =?= true)
-# Overbooking makes room for more jobs, never for a larger one.
-PILOTCG_CAN_HOLD = (TARGET.RequestMemory <= {largest}) =!= false
-# The startd's own books are never behind, even when many jobs are matched at once.
-PILOTCG_CAN_BOOK = MY.PartitionableSlot =!= true || MY.Cpus == MY.TotalSlotCpus || ( \\
-  (MY.TotalSlotMemory - MY.Memory + TARGET.RequestMemory <= MY.PilotcgPoolBookable) =!= false && \\
-  (MY.TotalSlotCpus - MY.Cpus + TARGET.RequestCpus <= MY.PilotcgPoolBookableCpus) =!= false)
-START = ($(START)) && {healthy}($(PILOTCG_CAN_HOLD)) && ($(PILOTCG_CAN_BOOK)) && \\
-  ($(PILOTCG_HAS_ROOM)) && !$(PILOTCG_IS_BARRED)
-"""
-
-_CORES_TEXT = """\
-# The cores times pool.overbook_cpus, likewise. glideinWMS builds its slots from this name.
-GLIDEIN_CPUS = {cpus}
-NUM_CPUS = $(GLIDEIN_CPUS) + $(EXTRA_SLOTS_NUM:0) + $(EXTRA_CPUS_NUM:0)
-"""
-
-_HOLD_TEXT = """
-# htcondor.on_memory_limit: hold
-PILOTCG_HOLD = ((MY.PilotcgHoldJob == $(PILOTCG_JOB_ID)) =?= true)
-PREEMPT = $(PILOTCG_HOLD) || ($(PREEMPT:false))
-WANT_HOLD = $(PILOTCG_HOLD) || ($(WANT_HOLD:false))
-WANT_SUSPEND = !$(PILOTCG_HOLD) && ($(WANT_SUSPEND:false))
-WANT_HOLD_REASON = ifThenElse($(PILOTCG_HOLD), MY.PilotcgHoldReason, $(WANT_HOLD_REASON:undefined))
-WANT_HOLD_SUBCODE = ifThenElse($(PILOTCG_HOLD), 102, $(WANT_HOLD_SUBCODE:undefined))
-MAXJOBRETIREMENTTIME = ifThenElse($(PILOTCG_HOLD), 0, $(MAXJOBRETIREMENTTIME:0))
-"""
+_SEND_BACK_TEXT = """\
+echo "pilotcg: its supervisor cannot be started on this node" >"${_CONDOR_WRAPPER_ERROR_FILE:-/dev/stderr}"
+exit 125"""
 
 
-def _script(purpose: str, command: list[str], arguments: str = "") -> bytes:
-    return os.fsencode(f"#!/bin/sh\n# {purpose}\nexec {shlex.join(command)}{arguments}\n")
-
-
-def _fragment(scripts: str, status: Status, policy: Policy, memory_factor: float) -> str:
-    text, pool = _FRAGMENT_TEXT.format(scripts=scripts), status["pool"]
-    if policy.observe:
-        return text
-    return (
-        text
-        + _ENFORCING_TEXT.format(
-            memory=round(pool["most_bookable"] // MIB * memory_factor),
-            cores=_CORES_TEXT.format(cpus=max(1, int(pool["cpus"] * policy.most_overbook_cpus)))
-            if pool["overbook_cpus"]
-            else "",
-            claim_key=CLAIM_KEY_LENGTH,
-            largest=min(pool["allocation"], policy.memory_max or pool["allocation"]) // MIB,
-            healthy="" if policy.on_failure == "run_unmanaged" else "MY.PilotcgHealthy =!= false && ",
-        )
-        + _HOLD_TEXT * (policy.on_memory_limit == "hold")
+def _wrapper(state_dir: str, policy: Policy, chain: list[str]) -> str:
+    python = boot.command_for("pilotcg.cli")
+    if "=" in python[0]:
+        raise Invalid(f"`env` cannot start {python[0]}, which has a = in its path. Use another Python")
+    libraries = os.environ.get("LD_LIBRARY_PATH")  # the pilot's, which its Python may need
+    run = [
+        *([f"LD_LIBRARY_PATH={libraries}"] if libraries else []),
+        *python,
+        "run",
+        ENVIRONMENT_FLAG,
+        "9",
+        "--state-dir",
+        state_dir,
+        "--batch-job",
+        *([f"--job-priority={policy.priority}"] if policy.priority else []),
+        *(f"--wrapper={path}" for path in chain),
+        "--",
+    ]
+    return _WRAPPER_TEXT.format(
+        # Without -p, bash would take options and functions from the job's environment.
+        privileged=" -p" if os.path.realpath("/bin/sh").endswith("/bash") else "",
+        python=shlex.quote(python[0]),
+        boot=shlex.quote(os.path.abspath(boot.__file__)),
+        without_pilotcg=shlex.join(["exec", *chain]) + ' "$@"'
+        if policy.on_failure == "run_unmanaged"
+        else _SEND_BACK_TEXT,
+        run=shlex.join(run),
     )
 
 
@@ -121,27 +85,20 @@ def configure(
     chain = [os.path.abspath(next_wrapper)] if next_wrapper else []
     if chain == [f"{scripts}/job-wrapper"]:
         raise Invalid("--next-wrapper names pilotcg's own wrapper. Name the one that the startd had before")
-    run = [
-        *boot.command_for("pilotcg.cli"),
-        "run",
-        "--state-dir",
-        state_dir,
-        "--batch-job",
-        *([f"--job-priority={policy.priority}"] if policy.priority else []),
-        *(f"--wrapper={path}" for path in chain),
-        "--",
-    ]
-    cron = [*boot.command_for("pilotcg.batch.htcondor.cron"), state_dir]
-    fragment = _fragment(scripts, status, policy, memory_factor)
-    contents = {
-        f"{scripts}/job-wrapper": (_script("Runs each job under pilotcg.", run, ' "$@"'), 0o755),
-        f"{scripts}/startd-cron": (
-            _script("Publishes pilotcg's state in the startd's ads.", cron, ' "$@"'),
-            0o755,
-        ),
-        os.path.join(os.path.dirname(scripts), FRAGMENT): (os.fsencode(fragment), 0o644),
+    cron = shlex.join([*boot.command_for("pilotcg.batch.htcondor.cron"), state_dir])
+    programs = {
+        "job-wrapper": _wrapper(state_dir, policy, chain),
+        "startd-cron": f"#!/bin/sh\n# Publishes pilotcg's state in the startd's ads.\nexec {cron} \"$@\"\n",
+        # A shell is quick enough to come before the startd's first update, which Python may not be.
+        "startd-offer": "#!/bin/sh\n# Makes the startd advertise only what can be booked now.\n"
+        f"printf %s {shlex.quote(fragment.OFFER_ADS)}\n",
     }
+    contents = {f"{scripts}/{name}": (text, 0o755) for name, text in programs.items()}
+    contents[os.path.join(os.path.dirname(scripts), FRAGMENT)] = (
+        fragment.render(scripts, status, policy, memory_factor),
+        0o644,
+    )
     os.makedirs(scripts, exist_ok=True)
-    for path, (data, mode) in contents.items():
-        files.replace(path, data, mode)
+    for path, (text, mode) in contents.items():
+        files.replace(path, os.fsencode(text), mode)
     return list(contents)

@@ -1,29 +1,28 @@
-"""The startd cron job: `cron STATE_DIR [HTCONDOR_VERSION]` publishes the manager's status whenever it changes."""
+"""The startd cron job: `cron STATE_DIR [fixed-slots]` publishes the manager's status whenever it changes."""
 
 from __future__ import annotations
 
-import contextlib
 import os
-import signal
 import sys
 import time
 
-from pilotcg.batch.htcondor.pushes import Pushes, heeds_cron
+from pilotcg.batch.htcondor.pushes import Pushes
 from pilotcg.batch.htcondor.startd_ads import PUSH_FREE_SLOTS, Publisher
 from pilotcg.errors import PilotcgError
 from pilotcg.linux.signals import ignore_notices
 from pilotcg.wire import client, statedir
 
+FIXED_SLOTS = "fixed-slots"  # the startd has no partitionable slot to overbook
 _QUIET_SECONDS = 2.0
 _FIGURES_SECONDS = 15.0
 _SHORTEST_GAP_SECONDS = 0.2
 
 
 class _Cron:
-    def __init__(self, state_dir: str, version: str) -> None:
+    def __init__(self, state_dir: str, *, has_fixed_slots: bool) -> None:
         self._state_dir, self._startd = state_dir, os.getppid()
-        self._needs_signal = bool(version) and not heeds_cron(version)
-        self._publisher, self._pushes = Publisher(), Pushes(sends_every_slot=self._needs_signal)
+        self._has_fixed_slots = has_fixed_slots
+        self._publisher, self._pushes = Publisher(), Pushes()
 
     def run(self) -> None:
         figures_due = 0.0
@@ -38,9 +37,8 @@ class _Cron:
             watch = client.Connection(
                 os.path.join(client.locate(self._state_dir), statedir.SOCKET), _QUIET_SECONDS
             )
-            watch.send(
-                {"op": "watch", "is_startd_cron": True}
-            )  # first, so that no change falls between the two
+            # Before the status, so that no change falls between the two.
+            watch.send({"op": "watch", "is_startd_cron": True, "has_fixed_slots": self._has_fixed_slots})
         except OSError:
             pass
         try:
@@ -52,11 +50,6 @@ class _Cron:
         sys.stdout.buffer.write((ads + PUSH_FREE_SLOTS * must_push).encode())
         sys.stdout.flush()
         time.sleep(_SHORTEST_GAP_SECONDS if status else _QUIET_SECONDS)
-        if must_push and self._needs_signal and os.getppid() == self._startd:
-            with contextlib.suppress(OSError):  # a startd that runs as root is left to its periodic update
-                os.kill(
-                    self._startd, signal.SIGHUP
-                )  # it reads its configuration again, and then sends every slot
         if watch:
             try:
                 watch.receive()
@@ -68,7 +61,7 @@ class _Cron:
 def main() -> int:
     ignore_notices()
     try:
-        _Cron(sys.argv[1], "".join(sys.argv[2:3])).run()
+        _Cron(sys.argv[1], has_fixed_slots=FIXED_SLOTS in sys.argv[2:]).run()
     except (BrokenPipeError, KeyboardInterrupt):
         pass
     return 0

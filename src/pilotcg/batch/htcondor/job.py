@@ -56,6 +56,8 @@ class HTCondorJob(Job):
         self.owner = self._ad.string("Owner")
         self.claim = (self._ad.string("PublicClaimId") or "")[-CLAIM_KEY_LENGTH:] or None
         self.slot = machine.string("Name") if self.id else None
+        self.is_claimed = is_certain and self.slot is not None
+        self.checkpoint_status = _checkpoint_status(self._ad)
         cluster, process = self._ad.text("ClusterId"), self._ad.text("ProcId")
         self.name = f"{cluster}.{process}" if cluster and process else None
 
@@ -93,7 +95,7 @@ class HTCondorJob(Job):
         is_lost = report["outcome"] in LOST_TO_A_SHORTAGE
         this_run = {
             "ChirpPilotcgEvictions": 1,
-            "ChirpPilotcgCpuSecondsLost": round(report["cpu_seconds"] or 0),
+            "ChirpPilotcgCpuSecondsLost": 0 if report.get("checkpointed") else round(report["cpu_seconds"] or 0),
         }
         return {
             name: int(self._ad.positive_number(name) or 0) + more * is_lost
@@ -118,10 +120,21 @@ class HTCondorJob(Job):
             seconds = _CHIRP_SECONDS_AFTER_KILL if report["cause"] else _CHIRP_SECONDS_AFTER_EXIT
             self._chirp.publish(attributes, seconds)
         should_rerun = outcome in NOT_THE_JOBS_FAULT or report["cause"] == "pilot_stopped"
-        if self._error_file and should_rerun and not (is_jobs_fault or os.path.lexists(self._error_file)):
+        # The starter uploads no checkpoint if it finds the error file, and runs such a job again by itself.
+        if report.get("checkpointed") or is_jobs_fault:
+            return
+        if self._error_file and should_rerun and not os.path.lexists(self._error_file):
             flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
             with open(os.open(self._error_file, flags, 0o644), "w", errors="backslashreplace") as file:
                 file.write(f"pilotcg: {outcome}: {report['message']}\n")
+
+
+def _checkpoint_status(job: Ad) -> int | None:
+    if not job.is_true("WantFTOnCheckpoint"):
+        return None
+    if job.is_true("SuccessCheckpointExitBySignal"):
+        return -min(int(job.positive_number("SuccessCheckpointExitSignal") or 0), 64)
+    return int(job.positive_number("SuccessCheckpointExitCode") or 0) % 256
 
 
 def _is_in(path: str, *directories: str | None) -> bool:

@@ -2,11 +2,11 @@
 
 The startd reports each start and end by itself. It does not report a pilot that opens or closes for
 another reason: use has changed, a factor was learnt, or a job is no longer barred.
+HTCondor heeds such a push from 24.0.21, 24.12.21, 25.0.11 and 25.11 on, and earlier versions ignore it.
 """
 
 from __future__ import annotations
 
-import re
 from typing import NamedTuple
 
 from pilotcg.wire.documents import Status
@@ -14,15 +14,7 @@ from pilotcg.wire.documents import Status
 BURST = 3
 SETTLING_SECONDS = 1.5  # a pilot is closed for a moment in each shortage
 _SECONDS_PER_PUSH = 10.0
-_SECONDS_PER_AD = 0.5
 _NOTABLE_SHARE = 0.05
-
-
-def heeds_cron(version: str) -> bool:
-    """Whether this HTCondor sends the slots that a cron job's `update:true` applies to."""
-    found = tuple(map(int, re.findall(r"\d+", version)[:3]))
-    fixes = ((24, 0, 21), (24, 12, 21), (25, 0, 11))
-    return found >= (25, 11) or any(found[:2] == fix[:2] and found >= fix for fix in fixes)
 
 
 class _Offer(NamedTuple):
@@ -34,23 +26,21 @@ class _Offer(NamedTuple):
 
 
 class Pushes:
-    def __init__(self, *, sends_every_slot: bool) -> None:
-        self._sends_every_slot = sends_every_slot
+    def __init__(self) -> None:
         self._heard: _Offer | None = None
         self._stale_since: float | None = None
         self._credit, self._counted_at = float(BURST), 0.0
 
     def is_due(self, status: Status | None, now: float) -> bool:
         """True obliges the caller to push."""
-        offer, notable, ads = _Offer(), 0.0, 1
+        offer, notable = _Offer(), 0.0
         if status:
             pool = status["pool"]
             cores = int(pool["cpus"] * (pool["overbook_cpus"] or 0) + 0.01)
             gates = (pool["usable"], pool.get("admitting"), cores)
             offer = _Offer(gates, pool["bookable"] - pool["leftovers"], frozenset(status["barred_jobs"]))
             notable = _NOTABLE_SHARE * pool["allocation"]
-            ads += len(status["payloads"]) * self._sends_every_slot
-        earned = (now - self._counted_at) / max(_SECONDS_PER_PUSH, ads * _SECONDS_PER_AD)
+        earned = (now - self._counted_at) / _SECONDS_PER_PUSH
         self._credit, self._counted_at = min(BURST, self._credit + earned), now
 
         if heard := self._heard:

@@ -34,6 +34,9 @@ def pilot_attributes(status: Status) -> dict[str, object]:
     """Sizes are MiB, as everywhere in HTCondor."""
     pool, payloads, outcomes = status["pool"], status["payloads"], status["totals"]["outcomes"]
     sizes = {name: pool[name] // MIB for name in _POOL_SIZES}
+    # The manager of a pilot that was upgraded as it ran may not give the figures that are read with `get`.
+    unbooked = pool.get("unbooked", pool["room"])
+    in_slots = sum(p["memory"]["request"] for p in payloads if p["slot"] and not p["parent"])
     return {
         "PilotcgVersion": status["version"],
         "PilotcgMode": status["mode"],
@@ -41,8 +44,13 @@ def pilot_attributes(status: Status) -> dict[str, object]:
         "PilotcgHealthy": pool["usable"],
         "PilotcgProblems": "; ".join(status["problems"]),
         **{f"PilotcgPool{name.title()}": size for name, size in sizes.items()},
+        "PilotcgPoolUnbooked": unbooked // MIB,
+        "PilotcgPoolForSlots": (unbooked + in_slots) // MIB,
+        "PilotcgAdmitting": pool["admitting"] and not pool["waiting"],
         "PilotcgOverbook": round(pool["overbook"], 1),
-        "PilotcgPoolBookableCpus": pool["overbook_cpus"] and int(pool["cpus"] * pool["overbook_cpus"] + 0.01),
+        "PilotcgOverbookReason": pool["overbook_reason"],
+        "PilotcgPoolBookableCpus": pool["overbook_cpus"]
+        and max(1, int(pool["cpus"] * pool["overbook_cpus"] + 0.01)),
         "PilotcgPaused": sum(payload["state"] == "paused" for payload in payloads),
         "PilotcgPayloads": len(payloads),
         "PilotcgWarned": sum(payload["state"] == "warned" for payload in payloads),
@@ -62,7 +70,8 @@ class Publisher:
 
     def changes(self, status: Status | None, *, with_figures: bool) -> str:
         """The ads that have changed. Memory use alone counts as a change only `with_figures`."""
-        ads = dict.fromkeys(self._published, _IDLE_SLOT)
+        # A slot keeps PilotcgEndsClaim when its payload has gone, because that is when the startd reads it.
+        ads = {slot: {**ad, **_IDLE_SLOT} for slot, ad in self._published.items()}
         if status is None:
             ads = {**self._published, "": {**self._published.get("", {}), **UNHEALTHY}}
         else:
@@ -78,7 +87,6 @@ class Publisher:
                 push = len(states) > 1 and not states.isdisjoint({"stalled", "paused"})
                 output += _cron_ad(slot, attributes, push=push)
                 self._published[slot] = attributes
-        self._published = {slot: ad for slot, ad in self._published.items() if ad is not _IDLE_SLOT}
         return output
 
     @staticmethod
@@ -93,6 +101,7 @@ class Publisher:
                     "PilotcgMemoryUsed": memory["used"] // MIB,
                     "PilotcgMemoryLimit": memory["limit"] and memory["limit"] // MIB,
                     "PilotcgStallReason": payload["stall"] and payload["stall"]["detail"],
+                    "PilotcgEndsClaim": payload.get("ends_claim", False),
                 }
         for hold in status["holds"]:
             if hold["slot"] and hold["job_id"]:

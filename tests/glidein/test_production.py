@@ -1,23 +1,20 @@
-"""Glideins with glideinWMS's own update interval, which is longer than any wait here. The tests run in order."""
+"""Priorities, and two glideins whose logs come home. The tests run in order."""
 
 import json
-import os
-import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 from support import MIB, wait_for
-from support.condor import GLIDEINWMS_TIMERS, IDLE, Glidein, Job
+from support.condor import IDLE, VERSION, WITHOUT_PUSHES, Glidein, Job
 
 from pilotcg.batch.htcondor import priority
 from pilotcg.batch.htcondor.ads import Ad
 from pilotcg.errors import Invalid
 
 LOGS = Path("/tmp/logs")
-SHORT_JOBS = 15 if os.environ.get("TEST_LONG") else 2  # `advise` replays from 30 on
-VERSION = tuple(map(int, re.findall(r"\d+", subprocess.check_output("condor_version", text=True))[:3]))
+SHORT_JOBS = 15  # `advise` replays from 30 on
 REMOTE_UPDATES = "+WantRemoteUpdates = true"
 
 
@@ -26,7 +23,7 @@ def pilotcg(*arguments):
 
 
 def come_home(glidein, name):
-    Job(["/bin/true"], 128, count=SHORT_JOBS).await_event("Job terminated", times=SHORT_JOBS)
+    Job("sleep:0.5", 128, count=SHORT_JOBS).await_event("Job terminated", times=SHORT_JOBS)
     glidein.payload_of(Job("hold", 128))
     LOGS.mkdir(exist_ok=True)
     (LOGS / name).write_text(glidein.shut_down())
@@ -49,19 +46,18 @@ def test_htcondor_evaluates_the_priority_and_a_jobs_text_stays_text():
             priority.check(bad)
 
 
-@pytest.mark.long
 class TestFirstGlidein:
     @pytest.fixture(scope="class")
     def glidein(self):
         policy = {"htcondor": {"priority": 'ifThenElse(Kind == "production", 10, 0)'}}
-        return Glidein(policy, config=GLIDEINWMS_TIMERS, GLIDEIN_Site="First")
+        return Glidein(policy, config=WITHOUT_PUSHES, GLIDEIN_Site="First")
 
     def test_analysis_yields_blocks_no_sibling_and_returns_as_soon_as_it_fits(self, glidein):
-        older = Job("alloc:330 until:/tmp/go-on", 512, REMOTE_UPDATES)
-        evicted = glidein.payload_of(older, at_least=330 * MIB)
+        older = Job("alloc:380 until:/tmp/go-on", 512, REMOTE_UPDATES)
+        evicted = glidein.payload_of(older, at_least=380 * MIB)
         assert evicted["priority"] == 0
         production = Job(
-            "until:/tmp/grow alloc:330 until:/tmp/shrink free:330 until:/tmp/end", 512, '+Kind = "production"'
+            "until:/tmp/grow alloc:380 until:/tmp/shrink free:380 until:/tmp/end", 512, '+Kind = "production"'
         )
         payload = glidein.payload_of(production)
         scores = [
@@ -90,24 +86,23 @@ class TestFirstGlidein:
         assert reports[-1]["cause"] == "pilot_stopped"
 
 
-@pytest.mark.long
 class TestSecondGlidein:
     @pytest.fixture(scope="class")
     def glidein(self):
         policy = {"htcondor": {"on_memory_limit": "hold"}}
-        return Glidein(policy, config=GLIDEINWMS_TIMERS, GLIDEIN_Site="Second", PILOTCG_OVERBOOK=1)
+        return Glidein(policy, GLIDEIN_Site="Second", PILOTCG_OVERBOOK=1)
 
     if VERSION >= (25, 2, 1):
 
         def test_retry_request_memory_follows_the_startds_hold(self, glidein):
-            ad = Job("alloc:150", 128, "retry_request_memory = 256").finished()
+            ad = Job("alloc:150 sleep:3", 128, "retry_request_memory = 256").finished()
             assert (ad["ExitCode"], ad["NumJobStarts"], ad["MemoryProvisioned"]) == (0, 2, 256)
 
     def test_two_glideins_standard_error_answers_fleet_advise_and_history(self, glidein):
         come_home(glidein, "job.2.0.err")
         fleet = json.loads(pilotcg("fleet", "--json", LOGS))
         sites = {row["name"]: row for row in fleet["groups"]}
-        assert (sites["First"]["outcomes"]["evicted"], sites["Second"]["modes"]) == (1, {"delegated": 1})
+        assert (sites["First"]["outcomes"]["evicted"], sites["Second"]["modes"]) == (1, {"polling": 1})
         assert 0 < sites["First"]["work_lost"] < 1 and 0 < sites["Second"]["idle"] < 1
         assert [each["owner"] for each in fleet["mismatches"]] == ["pilot"] and fleet["logs_left_out"] == {}
         advice = json.loads(pilotcg("advise", "--json", LOGS))
