@@ -67,7 +67,9 @@ class TestDelegated:
         job = Job("hold", 128)
         payload = glidein.payload_of(job)
         job.await_event("Job executing")
-        visit = condor("condor_ssh_to_job", "-auto-retry", job.id, "cat /proc/self/cgroup", stdin=subprocess.DEVNULL)
+        visit = condor(
+            "condor_ssh_to_job", "-auto-retry", job.id, "cat /proc/self/cgroup", stdin=subprocess.DEVNULL
+        )
         assert f"/payload-{payload['id']}/" in visit
         condor("condor_rm", job.id)
         await_gone(payload)
@@ -77,7 +79,9 @@ class TestDelegated:
         assert_removal_leaves_nothing(glidein)
 
 
-@pytest.mark.parametrize("wanted", ["", pytest.param("delegated", marks=pytest.mark.long)], ids=["auto", "delegated"])
+@pytest.mark.parametrize(
+    "wanted", ["", pytest.param("delegated", marks=pytest.mark.long)], ids=["auto", "delegated"]
+)
 def test_observing_leaves_a_startd_its_own_job_limits(wanted):
     """Only a cgroup of the pilot's own, with no process in it, lets the startd make cgroups for its jobs."""
     before = """
@@ -91,7 +95,9 @@ def test_observing_leaves_a_startd_its_own_job_limits(wanted):
     ad = Job("alloc:300 hold", 128).await_event("Job was held").await_status(HELD)
     assert ad["HoldReasonCode"] == 34
     slot = glidein.main_slot()
-    assert (slot["PilotcgMode"], slot["PilotcgUnmanagedJobs"][:3]) == (("delegated", "all") if wanted else ("polling", "doc"))
+    assert (slot["PilotcgMode"], slot["PilotcgUnmanagedJobs"][:3]) == (
+        ("delegated", "all") if wanted else ("polling", "doc")
+    )
     glidein.remove()
 
 

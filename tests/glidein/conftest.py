@@ -4,7 +4,12 @@ from pathlib import Path
 
 import pytest
 
-_LOGS = ("glidein/pilotcg-state/manager.log", "glidein/log/StartLog", "site/log/SchedLog", "site/log/ShadowLog")
+_LOGS = (
+    "glidein/pilotcg-state/manager.log",
+    "glidein/log/StartLog",
+    "site/log/SchedLog",
+    "site/log/ShadowLog",
+)
 
 
 @pytest.hookimpl(wrapper=True)

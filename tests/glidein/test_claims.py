@@ -22,7 +22,9 @@ def test_200_short_jobs_on_auto_are_never_refused_and_start_again_only_after_an_
         jobs.await_event("Job terminated", times=200)
         status, log = glidein.status(), glidein.log()
         reports = [entry["report"] for entry in journal.Reader(journal.files_at(str(STATE)))]
-        evictions = collections.Counter(report["job_id"] for report in reports if report["outcome"] == "evicted")
+        evictions = collections.Counter(
+            report["job_id"] for report in reports if report["outcome"] == "evicted"
+        )
         starts = {ad["GlobalJobId"]: ad["NumShadowStarts"] for ad in ads("condor_q")}
     print(json.dumps(status["totals"]))
     assert status["totals"]["outcomes"]["exited"] == 200 and "refused" not in status["totals"]["outcomes"]

@@ -29,13 +29,18 @@ while not os.path.exists(sys.argv[1] + "/finish"):
 
 
 def await_gone(payload):
-    wait_for(lambda: not is_alive(payload["pid"]) and not is_alive(payload["supervisor_pid"]), "its processes to go")
+    wait_for(
+        lambda: not is_alive(payload["pid"]) and not is_alive(payload["supervisor_pid"]),
+        "its processes to go",
+    )
 
 
 class TestOverbooked:
     @pytest.fixture(scope="class")
     def glidein(self):
-        with Glidein({"stall": {"after": "3s"}, "warning": {"grace": "2s"}}, config=WITHOUT_PUSHES) as glidein:
+        with Glidein(
+            {"stall": {"after": "3s"}, "warning": {"grace": "2s"}}, config=WITHOUT_PUSHES
+        ) as glidein:
             yield glidein
             assert "Traceback" not in (STATE / "manager.log").read_text()
 
@@ -53,7 +58,9 @@ class TestOverbooked:
         assert second.ad["NumShadowStarts"] == 2
 
     def test_the_recipe_that_retries_with_more_memory(self, glidein):
-        ad = Job("alloc:150 sleep:3", 128, "first_memory = 128\n" + recipe("retry-with-more-memory")).finished()
+        ad = Job(
+            "alloc:150 sleep:3", 128, "first_memory = 128\n" + recipe("retry-with-more-memory")
+        ).finished()
         assert (ad["ExitCode"], ad["NumJobStarts"], ad["MemoryProvisioned"]) == (0, 2, 256)
 
     def test_a_self_checkpointing_job_restarts_although_its_room_was_taken(self, glidein, tmp_path):
@@ -63,9 +70,20 @@ class TestOverbooked:
             f"[ -e state ] || {{ touch state; until [ -e {tmp_path}/go ]; do sleep 0.1; done; exit 85; }}\n"
             "echo restarted $THEIR_WRAPPER_RAN"
         )
-        job = Job(["/bin/sh", str(script)], 512, "checkpoint_exit_code = 85\ntransfer_checkpoint_files = state")
+        job = Job(
+            ["/bin/sh", str(script)], 512, "checkpoint_exit_code = 85\ntransfer_checkpoint_files = state"
+        )
         glidein.payload_of(job)
-        run = [WORK / "pilotcg/bin/pilotcg", "run", "--state-dir", STATE, "--memory=1100", "--wait=5m", "--", "cat"]
+        run = [
+            WORK / "pilotcg/bin/pilotcg",
+            "run",
+            "--state-dir",
+            STATE,
+            "--memory=1100",
+            "--wait=5m",
+            "--",
+            "cat",
+        ]
         with subprocess.Popen(run, stdin=subprocess.PIPE):
             wait_for(lambda: glidein.status()["pool"]["waiting"])
             (tmp_path / "go").touch()
@@ -105,7 +123,10 @@ class TestOverbooked:
         job = Job(f"block:{fifo}", 128, "+WantIOProxy = true")
         moved = Job(f"block:{fifo}", 128, recipe("rerun-stalled-elsewhere"))
         ad = wait_for(lambda: (ad := job.ad).get("ChirpPilotcgStalled") and ad, "a stall in condor_q")
-        wait_for(lambda: (ad["RemoteHost"], "stalled") in [(s["Name"], s.get("PilotcgState")) for s in glidein.slots()])
+        wait_for(
+            lambda: (ad["RemoteHost"], "stalled")
+            in [(s["Name"], s.get("PilotcgState")) for s in glidein.slots()]
+        )
         moved.await_event("Job was released")
         open(fifo, "w").close()
         assert job.finished()["ChirpPilotcgStallKind"] == "d_state"

@@ -41,7 +41,9 @@ class TestPartitionableOnAuto:
 
     def test_with_room_for_more_cores_it_still_takes_no_job_wider_or_larger_than_itself(self, glidein):
         Job("sleep:2", 1024, count=8).await_event("Job terminated", times=8)
-        wait_for(lambda: (slot := glidein.main_slot())["Cpus"] > 2 and slot["Memory"] > 8500, "what it has learnt")
+        wait_for(
+            lambda: (slot := glidein.main_slot())["Cpus"] > 2 and slot["Memory"] > 8500, "what it has learnt"
+        )
         too_wide, too_large = Job("exit:0", 128, "request_cpus = 3"), Job("exit:0", 8500)
         assert Job("exit:0", 8192, "request_cpus = 2").finished()["ExitCode"] == 0
         assert [job.ad.get("NumShadowStarts", 0) for job in (too_wide, too_large)] == [0, 0]
@@ -60,7 +62,9 @@ class TestWholeSlot:
         job = Job("alloc:1800 sleep:2", 2000)
         assert (job.finished()["ExitCode"], job.ad["NumJobStarts"], job.text("err")) == (0, 1, "")
 
-    def test_a_job_that_the_pilot_cannot_hold_goes_back_once_and_a_larger_request_never_matches(self, glidein):
+    def test_a_job_that_the_pilot_cannot_hold_goes_back_once_and_a_larger_request_never_matches(
+        self, glidein
+    ):
         too_large, greedy = Job("exit:0", 2500), Job("alloc:1960 hold", 2000)
         greedy.await_event("where there is more memory")
         await_a_cycle(), await_a_cycle()

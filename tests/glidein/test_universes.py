@@ -40,7 +40,9 @@ def test_a_gpu_job_gets_its_device_and_a_limit_while_the_main_slot_is_full(glide
 
 def test_each_node_of_a_parallel_job_is_a_payload(glidein, tmp_path):
     job = Job(f"until:{tmp_path}/end", 256, "universe = parallel\nmachine_count = 2")
-    wait_for(lambda: [p["memory"]["limit"] for p in glidein.status()["payloads"]] == [256 * MIB] * 2, "both nodes")
+    wait_for(
+        lambda: [p["memory"]["limit"] for p in glidein.status()["payloads"]] == [256 * MIB] * 2, "both nodes"
+    )
     (tmp_path / "end").touch()
     job.await_event("Job terminated")
     wait_for(lambda: len(glidein.slots()) == 2, "the claims to go")
@@ -54,9 +56,13 @@ def test_docker_jobs_are_said_to_be_unmanaged_and_get_no_overbooked_memory(glide
 
     def would_start(job):
         (tmp_path / "job").write_text(f"RequestCpus = 1\n{job}\n")
-        return condor("condor_status", "-ads", tmp_path / "slot", "-target", tmp_path / "job", "-af", "START").strip()
+        return condor(
+            "condor_status", "-ads", tmp_path / "slot", "-target", tmp_path / "job", "-af", "START"
+        ).strip()
 
-    assert would_start("RequestMemory = 512") == would_start("RequestMemory = 256\nWantDocker = true") == "true"
+    assert (
+        would_start("RequestMemory = 512") == would_start("RequestMemory = 256\nWantDocker = true") == "true"
+    )
     assert would_start("RequestMemory = 512\nWantDocker = true") == "false"
     (tmp_path / "end").touch()
     holder.finished()

@@ -1,8 +1,10 @@
-"""`run` with HTCondor's environment. The starter's side is tested on the real one, in tests/condor."""
+"""`run` with HTCondor's environment. The starter's side is tested on the real one, in tests/glidein."""
 
 import contextlib
 import os
 import socket
+import subprocess
+import sys
 import threading
 
 import pytest
@@ -75,7 +77,7 @@ def test_what_is_the_jobs_own_fault_is_not_run_again(pilot, sandbox, command):
 
 def test_a_refused_job_is_sent_back_and_barred(pilot, sandbox):
     pilot.resident(1, 1000)
-    assert wrapped(pilot, sandbox, "exit:0").wait().code == 75
+    assert wrapped(pilot, sandbox, "exit:0", wait="0.1").wait().code == 75
     assert "there is no room" in sandbox["_CONDOR_WRAPPER_ERROR_FILE"].read_text()
     assert "localhost#2.0#1798170070" in pilot.status()["barred_jobs"]
 
@@ -126,6 +128,56 @@ def test_the_wrapper_chains_and_keeps_arguments_as_text(pilot, sandbox, tmp_path
     hostile = {**sandbox, "PYTHONHOME": "/nowhere", "PILOTCG_STATE_DIR": "/nowhere", "PATH": "/nowhere"}
     done = pilot.call([str(tmp_path / "config/pilotcg.d/job-wrapper"), "/bin/echo", "$(id) *"], env=hostile)
     assert done.stdout == "inside 2.0\n$(id) *\n"
+
+
+def test_no_environment_harms_the_supervisor_and_the_job_gets_all_of_it(pilot, sandbox, tmp_path):
+    for name in ("libz.so.1", "libm.so.6", "libexpat.so.1"):
+        (tmp_path / name).write_text("not this one")
+    assert subprocess.run([sys.executable, "-V"], env={"LD_LIBRARY_PATH": tmp_path}).returncode
+    odd = {
+        "LD_LIBRARY_PATH": str(tmp_path),
+        "PYTHONMALLOC": "nonsense",
+        "IFS": "e",
+        "PS1": "$(exit 1)",
+        "a.b-c": "no shell could set this",
+        "BASH_FUNC_od%%": "() { exit 1\n}",
+        "pilotcg_dump": "mine",
+        "BYTES": "\udcff\nEND\n",
+        **{f"LARGE{number}": "x" * 100_000 for number in range(10)},
+    }
+    pilot.cli("htcondor", "configure", tmp_path)
+    command = [tmp_path / "pilotcg.d/job-wrapper", "/usr/bin/env", "-0"]
+    output = os.fsdecode(subprocess.check_output(command, env={**sandbox, **odd}))
+    seen = dict(entry.split("=", 1) for entry in output.split("\0")[:-1])
+    assert {name: seen.get(name) for name in odd} == odd
+    assert {name for name in seen if not name.startswith("PILOTCG_")} == {*odd, *sandbox}
+
+
+@pytest.mark.parametrize(
+    ("on_failure", "code", "output"), [("refuse", 125, ""), ("run_unmanaged", 0, "ran\n")]
+)
+def test_a_job_is_not_blamed_when_pilotcgs_python_has_gone(
+    new_pilot, sandbox, tmp_path, on_failure, code, output
+):
+    pilot = new_pilot("polling", {"on_failure": on_failure})
+    pilot.cli("htcondor", "configure", tmp_path)
+    wrapper = tmp_path / "pilotcg.d/job-wrapper"
+    wrapper.write_text(wrapper.read_text().replace(pilot.command[0], "/gone/python"))
+    done = pilot.call([wrapper, "/bin/echo", "ran"], env=sandbox)
+    assert (done.returncode, done.stdout) == (code, output)
+    assert sandbox["_CONDOR_WRAPPER_ERROR_FILE"].exists() == bool(code)
+
+
+@pytest.mark.parametrize(("code", "is_sent_back"), [(85, False), (3, True)])
+def test_only_an_evicted_job_that_checkpoints_leaves_no_error_file(pilot, sandbox, code, is_sent_back):
+    add_to_ad(sandbox, "WantFTOnCheckpoint = true\nSuccessCheckpointExitCode = 85\n")
+    add_to_ad(sandbox, f'GlobalJobId = "checkpoints#{code}"\n')
+    job = wrapped(pilot, sandbox, f"trap:USR1:exit:{code} alloc:90 say:up hold", warn_signal="USR1").expect(
+        "up"
+    )
+    pilot.launch("alloc:380:0.002 hold", 500, priority=1)
+    assert (job.outcome, job.code, job.report["checkpointed"]) == ("evicted", code, not is_sent_back)
+    assert sandbox["_CONDOR_WRAPPER_ERROR_FILE"].exists() == is_sent_back
 
 
 def test_the_cron_job_publishes_changes_until_its_reader_leaves(pilot, sandbox, tmp_path):

@@ -183,7 +183,8 @@ def test_the_factor_for_cores_counts_once(node):
 def test_an_attribute_makes_the_glidein_observe(node):
     status, _, _ = set_up(node, PILOTCG_OBSERVE="True", PILOTCG_OVERBOOK=1.5)
     assert status == 0 and node.status()["observing"]
-    assert "MEMORY" not in (node.directory / "condor_config.d/90-pilotcg.config").read_text()
+    fragment = (node.directory / "condor_config.d/90-pilotcg.config").read_text()
+    assert not re.search("MEMORY|CGROUP|START =|WORKLIFE", fragment)
 
 
 def test_unless_the_operator_made_it_required(node):

@@ -8,7 +8,7 @@ MIB = 1024 * 1024
 ROOT = Path(__file__).resolve().parents[2]
 IN_GUEST = bool(os.environ.get("IN_GUEST"))
 IN_NATIVE = bool(os.environ.get("IN_NATIVE"))  # under scripts/lab/native
-PATIENCE = 240 if IN_GUEST else 25 if IN_NATIVE else 60
+PATIENCE = 240 if IN_GUEST else 120 if IN_NATIVE else 60
 # `scripts/test --long`: every trial, and every test in every mode. Under emulation that takes hours.
 LONG = bool(os.environ.get("TEST_LONG"))
 

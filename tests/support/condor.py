@@ -31,7 +31,13 @@ def condor(*command, check=True, **options):
     environment = {"CONDOR_CONFIG": "/srv/site/config", "PATH": "/usr/bin:/usr/sbin", "HOME": "/home/pilot"}
     user = {"user": "pilot", "group": "pilot"} if IN_GUEST else {}
     return subprocess.run(
-        list(map(str, command)), env=environment, check=check, stdout=subprocess.PIPE, text=True, **user, **options
+        list(map(str, command)),
+        env=environment,
+        check=check,
+        stdout=subprocess.PIPE,
+        text=True,
+        **user,
+        **options,
     ).stdout
 
 
@@ -96,7 +102,9 @@ class Glidein:
     `before` runs in the work directory in place of pilotcg's setup script.
     """
 
-    def __init__(self, policy=None, site_socket="/nonexistent", mib=768, config="", before=None, **attributes):
+    def __init__(
+        self, policy=None, site_socket="/nonexistent", mib=768, config="", before=None, **attributes
+    ):
         subprocess.run([ROOT / "scripts/lab/condor-pool"], check=True)
         shutil.rmtree(WORK, ignore_errors=True)
         glidein.prepare(

@@ -147,14 +147,14 @@ class Supervisor:
 
 
 class Model:
-    def __init__(self, directory, mib=1000, settings=None, cpus=4):
+    def __init__(self, directory, mib=1000, settings=None, cpus=4, mode="delegated"):
         self.now, self.has_stopped, self.supervisors = 1000.0, False, []
         self.backend = Backend(mib * MIB)
         self._directory, self._pids = str(directory), itertools.count(_NO_SUCH_PIDS)
         self._ledger = os.open(directory / "ledger", os.O_RDWR | os.O_CREAT)
         self._plan = {
             "id": "model",
-            "mode": "delegated",
+            "mode": mode,
             "directory": self._directory,
             "settings": settings or {},
             "allocation": mib * MIB,

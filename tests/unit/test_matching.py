@@ -5,7 +5,7 @@ import pytest
 from support import ROOT
 from support.model import Model
 
-from pilotcg.batch.htcondor.pushes import BURST, Pushes, heeds_cron
+from pilotcg.batch.htcondor.pushes import BURST, Pushes
 from pilotcg.batch.htcondor.startd_ads import Publisher
 from pilotcg.errors import Invalid
 from pilotcg.policy.keys import Policy
@@ -32,7 +32,7 @@ def test_a_bar_lasts_until_the_job_fits_and_no_longer(model):
 
 
 def test_starts_and_ends_push_nothing_and_an_opening_pushes_within_seconds(model):
-    pushes, publisher = Pushes(sends_every_slot=True), Publisher()
+    pushes, publisher = Pushes(), Publisher()
     assert pushes.is_due(model.status, model.now)
     for number in range(5):
         job = model.launch(2000, slot_name=f"slot1_{number}")
@@ -51,32 +51,36 @@ def test_starts_and_ends_push_nothing_and_an_opening_pushes_within_seconds(model
         ]
 
 
-@pytest.mark.parametrize(("sends_every_slot", "in_an_hour"), [(False, 360), (True, 28)])
-def test_a_flapping_pilot_of_256_slots_has_a_bounded_rate(model, sends_every_slot, in_an_hour):
-    pushes, status, count = (
-        Pushes(sends_every_slot=sends_every_slot),
-        {**model.status, "payloads": [{}] * 256},
-        0,
-    )
-    for second in range(3600):
-        count += pushes.is_due({**status, "barred_jobs": [str(second)]}, second)
-    assert in_an_hour <= count <= in_an_hour + BURST
+def test_a_flapping_pilot_has_a_bounded_rate(model):
+    pushes, status = Pushes(), model.status
+    count = sum(pushes.is_due({**status, "barred_jobs": [str(second)]}, second) for second in range(3600))
+    assert 360 <= count <= 360 + BURST
 
 
-def test_the_versions_that_push():
-    versions = [
-        "23.9.6",
-        "24.0.20",
-        "24.0.21",
-        "24.11.30",
-        "24.12.21",
-        "25.0.10",
-        "25.0.11",
-        "25.10.1",
-        "25.11.0",
-        "26.0.0",
-    ]
-    assert list(filter(heeds_cron, versions)) == ["24.0.21", "24.12.21", "25.0.11", "25.11.0", "26.0.0"]
+def test_a_claimed_job_is_admitted_into_a_full_pilot_whose_claims_then_end(model):
+    first = model.launch(1000, is_claimed=True)
+    model.launch(1000, is_claimed=True, checkpoint_status=85)
+    assert [payload["ends_claim"] for payload in model.status["payloads"]] == [False, False]
+    assert model.launch(500).report["outcome"] == "refused"
+    assert model.launch(500, is_claimed=True).payload
+    assert [payload["ends_claim"] for payload in model.status["payloads"]] == [True, False, True]
+    first.finish()
+    assert [payload["ends_claim"] for payload in model.status["payloads"]] == [False, False]
+
+
+def test_a_claim_does_not_pass_the_bound_of_a_sites_policy(tmp_path):
+    model = Model(tmp_path, settings={"pool.overbook": "1.5"}, mode="admin")
+    jobs = [model.launch(500, is_claimed=True) for _ in range(4)]
+    assert [bool(job.payload) for job in jobs] == [True, True, True, False]
+    assert "the site lets this pilot book 1.5 GiB" in jobs[-1].report["message"]
+    model.close()
+
+
+def test_overbooked_cores_take_more_jobs_but_no_wider_one(tmp_path):
+    model = Model(tmp_path, settings={"pool.overbook_cpus": "3"}, cpus=8)
+    assert "24 CPUs are more than all that this pilot has, 8" in model.launch(64, cpus=24).report["message"]
+    assert all(model.launch(64, cpus=8).payload for _ in range(3))
+    model.close()
 
 
 @pytest.mark.parametrize(

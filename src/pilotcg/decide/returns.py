@@ -30,7 +30,9 @@ def is_hopeless(job: SentBack, budget: Budget) -> bool:
 
 def must_leave(sent_back: list[SentBack], job_id: str | None, claim: str | None) -> bool:
     """A job that checkpoints when it is evicted restarts in its slot. If the shortage lasts, once is enough."""
-    evictions = [job for job in sent_back if (job.job_id, job.claim, job.outcome) == (job_id, claim, "evicted")]
+    evictions = [
+        job for job in sent_back if (job.job_id, job.claim, job.outcome) == (job_id, claim, "evicted")
+    ]
     return len(evictions) > 1
 
 

@@ -110,7 +110,9 @@ class Admission:
         if demand.checkpoint_status is not None and returns.must_leave(
             self._context.sent_back, demand.job_id, demand.claim
         ):
-            last = next((r for r in reversed(self._finishing.reports.values()) if r["job_id"] == demand.job_id), None)
+            last = next(
+                (r for r in reversed(self._finishing.reports.values()) if r["job_id"] == demand.job_id), None
+            )
             if last and last.get("checkpointed") and last["outcome"] == "evicted":
                 return {**last, "exit_code": None, "signal": None, "checkpointed": False}
         return None

@@ -95,7 +95,9 @@ class HTCondorJob(Job):
         is_lost = report["outcome"] in LOST_TO_A_SHORTAGE
         this_run = {
             "ChirpPilotcgEvictions": 1,
-            "ChirpPilotcgCpuSecondsLost": 0 if report.get("checkpointed") else round(report["cpu_seconds"] or 0),
+            "ChirpPilotcgCpuSecondsLost": 0
+            if report.get("checkpointed")
+            else round(report["cpu_seconds"] or 0),
         }
         return {
             name: int(self._ad.positive_number(name) or 0) + more * is_lost
