@@ -38,16 +38,6 @@ def test_a_gpu_job_gets_its_device_and_a_limit_while_the_main_slot_is_full(glide
     others.await_event("Job terminated", times=3)
 
 
-def test_each_node_of_a_parallel_job_is_a_payload(glidein, tmp_path):
-    job = Job(f"until:{tmp_path}/end", 256, "universe = parallel\nmachine_count = 2")
-    wait_for(
-        lambda: [p["memory"]["limit"] for p in glidein.status()["payloads"]] == [256 * MIB] * 2, "both nodes"
-    )
-    (tmp_path / "end").touch()
-    job.await_event("Job terminated")
-    wait_for(lambda: len(glidein.slots()) == 2, "the claims to go")
-
-
 def test_docker_jobs_are_said_to_be_unmanaged_and_get_no_overbooked_memory(glidein, tmp_path):
     holder = Job(f"until:{tmp_path}/end", 768).await_event("Job executing")
     wait_for(lambda: glidein.main_slot()["Memory"] == 768)
@@ -74,3 +64,13 @@ def test_a_job_whose_libraries_would_break_python_runs(glidein, tmp_path):
     assert subprocess.run([sys.executable, "-V"], env={"LD_LIBRARY_PATH": tmp_path}).returncode
     job = Job(["/usr/bin/printenv", "LD_LIBRARY_PATH"], 128, f"environment = LD_LIBRARY_PATH={tmp_path}")
     assert (job.finished()["ExitCode"], job.text("out"), job.text("err")) == (0, f"{tmp_path}\n", "")
+
+
+def test_each_node_of_a_parallel_job_is_a_payload(glidein, tmp_path):
+    """This comes last, because the schedd keeps a parallel job's claims for ten minutes."""
+    job = Job(f"until:{tmp_path}/end", 256, "universe = parallel\nmachine_count = 2")
+    wait_for(
+        lambda: [p["memory"]["limit"] for p in glidein.status()["payloads"]] == [256 * MIB] * 2, "both nodes"
+    )
+    (tmp_path / "end").touch()
+    job.await_event("Job terminated")

@@ -180,8 +180,20 @@ def until(path):
 
 
 def block(fifo):
-    """In D state until someone opens the FIFO for writing, as the parent of a vfork that has not yet called exec."""
-    os.posix_spawn("/bin/true", ["true"], {}, file_actions=[(os.POSIX_SPAWN_OPEN, 0, fifo, os.O_RDONLY, 0)])
+    """In D state until someone opens the FIFO for writing. A splice holds its pipe's lock while it waits for data."""
+    import select
+    import socket
+    import threading
+
+    (reader, writer), (sender, receiver) = os.pipe(), socket.socketpair()
+    threading.Thread(target=os.splice, args=(receiver.fileno(), writer, 1)).start()
+    threading.Thread(target=lambda: (os.open(fifo, os.O_RDONLY), sender.send(b"x"))).start()
+    os.set_blocking(reader, False)
+    while not select.select([reader], [], [], 0.1)[0]:
+        try:
+            return os.read(reader, 1)
+        except BlockingIOError:
+            pass
 
 
 def spin():

@@ -60,7 +60,7 @@ PILOTCG_IS_BARRED = ( \\
   stringListMember($(PILOTCG_JOB_ID), MY.PilotcgBarredJobs, ",") =?= true)
 # A schedd reuses a claim by the ad that came with it, which knows of no later bar. So a job that has left this
 # pilot since then must go through the negotiator. Only the startd's own ad has CLAIM_WORKLIFE.
-PILOTCG_AD_IS_TOO_OLD = (MY.State == "Claimed" && MY.CLAIM_WORKLIFE =?= undefined && eval(" \\
+PILOTCG_AD_IS_TOO_OLD = (MY.CLAIM_WORKLIFE =?= undefined && eval(" \\
   TARGET.JobStatus == 1 && TARGET.EnteredCurrentStatus >= MY.MyCurrentTime && \\
   splitSlotName(TARGET.LastRemoteHost)[1] == splitSlotName(MY.Name)[1]")) =?= true
 # Overbooking makes room for more jobs, never for a larger one.
