@@ -59,10 +59,10 @@ PILOTCG_IS_BARRED = ( \\
     stringListMember(string(int(TARGET.RequestMemory)), MY.PilotcgBarredRequests, ",")) =?= true || \\
   stringListMember($(PILOTCG_JOB_ID), MY.PilotcgBarredJobs, ",") =?= true)
 # A schedd reuses a claim by the ad that came with it, which knows of no later bar. So a job that has left this
-# pilot since then must go through the negotiator. Only the startd's own ad has CLAIM_WORKLIFE.
-PILOTCG_AD_IS_TOO_OLD = (MY.CLAIM_WORKLIFE =?= undefined && eval(" \\
+# pilot since then must go through the negotiator. SlotEval fails everywhere but in the startd.
+PILOTCG_AD_IS_TOO_OLD = eval("isError(SlotEval(MY.Name, true)) && \\
   TARGET.JobStatus == 1 && TARGET.EnteredCurrentStatus >= MY.MyCurrentTime && \\
-  splitSlotName(TARGET.LastRemoteHost)[1] == splitSlotName(MY.Name)[1]")) =?= true
+  splitSlotName(TARGET.LastRemoteHost)[1] == splitSlotName(MY.Name)[1]") =?= true
 # Overbooking makes room for more jobs, never for a larger one.
 PILOTCG_CAN_HOLD = (TARGET.RequestMemory <= {largest}) =!= false
 # The claim is the booking, so only a slot that has none asks for room.
