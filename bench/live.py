@@ -19,7 +19,7 @@ from support import IN_GUEST, MIB
 from support.pilots import Pilot
 from support.slots import Slot, swap_device
 
-from pilotcg.decide import replay
+from pilotcg.analysis import replay
 from pilotcg.policy.keys import Policy
 
 # The slot, how many times smaller the jobs are, their number, and their mean length in seconds.

@@ -11,7 +11,7 @@ import oracle
 import traces
 from results import Results
 
-from pilotcg.decide import replay
+from pilotcg.analysis import replay
 from pilotcg.policy.keys import AUTO, Policy
 
 SEEDS, UNBOUNDED = (1, 2, 3), 1e6

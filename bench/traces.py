@@ -3,8 +3,9 @@
 import json
 import random
 
+from pilotcg.analysis import replay
 from pilotcg.base.units import GIB
-from pilotcg.decide import budget, replay
+from pilotcg.decide import budget
 from pilotcg.policy.keys import Policy
 
 MOST_JOBS = 6000

@@ -39,7 +39,7 @@ from pilotcg.linux.proc import Process
 from pilotcg.linux.signals import parse_signal
 from pilotcg.wire import client, protocol, statedir
 from pilotcg.wire import messages as m
-from pilotcg.wire.documents import Mode, Report, Status
+from pilotcg.wire.documents import Entry, Mode, Report, Status
 from pilotcg.wire.report import NOT_THE_JOBS_FAULT, new_report
 
 __all__ = [
@@ -114,6 +114,8 @@ class Pilot:
         self.state_dir = state_dir
         self.notes = list(notes)
         """Why `start` got no stronger mode, for the pilot's own log."""
+        self.unwritten: list[Entry] = []
+        """After `stop`, the journal entries that a full or hung disk did not take."""
         self._stop_at_exit = stop_at_exit
 
     @classmethod
@@ -278,9 +280,14 @@ class Pilot:
     def stop(self) -> Status:
         """Kill what still runs, give the slot back, and return the last status."""
         info = statedir.read_info(client.locate(self.state_dir))
-        status = client.ask(self.state_dir, {"op": "stop"})["status"]
-        self._stop_at_exit = False
+        reply = client.ask(self.state_dir, {"op": "stop"})
+        status, self.unwritten = reply["status"], reply.get("unwritten", [])
         statedir.await_exit(info)
+        if self._stop_at_exit:
+            from pilotcg.startup.launch import reap_watchdogs
+
+            self._stop_at_exit = False
+            reap_watchdogs()
         with _typed_errors():
             statedir.replace_links(self.state_dir)
         return status

@@ -21,7 +21,7 @@ def test_200_short_jobs_on_auto_are_never_refused_and_start_again_only_after_an_
         jobs = Job("alloc:$(mib):0.002 sleep:$(seconds)", 256, count=f"mib, seconds from (\n{uses}\n)")
         jobs.await_event("Job terminated", times=200)
         status, log = glidein.status(), glidein.log()
-        reports = [entry["report"] for entry in journal.Reader(journal.files_at(str(STATE)))]
+        reports = [entry["report"] for entry in journal.entries_at(str(STATE))]
         evictions = collections.Counter(
             report["job_id"] for report in reports if report["outcome"] == "evicted"
         )

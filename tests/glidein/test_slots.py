@@ -95,8 +95,12 @@ def test_every_static_slot_runs_jobs(tmp_path, attributes, slots, memory, says_w
 
 @pytest.mark.parametrize("layout", ["fixed", "partitionable"])
 def test_a_retired_glidein_ends_only_after_its_last_job(tmp_path, layout):
-    often = "UPDATE_INTERVAL = 2\nMASTER_UPDATE_INTERVAL = 2"  # a daemon weighs its shutdown only as it reports
-    with Glidein(config=often, SLOTS_LAYOUT=layout, PILOTCG_OVERBOOK_CPUS=2, GLIDEIN_Retire_Time=20) as glidein:
+    often = (
+        "UPDATE_INTERVAL = 2\nMASTER_UPDATE_INTERVAL = 2"  # a daemon weighs its shutdown only as it reports
+    )
+    with Glidein(
+        config=often, SLOTS_LAYOUT=layout, PILOTCG_OVERBOOK_CPUS=2, GLIDEIN_Retire_Time=20
+    ) as glidein:
         last = Job(f"until:{tmp_path}/last", 128, "rank = SlotID").await_event("Job executing")
         other = Job(f"until:{tmp_path}/other", 128).await_event("Job executing")
         retirement = glidein.main_slot()["GLIDEIN_ToRetire"]

@@ -42,18 +42,18 @@ def test_docker_jobs_are_said_to_be_unmanaged_and_get_no_overbooked_memory(glide
     holder = Job(f"until:{tmp_path}/end", 768).await_event("Job executing")
     wait_for(lambda: glidein.main_slot()["Memory"] == 768)
     assert "docker" in glidein.main_slot()["PilotcgUnmanagedJobs"]
-    (tmp_path / "slot").write_text(condor("condor_status", "-long", glidein.main_slot()["Name"]))
+    listed = condor("condor_status", "-long:new", glidein.main_slot()["Name"])
+    (tmp_path / "slot").write_text(listed.strip("{}\n"))
 
     def would_start(job):
-        (tmp_path / "job").write_text(f"RequestCpus = 1\n{job}\n")
-        return condor(
-            "condor_status", "-ads", tmp_path / "slot", "-target", tmp_path / "job", "-af", "START"
-        ).strip()
+        (tmp_path / "job").write_text(f"[RequestCpus = 1; {job}]")
+        files = ["-file", tmp_path / "slot", "-target-file", tmp_path / "job"]
+        return condor("classad_eval", "-quiet", *files, "START").strip()
 
     assert (
-        would_start("RequestMemory = 512") == would_start("RequestMemory = 256\nWantDocker = true") == "true"
+        would_start("RequestMemory = 512") == would_start("RequestMemory = 256; WantDocker = true") == "true"
     )
-    assert would_start("RequestMemory = 512\nWantDocker = true") == "false"
+    assert would_start("RequestMemory = 512; WantDocker = true") == "false"
     (tmp_path / "end").touch()
     holder.finished()
 

@@ -12,8 +12,8 @@ import pytest
 from support import MIB, ROOT, is_alive, wait_for
 from support.fleets import entry, log, summary
 
-from pilotcg.decide import advice, fleet
-from pilotcg.wire import logs, packed
+from pilotcg.analysis import advice, fleet, packed
+from pilotcg.analysis.reader import Reader
 
 
 @pytest.fixture
@@ -149,9 +149,8 @@ def test_a_long_journal_is_cut_to_its_newest_entries_and_advise_reads_it(desk, t
     entries = [{**entry(number), "noise": noise.randbytes(300).hex()} for number in range(4000)]
     text = log(summary(1, outcomes={"exited": 4000}), entries)
     directory = write(tmp_path / "logs", [text])
-    items = logs.Logs().read(str(directory / "job.0.0.err"))
-    ((pilot, lines),) = (item for item in items if isinstance(item, logs.Packed))
-    kept = list(map(json.loads, lines))
+    found = list(Reader([]).read([str(directory / "job.0.0.err")]))
+    pilot, kept = found[-1].pilot, [each.entry for each in found[:-1]]
     assert len(text) < 1.05 * 2**20 and len(kept) > 1500 and kept == entries[pilot["left_out"] :]
     write(directory, [log(summary(1), entries[:40])])
     assert json.loads(desk.cli("advise", "--json", directory).stdout)["payloads"] == 40

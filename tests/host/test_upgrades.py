@@ -12,7 +12,8 @@ from support import MIB, ROOT, is_alive, wait_for
 from support.pilots import PILOTCG, steps
 
 from pilotcg.decide.life import State
-from pilotcg.manager import records
+from pilotcg.manager import ledger
+from pilotcg.manager.core import records
 from pilotcg.manager.ledger import PAGE_BYTES, Ledger
 from pilotcg.policy import file as policy_file
 from pilotcg.wire import plan
@@ -159,15 +160,12 @@ def test_payloads_are_adopted_and_reported_after_an_upgrade_under_them(installed
     assert pilot.run(steps("exit:0")).outcome == "exited"
 
 
-@pytest.mark.parametrize("what", ['"version": VERSION', '"version": plans.VERSION'], ids=["ledger", "plan"])
-def test_a_manager_that_meets_a_later_format_says_so_once(installed, what):
+@pytest.mark.parametrize(("what", "version"), [("ledger", ledger.VERSION), ("plan", plan.VERSION)])
+def test_a_manager_that_meets_a_later_format_says_so_once(installed, what, version):
     pilot, replace = installed
-    replace(
-        ("\nVERSION = 2\n", "\nVERSION = 99\n"),
-        *([('"version": plans.VERSION', '"version": 2')] if "plans" not in what else []),
-    )
+    replace((f"\nVERSION = {version}\n", "\nVERSION = 99\n"))
     run, status = pilot.start().resident(1), pilot.status()
-    replace(("\nVERSION = 99\n", "\nVERSION = 2\n"))
+    replace(("\nVERSION = 99\n", f"\nVERSION = {version}\n"))
     os.kill(status["manager_pid"], signal.SIGKILL)
     wait_for(lambda: not is_alive(status["watchdog_pid"]), "the watchdog to give up")
     assert pilot.log.count("format version 99") == 1 and ("plan" in what) == ("pilot's plan" in pilot.log)

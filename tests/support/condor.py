@@ -171,7 +171,7 @@ class Glidein:
         return wait_for(find, f"job {job.id} to run")
 
     def report_of(self, payload):
-        reports = (entry["report"] for entry in journal.Reader(journal.files_at(str(STATE))))
+        reports = (entry["report"] for entry in journal.entries_at(str(STATE)))
         return next(report for report in reports if report["id"] == payload["id"])
 
     def slots(self):

@@ -2,7 +2,7 @@
 
 import json
 
-from pilotcg.wire import packed
+from pilotcg.analysis import packed
 from support import MIB
 
 _CHATTER = b"Sat Dec 26 04:00:00 UTC 2026 Signature OK for main:condor_vars.lst.\n"

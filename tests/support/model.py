@@ -1,220 +1,231 @@
-"""The manager's core on a made-up clock and backend, for quick tests of its decisions."""
+"""The manager's real core and driver, on a made-up clock, kernel and disk, with made-up supervisors."""
 
 import itertools
 import os
+import types
 
-from pilotcg.backends.base import Usage
-from pilotcg.decide.budget import Surroundings
-from pilotcg.decide.demand import Demand
-from pilotcg.decide.life import Life
-from pilotcg.decide.verdict import Evidence
+from pilotcg.backends.base import Cue
+from pilotcg.base.clock import Clock
 from pilotcg.linux.proc import Process
-from pilotcg.manager import status
-from pilotcg.manager.context import Context
-from pilotcg.manager.core import Core
+from pilotcg.manager.core import Core, events
+from pilotcg.manager.core.books import Books, Host
+from pilotcg.manager.driver import Driver
 from pilotcg.manager.ledger import Ledger
-from pilotcg.manager.payload import Origin, Record
-from pilotcg.policy.keys import Policy
 from pilotcg.serving.timers import Timers
-from pilotcg.wire import journal
+from pilotcg.wire import protocol
 from support import MIB
+from support.kernel import Kernel
 
 _NO_SUCH_PIDS = 2**22 + 1
+_ON_THE_WIRE = {"has_hook": "hook", "slot_name": "slot"}
 
 
-class Enclosure:
-    path = None
-
-    def __init__(self):
-        self.used = self.swapped = self.cpu_seconds = 0
-        self.limits, self.is_dead, self.own_ooms = None, False, 0
-
-    def apply(self, limits):
-        self.limits = limits
-
-    confine = apply
-
-    def measure(self, exact=False):
-        return Usage(used=self.used, swapped=self.swapped, cpu_seconds=self.cpu_seconds)
-
-    def fits_in(self, limit):
-        return self.used <= limit
-
-    def kill(self, nested=True):
-        self.used, self.swapped, self.is_dead = 0, 0, True
-
-    def evidence(self):
-        return Evidence(self.own_ooms, self.own_ooms)
-
-    def is_empty(self, nested=True):
-        return self.is_dead
-
-    def remove(self):
-        return self.is_dead
-
-    def has_run(self):
-        return True
-
-    def enforce(self):
-        if self.limits.is_swapped_out:
-            self.used, self.swapped = 0, self.used + self.swapped
-
-    def pressure(self):
-        pass
-
-    repair = pids = thread_ids = staticmethod(list)
-    users_changes = staticmethod(dict)
-    holds = staticmethod(lambda pid: False)
+class Killed(Exception):
+    """The manager died between two effects."""
 
 
-class Backend:
-    pool_path = None
-
-    def __init__(self, ceiling):
-        self.ceiling, self.pilots_use, self.swap = ceiling, 0, 0
-        self.enclosures, self.gone = {}, set()
-
-    def survey(self):
-        return Surroundings(self.ceiling, 2**44, 2**44, self.pool_used(), self.pilots_use, self.pilots_use)
-
-    def pool_used(self):
-        return sum(enclosure.used for enclosure in self.enclosures.values())
-
-    def set_pool(self, budget, brake, on_brake):
-        self.brake, self.on_brake = brake, on_brake
-
-    def enclosure(self, spec):
-        enclosure = self.enclosures.setdefault(spec.id, Enclosure())
-        enclosure.spec = spec
-        return enclosure
-
-    def free_swap(self):
-        return self.swap - sum(enclosure.swapped for enclosure in self.enclosures.values())
-
-    def is_alive(self, process):
-        return process not in self.gone
-
-    restrain_pilot = staticmethod(lambda *_: False)
-    pilot_is_present = staticmethod(lambda: True)
-    launchers = staticmethod(set)
-    limitations = staticmethod(list)
-    pool_ooms = cpu_seconds_waited = staticmethod(int)
-    sweep = staticmethod(len)
-    look_interval = inspection_interval = staticmethod(lambda pace: 0.5)
-
-
-class Supervisor:
-    """A connection, with what a supervisor keeps of it."""
-
-    def __init__(self, model, record):
-        self._model, self.record, self.id = model, record, record.origin.id
+class Caller:
+    def __init__(self, model, process=None):
+        self._model, self.peer = model, types.SimpleNamespace(process=process or model.new_process())
         self.is_open, self.replies, self.events = True, [], []
-        self.reply, self.send = self.replies.append, self.events.append
 
-    def keep(self, on_close=None):
-        pass
+    def reply(self, reply):
+        self.replies.append(reply)
 
-    @property
-    def report(self):
-        return next((reply["report"] for reply in self.replies if "report" in reply), None)
+    def send(self, message):
+        (self.replies if "error" in message else self.events).append(message)
+
+    def ask(self, op, inside=None, child=None, **fields):
+        inside = inside and self._model.books.payloads.get(inside.id)
+        self._model.submit(events.Asked(self, {"op": op, **fields}, inside, child))
+
+
+class Supervisor(Caller):
+    """It repeats its request to each new manager, as `pilotcg run` does."""
+
+    def __init__(self, model, mib, inside=None, salvages=False, name=None, **options):
+        super().__init__(model)
+        self.main, self.inside, self._salvages = model.new_process(), inside, salvages
+        self.id = f"{self.main.pid}-{self.main.start}"
+        self.name, self.report, self.is_admitted, self.is_finishing = name or self.id, None, False, False
+        self.options = {"cpus": 1, "priority": 0, **{_ON_THE_WIRE.get(k, k): v for k, v in options.items()}}
+        self.pending = {
+            "op": "launch",
+            "inside": inside,
+            "child": self.main,
+            "name": self.name,
+            "memory": mib * MIB,
+        }
+        self.pending.update(self.options)
+
+    def reply(self, reply):
+        super().reply(reply)
+        if "id" in reply:
+            self.is_admitted, self.pending = True, None
+        elif "report" in reply and self.pending and self.pending.get("salvaged", []) is None:
+            self.pending = {**self.pending, "salvaged": ["log"]}
+            self._model.later(self.repeat)
+        elif "report" in reply:
+            self.report, self.pending = reply["report"], None
+            self._model.backend.gone.add(self.main)
+            self._model.on_report(self)
+
+    def repeat(self):
+        if self.is_open and self.is_admitted and not self.report:
+            self.ask("attach", id=self.id)
+        if self.is_open and self.pending:
+            self.ask(**self.pending)
 
     @property
     def payload(self):
-        return self._model.core.payloads.get(self.id)
+        return self._model.books.payloads.get(self.id)
 
     @property
     def enclosure(self):
         return self._model.backend.enclosures[self.id]
 
     def use(self, mib):
-        """As the kernel would have it: a frozen payload cannot grow, and one past its limit is killed."""
-        enclosure, backend = self.enclosure, self._model.backend
-        if enclosure.is_dead or enclosure.limits.is_frozen:
-            return self
-        enclosure.used, enclosure.swapped = int(mib * MIB), 0
-        if enclosure.used > (enclosure.limits.own or 2**62):
-            enclosure.own_ooms += 1
-            enclosure.kill()
-        elif enclosure.used >= (enclosure.limits.brake or 2**62):
-            enclosure.spec.on_brake()
-        if backend.pool_used() >= backend.brake:
-            backend.on_brake()
+        self._model.backend.set_use(self.enclosure, int(mib * MIB))
         return self
 
-    def finish(self, exit_code=0):
-        self._model.core.finishing.finish(self.payload, exit_code, 9 if exit_code is None else None, self, [])
+    def finish(self, exit_code=0, **fields):
+        """None stands for SIGKILL."""
+        self.is_finishing, self.exit_code = True, exit_code
+        self.pending = {"op": "finish", "id": self.id, "exit_code": exit_code, "cpu_seconds": 0, **fields}
+        self.pending.update(signal=9 if exit_code is None else None, salvaged=None if self._salvages else [])
+        self.ask(**self.pending)
         return self
+
+    def die(self):
+        self.is_open = False
+        self._model.backend.gone.add(self.peer.process)
+        self._model.submit(events.HungUp(self))
+
+
+class Disk:
+    """It is `fine`, `full` or `hung`."""
+
+    def __init__(self):
+        self.state, self.entries = "fine", []
+
+    def store(self, entries):
+        if self.state == "full" and entries:
+            return 0, "the journal cannot be written"
+        written = {entry["report"]["id"] for entry in self.entries[-20:]}
+        self.entries += [entry for entry in entries if entry["report"]["id"] not in written]
+        return len(entries), ""
+
+
+class _Driver(Driver):
+    def __init__(self, model, *arguments):
+        super().__init__(*arguments)
+        self._model = model
+
+    def carry_out(self, effect):
+        self._model.before(effect)
+        super().carry_out(effect)
 
 
 class Model:
-    def __init__(self, directory, mib=1000, settings=None, cpus=4, mode="delegated"):
-        self.now, self.has_stopped, self.supervisors = 1000.0, False, []
-        self.backend = Backend(mib * MIB)
-        self._directory, self._pids = str(directory), itertools.count(_NO_SUCH_PIDS)
-        self._ledger = os.open(directory / "ledger", os.O_RDWR | os.O_CREAT)
-        self._plan = {
-            "id": "model",
-            "mode": mode,
-            "directory": self._directory,
-            "settings": settings or {},
-            "allocation": mib * MIB,
-            "claim": mib * MIB,
-            "cpus": cpus,
-            "oom_floor": 0,
-            "is_private": False,
-            "pilot": None,
-            "kill_first": False,
-            "owns_payload_brakes": True,
-        }
+    def __init__(self, mib=1000, settings=None, cpus=4, mode="delegated", interval=0.5, **plan):
+        self.now, self.has_stopped, self.supervisors, self.effects = 1000.0, False, [], []
+        self.backend = Kernel(mib * MIB, mode != "polling", self.submit, interval)
+        self.disk, self.driver = Disk(), None
+        self._pids, self._ledger = itertools.count(_NO_SUCH_PIDS), os.memfd_create("ledger")
+        self._plan = {"id": "model", "mode": mode, "settings": settings or {}, "cpus": cpus, "pilot": None}
+        self._plan.update(allocation=mib * MIB, claim=mib * MIB, is_private=False, kill_first=False)
+        self._plan.update(owns_payload_brakes=True, **plan)
         self.replace_manager()
 
     def close(self):
         os.close(self._ledger)
 
-    def replace_manager(self):
-        self._timers = Timers(lambda: self.now)
-        policy = Policy.of(self._plan["settings"])
-        context = Context(self._timers, self._plan, policy, self.backend, Ledger(self._ledger))
-        self.core = Core(context, on_stopped=lambda: setattr(self, "has_stopped", True))
-        self.core.start()
-        self.core.arbiter.rebudget()
-        context.save()
-        for supervisor in self.supervisors:
-            if supervisor.is_open and supervisor.payload:
-                self.core.supervisors.attach(supervisor.payload, supervisor)
-            elif supervisor.is_open and not supervisor.replies:
-                self.core.admission.request(supervisor.record, supervisor, 0, supervisor.wait)
+    def new_process(self):
+        return Process(next(self._pids), 1)
 
-    def launch(self, mib, wait=0, **demand):
-        origin = Origin(Process(next(self._pids), 1), Process(next(self._pids), 1))
-        record = Record(
-            origin=origin, demand=Demand(name=origin.id, request=mib * MIB, **demand), life=Life(self.now)
+    def before(self, effect):
+        self.effects.append(effect)
+
+    def on_report(self, supervisor):
+        pass
+
+    def later(self, callback, seconds=0):
+        self.timers.after(seconds, callback)
+
+    def replace_manager(self):
+        clock, ledger = Clock(lambda: self.now), Ledger(self._ledger)
+        self.timers, self._storing = Timers(clock.now, cpu_seconds=float), None
+        self.books = Books(
+            self._plan, self.backend, Host(clock, lambda: 1.7e9 + self.now, 100, 2, 1), ledger.inherited
         )
-        self.supervisors.append(supervisor := Supervisor(self, record))
-        supervisor.wait = wait
-        self.core.admission.request(record, supervisor, 0, wait)
+        self.driver = _Driver(self, Core(self.books), self.timers, ledger, self)
+        self.submit(Cue("start"))
+        for supervisor in list(self.supervisors):
+            supervisor.repeat()
+
+    def submit(self, event):
+        if self.driver and not self.has_stopped:
+            self.driver.submit(event)
+            self._finish_storing()
+
+    def rank(self, effect):
+        pass
+
+    audit = rank
+
+    def store(self, effect):
+        self._storing = effect
+
+    def _finish_storing(self):
+        while self._storing and self.disk.state != "hung" and self.driver:
+            effect, self._storing = self._storing, None
+            self.driver.report(events.Done(effect, self.disk.store(effect.entries)))
+
+    def leave(self, effect):
+        self.has_stopped, self.last_words = True, effect
+
+    def ask(self, op, **fields):
+        """The reply, if it comes at once. An error is raised."""
+        (caller := Caller(self)).ask(op, **fields)
+        return protocol.checked(caller.replies[0]) if caller.replies else None
+
+    def launch(self, mib, **options):
+        self.supervisors.append(supervisor := Supervisor(self, mib, **options))
+        supervisor.ask(**supervisor.pending)
         self.now += 0.001
         return supervisor
 
-    def pass_time(self, seconds=0.1):
+    def tend_supervisors(self):
+        for each in self.supervisors:
+            if each.is_admitted and not each.is_finishing and each.is_open and each.enclosure.is_dead:
+                each.finish(None)
+
+    def pass_time(self, seconds=0.1, step=0):
+        """Timers that are due within one `step` ring together."""
         until = self.now + seconds
-        while True:
-            for each in self.supervisors:
-                if each.is_open and each.payload and each.enclosure.is_dead and not each.report:
-                    each.finish(None)
-            if (due := self._timers.next_due) > until:
-                self.now = until
+        while not self.has_stopped:
+            self.tend_supervisors()
+            self._finish_storing()
+            due = max(self.now + step, self.timers.next_due + self.books.host.clock.lag + 1e-9)
+            slept, self.now = min(due, until) - self.now, min(due, until)
+            self.books.now(slept)
+            if due > until and not step:
                 return
-            self.now = max(self.now, due)
-            self._timers.run_due()
+            self.timers.run_due()
+            if due >= until:
+                return
+
+    def suspend(self, seconds):
+        """The whole pilot, as a batch system does."""
+        self.now += seconds
 
     @property
     def status(self):
-        return status.describe(self.core)
+        return self.ask("status")["status"]
 
     @property
     def limit(self):
-        return self.core.payloads.budget.limit // MIB
+        return self.books.budget.limit // MIB
 
     def journal(self):
-        return [entry["report"] for entry in journal.Reader(journal.files_at(self._directory))]
+        return [entry["report"] for entry in self.disk.entries]

@@ -226,7 +226,7 @@ class Pilot:
         return Path(self.status()["pool"]["cgroup"])
 
     def entries(self):
-        return list(journal.Reader(journal.files_at(str(self.state_dir))))
+        return list(journal.entries_at(str(self.state_dir)))
 
     def signal_manager(self, number):
         os.kill(pid := self.status()["manager_pid"], number)

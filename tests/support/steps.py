@@ -191,7 +191,8 @@ def block(fifo):
     os.set_blocking(reader, False)
     while not select.select([reader], [], [], 0.1)[0]:
         try:
-            return os.read(reader, 1)
+            os.read(reader, 1)
+            return
         except BlockingIOError:
             pass
 

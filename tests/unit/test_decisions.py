@@ -3,7 +3,8 @@
 import pytest
 from support import MIB
 
-from pilotcg.decide import advice, replay, sampling, stalls, verdict, warnings
+from pilotcg.analysis import advice, replay
+from pilotcg.decide import sampling, stalls, verdict, warnings
 from pilotcg.decide.life import State
 from pilotcg.decide.verdict import Ending, Evidence
 from pilotcg.policy.keys import Policy

@@ -24,7 +24,7 @@ LAYERS = [
     "wire",
     "policy serving payload",
     "decide batch ipython",
-    "backends",
+    "backends analysis",
     "supervisor manager startup",
     "site pilot",
     "cli",
@@ -58,7 +58,7 @@ def test_the_design_lists_every_package():
 
 
 def test_only_its_owner_changes_a_payload():
-    for path in (SOURCE / "manager").glob("*.py"):
+    for path in (SOURCE / "manager").rglob("*.py"):
         for node in ast.walk(ast.parse(path.read_text())):
             if (
                 isinstance(node, ast.Attribute)
@@ -68,8 +68,28 @@ def test_only_its_owner_changes_a_payload():
                 assert not re.match(r"payload\b|record\.|child\.|member\.|parent\.", ast.unparse(node)), path
 
 
+def test_the_core_acts_only_through_its_effects():
+    writes = (
+        r"\.(reply|send|close|apply|confine|repair|write|kill_one|set_pool|restrain_pilot|sweep|dismantle)\("
+    )
+    for path in (SOURCE / "manager/core").glob("*.py"):
+        assert not re.search(
+            rf"(caller|enclosure|task|backend)({writes}|\.(kill|remove)\()", path.read_text()
+        ), path
+        assert not [
+            name for name in imports_of(path) if re.match(r"(os|time|logging|pilotcg.linux.(?!proc.P))", name)
+        ]
+
+
+def test_observing_is_decided_in_one_place():
+    places = [path for top in ("manager", "backends", "decide") for path in (SOURCE / top).rglob("*.py")]
+    assert [path.name for path in places if re.search(r"if .*policy\.observe", path.read_text())] == [
+        "__init__.py"
+    ]
+
+
 def test_the_manager_never_asks_which_backend_it_has():
-    for path in (SOURCE / "manager").glob("*.py"):
+    for path in (SOURCE / "manager").rglob("*.py"):
         assert not re.search(
             r'is_kernel|"polling"|"delegated"|backends\.(kernel|polling)', path.read_text()
         ), path

@@ -1,9 +1,5 @@
 """The manager's decisions, on a clock that the test moves."""
 
-import pathlib
-import shutil
-import tempfile
-
 import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
@@ -14,13 +10,14 @@ from support.model import Model
 from pilotcg.decide import limits
 from pilotcg.decide.life import State
 from pilotcg.errors import Invalid, NoRoom
+from pilotcg.manager.core import payloads
 
 USR1 = 10
 
 
 @pytest.fixture
-def model(tmp_path):
-    model = Model(tmp_path, settings={"pool.overbook": "2"})
+def model():
+    model = Model(settings={"pool.overbook": "2"})
     yield model
     model.close()
 
@@ -47,9 +44,9 @@ def test_events_wait_in_order_for_a_supervisor_that_is_away(model):
     job = model.launch(100, warn_signal=USR1)
     job.is_open = False
     job.use(91)
-    model.core.supervisors.notify(job.payload, {"event": "stall", "stalled": True, "detail": ""})
+    payloads.notify(model.books, job.payload, {"event": "stall", "stalled": True, "detail": ""})
     job.is_open = True
-    model.core.supervisors.attach(job.payload, job)
+    job.ask("attach", id=job.id)
     assert [event["event"] for event in job.events] == ["warning", "stall"]
 
 
@@ -68,10 +65,10 @@ def test_a_successor_knows_a_payloads_changes_and_its_profile(model):
     for mib in (10, 50, 20):
         job.use(mib)
         model.pass_time(1)
-    model.core.adjustments.resize(job.payload, 300 * MIB)
-    model.core.adjustments.set_priority(job.payload, 7)
+    model.ask("resize", name=job.id, memory=300 * MIB)
+    model.ask("prioritise", name=job.id, priority=7)
     model.replace_manager()
-    assert (job.payload.demand.priority, job.enclosure.limits.own, model.core.payloads.booked) == (
+    assert (job.payload.demand.priority, job.enclosure.limits.own, model.books.booked) == (
         7,
         300 * MIB,
         300 * MIB,
@@ -85,7 +82,8 @@ def test_the_largest_record_fits_the_ledger(model):
         name="\U0001f600" * 128, request=MIB, job_id="j" * 200, slot_name="s" * 200
     )
     for _ in range(50):
-        model.core.payloads.update(job.payload, event="\U0001f600" * 300)
+        payloads.update(model.books, job.payload, event="\U0001f600" * 300)
+    model.pass_time(1)
     model.replace_manager()
     assert job.payload.demand.name == "\U0001f600" * 128
 
@@ -119,9 +117,7 @@ class Lives(RuleBasedStateMachine):
 
     def __init__(self):
         super().__init__()
-        self.directory = pathlib.Path(tempfile.mkdtemp())
         self.model = Model(
-            self.directory,
             settings={
                 "pool.overbook": "3",
                 "warning.grace": "2s",
@@ -170,7 +166,7 @@ class Lives(RuleBasedStateMachine):
         if was_dead:
             return
         try:
-            self.model.core.adjustments.resize(job.payload, mib * MIB)
+            self.model.ask("resize", name=job.id, memory=mib * MIB)
             assert job.enclosure.used <= job.enclosure.limits.own == mib * MIB
         except (NoRoom, Invalid):
             assert job.payload.demand.request == before
@@ -186,8 +182,7 @@ class Lives(RuleBasedStateMachine):
     @rule(index=st.integers(0, 9))
     def lose_a_supervisor(self, index):
         job = self.pick(index)
-        job.is_open = False
-        self.model.backend.gone.add(job.record.origin.supervisor)
+        job.die()
 
     @rule(mib=st.sampled_from([0, 30, 400]))
     def the_pilot_uses(self, mib):
@@ -203,24 +198,22 @@ class Lives(RuleBasedStateMachine):
 
     @invariant()
     def the_books_balance(self):
-        payloads = self.model.core.payloads
-        assert payloads.booked == sum(p.demand.request for p in payloads.values()) <= payloads.budget.bookable
+        books = self.model.books
+        assert books.booked == sum(p.demand.request for p in books.payloads.values()) <= books.budget.bookable
 
     @invariant()
     def the_limits_in_force_are_the_derived_ones(self):
-        core = self.model.core
-        for each in core.payloads.values():
-            assert each.enclosure.limits == limits.derive(
-                each.demand, core.context.policy, core.payloads.budget, each.life
-            )
+        books = self.model.books
+        for each in books.payloads.values():
+            assert each.enclosure.limits == limits.derive(each.demand, books.policy, books.budget, each.life)
 
     def teardown(self):
         model = self.model
         model.pass_time(16)
-        assert model.backend.pool_used() < model.core.payloads.budget.limit
-        for payload in model.core.payloads.values():
+        assert model.backend.pool_used() < model.books.budget.limit
+        for payload in model.books.payloads.values():
             assert not payload.limits.is_frozen and payload.used < (payload.limits.brake or 2**62)
-        model.core.stop()
+        model.ask("stop")
         model.pass_time(30)
         journal = {report["id"]: report for report in model.journal()}
         assert model.has_stopped and len(journal) == len(model.journal()) == len(model.supervisors)
@@ -228,7 +221,6 @@ class Lives(RuleBasedStateMachine):
         for each in model.supervisors:
             assert journal[each.id]["outcome"] != "memory_limit" or each.enclosure.own_ooms
         model.close()
-        shutil.rmtree(self.directory)
 
 
 TestLives = Lives.TestCase

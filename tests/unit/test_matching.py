@@ -12,8 +12,8 @@ from pilotcg.policy.keys import Policy
 
 
 @pytest.fixture
-def model(tmp_path):
-    model = Model(tmp_path, settings={"pool.overbook": "2"})
+def model():
+    model = Model(settings={"pool.overbook": "2"})
     yield model
     model.close()
 
@@ -64,20 +64,21 @@ def test_a_claimed_job_is_admitted_into_a_full_pilot_whose_claims_then_end(model
     assert model.launch(500).report["outcome"] == "refused"
     assert model.launch(500, is_claimed=True).payload
     assert [payload["ends_claim"] for payload in model.status["payloads"]] == [True, False, True]
-    first.finish()
+    first.finish().enclosure.kill()
+    model.pass_time()
     assert [payload["ends_claim"] for payload in model.status["payloads"]] == [False, False]
 
 
-def test_a_claim_does_not_pass_the_bound_of_a_sites_policy(tmp_path):
-    model = Model(tmp_path, settings={"pool.overbook": "1.5"}, mode="admin")
+def test_a_claim_does_not_pass_the_bound_of_a_sites_policy():
+    model = Model(settings={"pool.overbook": "1.5"}, mode="admin")
     jobs = [model.launch(500, is_claimed=True) for _ in range(4)]
     assert [bool(job.payload) for job in jobs] == [True, True, True, False]
-    assert "the site lets this pilot book 1.5 GiB" in jobs[-1].report["message"]
+    assert "the site lets this pilot book 1500 MiB" in jobs[-1].report["message"]
     model.close()
 
 
-def test_overbooked_cores_take_more_jobs_but_no_wider_one(tmp_path):
-    model = Model(tmp_path, settings={"pool.overbook_cpus": "3"}, cpus=8)
+def test_overbooked_cores_take_more_jobs_but_no_wider_one():
+    model = Model(settings={"pool.overbook_cpus": "3"}, cpus=8)
     assert "24 CPUs are more than all that this pilot has, 8" in model.launch(64, cpus=24).report["message"]
     assert all(model.launch(64, cpus=8).payload for _ in range(3))
     model.close()

@@ -7,8 +7,11 @@ import pytest
 from support import MIB, ROOT
 from support.model import Model
 
-from pilotcg.decide import advice, pausing, replay
+from pilotcg.analysis import advice, replay
+from pilotcg.decide import pausing
+from pilotcg.decide.demand import Demand
 from pilotcg.decide.life import Life
+from pilotcg.manager.core import booking
 from pilotcg.policy.keys import AUTO, Policy
 from pilotcg.policy.merge import merge
 
@@ -35,8 +38,8 @@ def keep_full(model, seconds, duration, mib, use, cpu_rate=0.0):
 
 
 @pytest.mark.parametrize("duration", [10, 100])
-def test_auto_rises_with_the_payloads_own_durations_and_survives_a_manager(tmp_path, duration):
-    model = Model(tmp_path, settings={"pool.overbook": "auto"})
+def test_auto_rises_with_the_payloads_own_durations_and_survives_a_manager(duration):
+    model = Model(settings={"pool.overbook": "auto"})
     assert (
         keep_full(model, duration * 0.9, duration, 100, 30) == 10
         and "learning" in model.status["pool"]["overbook_reason"]
@@ -54,8 +57,8 @@ def test_auto_rises_with_the_payloads_own_durations_and_survives_a_manager(tmp_p
     assert "evicted" not in model.status["totals"]["outcomes"]
 
 
-def test_auto_backs_off_after_evictions_and_books_a_returning_payload_in_full(tmp_path):
-    model = Model(tmp_path, settings={"pool.overbook": "auto"})
+def test_auto_backs_off_after_evictions_and_books_a_returning_payload_in_full():
+    model = Model(settings={"pool.overbook": "auto"})
     keep_full(model, 50, 10, 100, 30)
     while (job := model.launch(100)).payload:
         job.use(30)
@@ -66,21 +69,21 @@ def test_auto_backs_off_after_evictions_and_books_a_returning_payload_in_full(tm
     model.pass_time(1)
     evicted = next(job for job in jobs if job.report)
     assert "backed off" in model.status["pool"]["overbook_reason"]
-    assert model.core.booking.recognise(evicted.record.demand).is_returning
+    assert booking.take_in(model.books, Demand(name=evicted.name, request=100 * MIB)).is_returning
 
 
 @pytest.mark.parametrize(
     ("factor", "cpu_rate", "least", "most"), [("1.5", 0.1, 6, 6), ("auto", 0.5, 7, 9), ("auto", 1, 4, 4)]
 )
-def test_cores_are_booked_by_a_factor_or_by_their_use(tmp_path, factor, cpu_rate, least, most):
-    model = Model(tmp_path, settings={"pool.overbook_cpus": factor}, cpus=4)
+def test_cores_are_booked_by_a_factor_or_by_their_use(factor, cpu_rate, least, most):
+    model = Model(settings={"pool.overbook_cpus": factor}, cpus=4)
     assert least <= keep_full(model, 300, 50, 10, 5, cpu_rate) <= most
 
 
 @pytest.fixture
-def short(tmp_path):
+def short():
     """A pool in which a valuable payload has just pushed two others out."""
-    model = Model(tmp_path, settings={"pool.overbook": "3", "pool.on_shortage": "pause"})
+    model = Model(settings={"pool.overbook": "3", "pool.on_shortage": "pause"})
     model.backend.swap = 1000 * MIB
     jobs = [model.launch(900, priority=2), model.launch(400, priority=1).use(300), model.launch(400).use(300)]
     jobs[0].use(800)
@@ -161,8 +164,8 @@ def test_a_plateau_in_an_old_journal_is_no_slope():
     assert run.use_at(80) == 252 * MIB
 
 
-def test_a_new_profile_keeps_both_ends_of_a_plateau(tmp_path):
-    model = Model(tmp_path)
+def test_a_new_profile_keeps_both_ends_of_a_plateau():
+    model = Model()
     job = model.launch(300).use(252)
     model.pass_time(70)
     job.use(200)

@@ -5,7 +5,8 @@ import os
 
 from support import ROOT
 
-from pilotcg.decide import advice
+from pilotcg.analysis import advice
+from pilotcg.analysis.reader import Reader
 from pilotcg.manager.ledger import Ledger
 from pilotcg.wire import journal
 
@@ -14,12 +15,12 @@ ENTRY = json.loads(RELEASED.read_text().splitlines()[0])
 
 
 def numbers_in(directory):
-    return [entry["priority"] for entry in journal.Reader(journal.files_at(str(directory)))]
+    return [entry["priority"] for entry in journal.entries_at(str(directory))]
 
 
 def test_a_stored_journal_opens_whole():
-    reader = journal.Reader([str(RELEASED)])
-    entries = list(reader)
+    reader = Reader([str(RELEASED)])
+    entries = [entry for entry, _ in reader.read(reader.files)]
     assert [entry["report"]["outcome"] for entry in entries] == [
         "exited",
         "memory_limit",
@@ -27,7 +28,7 @@ def test_a_stored_journal_opens_whole():
         "evicted",
         "exited",
     ]
-    assert reader.skipped == 0 and len(advice.sample(entries)[0]) == 3
+    assert reader.torn_lines == 0 and len(advice.sample(entries)[0]) == 3
 
 
 def test_a_journal_is_bounded_and_keeps_the_latest(tmp_path):
@@ -51,9 +52,9 @@ def test_a_ledger_hands_over_what_was_last_saved():
     fd = os.memfd_create("ledger")
     ledger = Ledger(fd)
     for key in "abc":
-        ledger.save(key, {"notes": [key]}, trim="notes")
-    ledger.erase("b")
-    ledger.save("d", {"notes": [f"{n:0500}" for n in range(50)]}, trim="notes")
+        ledger.save(key, {"notes": [key]})
+    ledger.save("b", None)
+    ledger.save("d", {"notes": [f"{n:0500}" for n in range(50)]})
     inherited = Ledger(fd).inherited
     assert sorted(inherited) == ["a", "c", "d"] and os.fstat(fd).st_size == 3 * 4096
     assert [int(inherited["d"]["notes"][index]) for index in (0, -1)] == [0, 49]

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-from pilotcg.backends.base import Backend
-from pilotcg.policy.keys import Policy
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from pilotcg.backends.base import Backend, Cue
 from pilotcg.serving.loop import Loop
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
     from pilotcg.wire.plan import Plan
 
 
-def for_plan(loop: Loop, plan: Plan, policy: Policy) -> Backend:
+def for_plan(loop: Loop, plan: Plan, cue: Callable[[Cue], None]) -> Backend:
     """Only the one in use is imported, to keep the manager small."""
     if plan["mode"] == "polling":
         from pilotcg.backends.polling.pool import PollingBackend
 
-        return PollingBackend(loop, observe=policy.observe)
+        return PollingBackend(loop)
     from pilotcg.backends.kernel.pool import KernelBackend
 
-    return KernelBackend(loop, plan, policy)
+    return KernelBackend(loop, plan, cue)

@@ -1,8 +1,11 @@
-"""What the manager needs from a backend. It never asks which one it has."""
+"""What the manager needs from a backend. It never asks which one it has.
+
+The core calls only the methods that read. The defaults are what holds without cgroups.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Iterable, Mapping
 from typing import Literal, NamedTuple, Protocol, Union
 
 import attrs
@@ -11,9 +14,24 @@ from pilotcg.decide.budget import Budget, Surroundings
 from pilotcg.decide.limits import Limits
 from pilotcg.decide.sampling import Pace
 from pilotcg.decide.verdict import Evidence
+from pilotcg.linux import mounts, proc
 from pilotcg.linux.proc import Process
+from pilotcg.wire.documents import ProcessUse
 
-Callback = Callable[[], object]
+Topic = Union[
+    Literal[
+        "start", "tick", "stop", "stop after grace", "wind down", "survey", "shortage", "queue", "paused"
+    ],
+    Literal["look", "brake", "measured", "inspect", "files", "stall", "side task", "supervisor", "clear out"],
+    Literal["score refused"],
+]
+
+
+class Cue(NamedTuple):
+    """Word from a brake, a timer or a signal that the pool, or the payload with this id, needs attention."""
+
+    topic: Topic
+    id: str | None = None
 
 
 class InPayload(NamedTuple):
@@ -34,16 +52,14 @@ class Usage:
     refaults: int | None = None
     peak_with_reclaimable: int | None = None
     tmpfs: int | None = None
-    lasting: int = attrs.field(
-        default=0, eq=False
-    )  # what a kill would not free, as of the last exact measurement
-    is_in_doubt: bool = attrs.field(
-        default=False, eq=False
-    )  # an exact figure was asked for, and is not in yet
+    # What a kill would not free, as of the last exact measurement.
+    lasting: int = attrs.field(default=0, eq=False)
+    # An exact figure was asked for, and is not in yet.
+    is_in_doubt: bool = attrs.field(default=False, eq=False)
 
-
-def _ignore(*_: object) -> None:
-    pass
+    @property
+    def size(self) -> int:
+        return self.used + self.swapped
 
 
 @attrs.frozen
@@ -52,87 +68,123 @@ class Spec:
     main: Process
     supervisor: Process | None  # None for a hook or a salvage, whose orphans are left to its payload
     parent: Enclosure | None = None
-    on_brake: Callback = _ignore
-    on_write: Callback = _ignore  # someone wrote one of its cgroup files
-    # The backend is about to kill this process, or with None all of them, for passing the limit.
-    before_kill: Callable[[int | None], object] = _ignore
 
 
 class Enclosure(Protocol):
     """The processes of one payload, hook or salvage."""
 
-    path: str | None
-
-    def confine(self, limits: Limits) -> None:
-        """Set the limits, then put the main process under them. Safe to repeat."""
-
-    def apply(self, limits: Limits) -> None:
-        """Bring the limits in force in line with these. Safe to repeat."""
-
-    def enforce(self) -> None:
-        """After each measurement, do what the kernel does not do by itself."""
-
-    def fits_in(self, limit: int) -> bool:
-        """Whether a limit this low would kill nothing."""
-
-    def repair(self) -> list[str]:
-        """Undo tampering, and name what was tampered with."""
-
-    def users_changes(self) -> dict[str, str]:
-        """The user-writable files that are no longer as `apply` left them."""
-
-    def write(self, file: str, value: str) -> None: ...
-    def pids(self) -> list[int]: ...
-    def holds(self, pid: int) -> bool: ...
-    def has_run(self) -> bool:
-        """False only if it has certainly not run since the last call."""
+    path: str | None = None
 
     def measure(self, *, exact: bool = False) -> Usage:
         """Ask for an `exact` figure before harming a payload for it."""
 
+    def is_past(self, limits: Limits, now: float) -> bool:
+        """After a measurement: whether it is past its own limit, and the kernel will not kill it for that."""
+
+    def fits_in(self, limit: int) -> bool:
+        """Whether a limit this low would kill nothing."""
+
+    def pids(self) -> list[int]: ...
     def thread_ids(self) -> list[int]: ...
-    def pressure(self) -> float | None: ...
-    def evidence(self) -> Evidence: ...
+    def holds(self, pid: int) -> bool: ...
+    def is_empty(self, *, nested: bool = True) -> bool: ...
+
+    def has_run(self) -> bool:
+        """False only if it has certainly not run since the last call."""
+        return True
+
+    def users_changes(self) -> dict[str, str]:
+        """The user-writable files that are no longer as `apply` left them."""
+        return {}
+
+    def pressure(self) -> float | None:
+        return None
+
+    def evidence(self) -> Evidence:
+        return Evidence()
+
+    # The rest are effects.
+
+    def confine(self, limits: Limits) -> None:
+        """Set the limits, then put the main process under them. Safe to repeat."""
+        self.apply(limits)
+
+    def apply(self, limits: Limits) -> None:
+        """Bring the limits in force in line with these. Safe to repeat."""
+
+    def repair(self) -> list[str]:
+        """Undo tampering, and name what was tampered with."""
+        return []
+
+    def write(self, file: str, value: str) -> None: ...
     def kill(self, *, nested: bool = True) -> None:
         """With or without the payloads that run inside it. Call it until `is_empty`."""
 
-    def is_empty(self, *, nested: bool = True) -> bool: ...
+    def kill_one(self, pid: int) -> None:
+        proc.signal_if(pid, 9, lambda: self.holds(pid))
+
     def remove(self) -> bool:
         """False while something in it cannot die."""
 
 
 class Backend(Protocol):
-    pool_path: str | None
-
-    def limitations(self) -> list[str]: ...
-    def survey(self) -> Surroundings: ...
-    def pool_used(self) -> int: ...
-    def free_swap(self) -> int:
-        """How much a paused payload could move to swap."""
-
-    def cpu_seconds_waited(self) -> float: ...
-    def pool_ooms(self) -> int: ...
-    def set_pool(self, budget: Budget, brake: int, on_brake: Callback) -> None:
-        """Have `on_brake` called when the pool's use may have reached `brake`."""
-
-    def restrain_pilot(self, has_payloads: bool, on_growth: Callback) -> bool:
-        """Keep the pilot's own processes out of the pool's memory. True if that needs frequent surveys."""
-
-    def launchers(self) -> set[int]:
-        """The pids of the pilot's `pilotcg run` processes, where their memory comes out of the pool's."""
+    pool_path: str | None = None
 
     def enclosure(self, spec: Spec) -> Enclosure:
         """A handle on it, whether or not it has been confined yet."""
 
+    def limitations(self) -> list[str]: ...
+    def survey(self) -> Surroundings: ...
+    def pool_used(self) -> int: ...
     def look_interval(self, pace: Pace) -> float: ...
     def inspection_interval(self, pace: Pace) -> float: ...
-    def is_alive(self, process: Process) -> bool: ...
     def whereabouts(self, pid: int) -> Place: ...
+
+    def pool_is_at_brake(self) -> bool:
+        """After a measurement. A backend whose brake sends a cue need not say."""
+        return False
+
+    def free_swap(self) -> int:
+        """How much a paused payload could move to swap."""
+        return 0
+
+    def cpu_seconds_waited(self) -> float:
+        return 0.0
+
+    def pool_ooms(self) -> int:
+        return 0
+
     def is_free_to_move(self, child: int, parent: int) -> bool:
         """False if confining the child would take it out of another payload."""
+        return True
 
-    def pilot_is_present(self) -> bool: ...
+    def pilot_is_present(self) -> bool:
+        return True
+
+    def is_alive(self, process: Process) -> bool:
+        return process.is_alive()
+
+    def largest(self, pids: list[int]) -> list[ProcessUse]:
+        return [{"pid": pid, "name": name, "used": used} for pid, name, used in proc.largest(pids)]
+
+    def blocked_threads(self, tids: Iterable[int]) -> dict[int, tuple[str, int]]:
+        return {tid: wait for tid in tids if (wait := proc.blocked_thread(tid))}
+
+    def nfs_traffic(self, tid: int) -> Mapping[str, tuple[int, int]]:
+        return mounts.nfs_traffic(tid)
+
+    # The rest are effects.
+
+    def set_pool(self, budget: Budget, brake: int) -> None: ...
+
+    def restrain_pilot(self, has_payloads: bool) -> bool:
+        """Keep the pilot's own processes out of the pool's memory. True if that needs frequent surveys."""
+        return False
+
     def sweep(self, known_ids: set[str]) -> None:
         """End whatever is in the pool and is not among `known_ids`."""
+        return
 
-    def dismantle(self) -> None: ...
+    def dismantle(self) -> None:
+        """Give the slot back."""
+        return

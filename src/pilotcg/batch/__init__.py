@@ -4,12 +4,8 @@ from __future__ import annotations
 
 import os
 
-from pilotcg.batch import slurm
 from pilotcg.batch.base import Job, Site
-from pilotcg.batch.slurm import Slurm, generalise, remove_remains, safe_slot
-from pilotcg.linux.mounts import Mounts
-
-__all__ = ["generalise", "remove_remains", "safe_slot"]
+from pilotcg.batch.slurm import Slurm
 
 
 def _sites() -> list[Site]:
@@ -44,24 +40,5 @@ def wrapped_job(pilots_own: str | None, *, is_certain: bool) -> Job:
     return HTCondorJob(pilots_own, is_certain=is_certain)
 
 
-def signals_only_its_own_cgroup(sender: int) -> bool:
-    """Whether this process, when it signals a whole job, misses the payloads in the pool."""
-    return slurm.is_step_daemon(sender)
-
-
 def marks_kernel_kills() -> bool:
     return any(site.marks_kernel_kills() for site in _sites())
-
-
-def runs_apart_from(pool: str | None) -> bool:
-    """Whether this process is in a part of the job that has its own cgroup, as an `srun` step does."""
-    if not (pool and "SLURM_STEP_ID" in os.environ and (own := slurm.step_of(Mounts().cgroup_of() or ""))):
-        return False
-    pools = slurm.step_of(pool)
-    return pools is not None and pools != own and os.path.dirname(pools) == os.path.dirname(own)
-
-
-def caution_about(command: list[str]) -> str | None:
-    if "SLURM_JOB_ID" in os.environ and os.path.basename(command[0]) == "srun":
-        return "srun's tasks run in a step of their own, outside this limit and this report. Write: srun pilotcg run ..."
-    return None

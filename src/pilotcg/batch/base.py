@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from pilotcg.linux import files, proc
+from pilotcg.linux import files
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -58,10 +58,9 @@ class Job:
     sandbox: str | None = None  # None: the current directory
 
     def salvage_within(self) -> str:
-        """Unless a starter gave the sandbox, a job may have, and then it can only narrow the current directory."""
+        """A job may have named its own sandbox, so that can only narrow the current directory."""
         here, named = (os.path.realpath(files.absolute(path)) for path in (".", self.sandbox or "."))
-        is_starters = proc.status(os.getppid()).get("Name") == "condor_starter"
-        return named if is_starters or os.path.commonpath([here, named]) == here else here
+        return named if os.path.commonpath([here, named]) == here else here
 
     def option(self, name: Option) -> str | None:
         return None

@@ -71,7 +71,22 @@ class Slurm(Site):
         return "SLURM_JOB_ID" in os.environ
 
 
+def runs_apart_from(pool: str | None) -> bool:
+    """Whether this process is in another step of the pool's job, and so in a cgroup that the pool cannot reach."""
+    if not (pool and "SLURM_STEP_ID" in os.environ and (own := step_of(Mounts().cgroup_of() or ""))):
+        return False
+    pools = step_of(pool)
+    return pools is not None and pools != own and os.path.dirname(pools) == os.path.dirname(own)
+
+
+def caution_about(command: list[str]) -> str | None:
+    if "SLURM_JOB_ID" in os.environ and os.path.basename(command[0]) == "srun":
+        return "srun's tasks run in a step of their own, outside this limit and this report. Write: srun pilotcg run ..."
+    return None
+
+
 def is_step_daemon(pid: int) -> bool:
+    """When that signals a whole job, it misses the payloads in the pool."""
     return proc.status(pid).get("Name") == "slurmstepd"
 
 

@@ -6,13 +6,13 @@ import json
 
 import attrs
 
+from pilotcg.analysis import advice
+from pilotcg.analysis.reader import entries_in
+from pilotcg.analysis.replay import Forecast, Slot
 from pilotcg.base.text import tell
 from pilotcg.base.units import format_size, parse_size
 from pilotcg.cli import plots, terminal
-from pilotcg.cli.journals import read_entries
 from pilotcg.cli.parsing import Parser, checked
-from pilotcg.decide import advice
-from pilotcg.decide.replay import Forecast, Slot
 
 
 def parser() -> Parser:
@@ -84,7 +84,7 @@ def main(arguments: list[str]) -> int:
     figure = plots.new_figure(options.plot) if options.plot else None
     with terminal.progress() as bar:
         runs, slot = advice.sample(
-            read_entries(options.journals, bar),
+            entries_in(options.journals, lambda files: bar.track(files, description="reading")),
             lambda count: tell(
                 f"left out {count} payloads that are too large for the commonest kind of pilot"
             ),

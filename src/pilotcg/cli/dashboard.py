@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Mapping
 
 from rich.console import Console, Group, RenderableType
@@ -42,7 +41,7 @@ def _header(status: Status) -> Text:
     parts = [
         status["mode"] + (" (best effort)" if status["mode"] == "polling" else " mode"),
         *(["only observing"] if status["observing"] else []),
-        f"up {format_duration(time.time() - totals['started_at'])}",
+        f"up {format_duration(totals.get('seconds'))}",
         f"{len(status['payloads'])} running",
         *([f"{pool['waiting']} waiting"] if pool["waiting"] else []),
         *(f"{totals['outcomes'][name]} {name}" for name in OUTCOMES if name in totals["outcomes"]),

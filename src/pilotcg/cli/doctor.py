@@ -12,6 +12,7 @@ from pilotcg import batch
 from pilotcg.backends.polling.pool import BEST_EFFORT
 from pilotcg.base.text import printable
 from pilotcg.base.units import format_size
+from pilotcg.batch import slurm
 from pilotcg.cli.config import policy_lines
 from pilotcg.cli.parsing import Parser
 from pilotcg.errors import PilotcgError
@@ -76,7 +77,7 @@ def _suggested_glob(mounts: Mounts) -> str | None:
     *above, last = cgroup.path[len(top) :].split("/")
     if not last:
         return None
-    names = [re.sub(r"^(job|step|task|uid)_.+", r"\1_*", name) for name in batch.generalise([*above, last])]
+    names = [re.sub(r"^(job|step|task|uid)_.+", r"\1_*", name) for name in slurm.generalise([*above, last])]
     if "*" not in names[-1]:
         names[-1] = "*"
     return top + "/".join(names)

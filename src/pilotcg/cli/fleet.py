@@ -5,13 +5,12 @@ from __future__ import annotations
 import json
 import os
 
+from pilotcg.analysis import fleet
+from pilotcg.analysis.reader import Reader
 from pilotcg.base.text import printable, tell
 from pilotcg.cli import plots, terminal
-from pilotcg.cli.fleet_logs import FleetReader
 from pilotcg.cli.parsing import Parser
-from pilotcg.decide import fleet
 from pilotcg.errors import PilotcgError
-from pilotcg.wire import logs
 
 _MOST_OWNERS = 10
 _FIGURES = ("PILOTS", "JOBS", "CORE-H", "WORK", "BOOKED", "IDLE", "MEMORY", "LOST", "EVICT", "LIMIT")
@@ -109,13 +108,10 @@ def main(arguments: list[str]) -> int:
     for path in options.logs:
         if not os.path.exists(path):
             raise PilotcgError(f"there is no {path}. Name a glidein's standard error, or a directory of them")
-    reader = FleetReader()
+    reader, found = Reader(options.logs, with_series=False), fleet.Fleet()
     with terminal.progress() as bar:
-        journals = reader.read_logs(bar.track(logs.files_under(options.logs), description="reading logs"))
-        reader.read_journals(bar.track(journals, description="reading journals") if journals else ())
-    found = reader.fleet
-    if complaint := reader.logs.complaint():
-        tell(complaint)
+        found.add_all(reader.read(bar.track(reader.files, description="reading")))
+    tell(*reader.complaints())
     if not found.whole.pilots:
         raise PilotcgError(
             "found no journal. Name a journal.jsonl, or logs that `pilotcg stop --print-journal` wrote to"
@@ -132,8 +128,8 @@ def main(arguments: list[str]) -> int:
             "groups": [row._asdict() for row in found.rows(options.by)],
             "comparison": found.comparison()._asdict(),
             "mismatches": [each._asdict() for each in found.mismatches(_MOST_OWNERS)],
-            "logs_left_out": +reader.logs.flaws,
-            "entries_left_out": found.entries_left_out,
+            "logs_left_out": +reader.flaws,
+            "entries_left_out": found.entries_left_out + reader.torn_lines,
         }
         print(json.dumps(document))
     else:

@@ -12,10 +12,10 @@ from collections.abc import Iterable, Iterator
 from rich.console import Console
 from rich.text import Text
 
+from pilotcg.analysis.reader import entries_in
 from pilotcg.base.text import printable
 from pilotcg.base.units import format_duration, format_size
 from pilotcg.cli import terminal
-from pilotcg.cli.journals import read_entries
 from pilotcg.cli.parsing import Parser
 from pilotcg.cli.terminal import STYLES, clock, short_size
 from pilotcg.errors import PilotcgError
@@ -147,7 +147,7 @@ def main(arguments: list[str]) -> int:
         state_dir = statedir.required(options.state_dir)
         has_journal = os.path.isdir(state_dir) and journal.files_at(state_dir)
         paths = [state_dir if has_journal else client.locate(state_dir)]
-    entries = read_entries(paths)
+    entries = entries_in(paths)
     if options.name is not None:
         entries = _named(entries, options.name)
     console = terminal.console()

@@ -5,11 +5,11 @@ from __future__ import annotations
 import contextlib
 import os
 
-from pilotcg.decide import summaries
+from pilotcg.analysis import packed, summaries
 from pilotcg.errors import Invalid
 from pilotcg.linux import files
-from pilotcg.wire import journal, packed, protocol, shapes, statedir
-from pilotcg.wire.documents import Entry, PilotSummary, PlainEntry, Status
+from pilotcg.wire import journal, protocol, statedir
+from pilotcg.wire.documents import Entry, PilotSummary, Status
 
 
 def _last_status(state_dir: str) -> Status | None:
@@ -21,16 +21,19 @@ def _last_status(state_dir: str) -> Status | None:
 
 
 def _summary_of(entries: list[Entry]) -> PilotSummary:
-    checked = [shapes.parse(PlainEntry, dict(entry)) for entry in entries]
-    found = summaries.FromJournal(checked[0])
-    for entry in checked:
+    found = summaries.FromJournal(entries[0])
+    for entry in entries:
         found.add(entry)
     return found.summary()
 
 
-def packed_journal(state_dir: str, status: Status | None, site: str) -> bytes:
+def packed_journal(state_dir: str, status: Status | None, site: str, unwritten: list[Entry]) -> bytes:
     """Nothing, if no pilot has left a trace."""
-    entries = list(journal.Reader(journal.files_at(state_dir))) if os.path.isdir(state_dir) else []
+    entries: list[Entry] = []
+    with contextlib.suppress(OSError):  # whatever became of the disk, what the manager had still comes home
+        entries.extend(journal.entries_at(state_dir))
+    last_written = entries[-len(unwritten) :]
+    entries += [entry for entry in unwritten if entry not in last_written]
     # A state directory that is used again also has earlier pilots' entries, and perhaps their last status.
     pilot_id = status["pilot_id"] if status else entries[-1]["pool"].get("id") if entries else None
     status = status or _last_status(state_dir)

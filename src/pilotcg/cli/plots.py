@@ -6,9 +6,9 @@ import importlib
 import os
 from typing import Any
 
+from pilotcg.analysis.advice import Advice
+from pilotcg.analysis.fleet import Row
 from pilotcg.base.text import printable
-from pilotcg.decide.advice import Advice
-from pilotcg.decide.fleet import Row
 from pilotcg.errors import Invalid, PilotcgError
 
 _KINDS = (".svg", ".png", ".pdf")

@@ -7,6 +7,7 @@ import os
 from pilotcg import batch
 from pilotcg.base.text import tell
 from pilotcg.base.units import parse_cpus, parse_duration, parse_integer, parse_size
+from pilotcg.batch import slurm
 from pilotcg.batch.base import Job
 from pilotcg.errors import Invalid, PilotcgError
 from pilotcg.linux import proc
@@ -123,7 +124,7 @@ def _fill_in(request: Request, job: Job) -> None:
     """What the flags leave open comes from the environment, then from the batch job."""
     if not request.command:
         raise Invalid("there is no command. Write it after the flags: pilotcg run --memory 1G -- COMMAND")
-    if caution := batch.caution_about(request.command):
+    if caution := slurm.caution_about(request.command):
         tell(caution)
     request.memory = request.memory or job.memory
     if request.memory is None:
@@ -175,7 +176,7 @@ def main(arguments: list[str]) -> int:
     except Invalid as error:
         request.state_dir, mistake = None, error
     info = statedir.read_info(client.locate(request.state_dir)) if request.state_dir else {}
-    if batch.runs_apart_from(info.get("pool")):
+    if slurm.runs_apart_from(info.get("pool")):
         tell(
             "this step is apart from the pilot's pool, so the payload gets a manager of its own and books nothing"
         )

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import time
-
 from pilotcg.base.text import tell
 from pilotcg.base.units import format_duration, format_size
 from pilotcg.cli.parsing import Parser
 from pilotcg.errors import PilotcgError
 from pilotcg.pilot import Pilot
 from pilotcg.wire import client, statedir
-from pilotcg.wire.documents import Status
+from pilotcg.wire.documents import Entry, Status
 from pilotcg.wire.report import OUTCOMES
 
 
@@ -38,7 +36,7 @@ def _summary(status: Status) -> list[str]:
         f"{totals['outcomes'][name]} {name}" for name in OUTCOMES if name in totals["outcomes"]
     )
     return [
-        f"stopped after {format_duration(time.time() - totals['started_at'])} in {status['mode']} mode",
+        f"stopped after {format_duration(totals.get('seconds'))} in {status['mode']} mode",
         f"  payloads  {outcomes or 'none'}",
         f"  booked    at most {format_size(totals['most_booked'])} of {format_size(pool['bookable'])}, "
         f"on an allocation of {format_size(pool['allocation'])}",
@@ -57,24 +55,24 @@ def stop_manager(pilot: Pilot) -> Status:
     return status
 
 
-def _print_journal(state_dir: str, status: Status | None, site: str) -> bool:
+def _print_journal(state_dir: str, status: Status | None, site: str, unwritten: list[Entry]) -> bool:
     from pilotcg.cli.packing import packed_journal
 
     with open(2, "wb", closefd=False) as log:
-        return bool(log.write(packed_journal(state_dir, status, site)))
+        return bool(log.write(packed_journal(state_dir, status, site, unwritten)))
 
 
 def main(arguments: list[str]) -> int:
     options = parser().parse_args(arguments)
     state_dir = statedir.required(options.state_dir)
     try:
-        status = stop_manager(Pilot.connect(state_dir))
+        status = stop_manager(pilot := Pilot.connect(state_dir))
     except PilotcgError:  # the journal of a manager that has already gone is wanted all the more
-        is_printed = options.print_journal and _print_journal(state_dir, None, options.site)
+        is_printed = options.print_journal and _print_journal(state_dir, None, options.site, [])
         if not is_printed or statedir.is_tended(statedir.read_info(client.locate(state_dir))):
             raise
         tell("the manager had already ended")
     else:
         if options.print_journal:
-            _print_journal(state_dir, status, options.site)
+            _print_journal(state_dir, status, options.site, pilot.unwritten)
     return 0

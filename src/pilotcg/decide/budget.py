@@ -63,9 +63,8 @@ class Budget:
     pilot_has_outgrown: bool = False  # the reserve is above its floor, because of what the pilot uses
     leftovers: int = 0  # what ended payloads left in the pool, if that is enough to matter
     is_usable: bool = True
-    share: int = attrs.field(
-        default=attrs.Factory(lambda self: self.allocation, takes_self=True)
-    )  # less beside a neighbour
+    # The allocation, or less beside a neighbour.
+    share: int = attrs.Factory(lambda self: self.allocation, takes_self=True)
     cpus: float = 0.0
     bookable_cpus: float | None = None  # None: cores are not booked
     spare: float = math.inf  # the most that a payload may ask for, if it is not to be overbooked
@@ -199,11 +198,9 @@ def draw_up(
     )
 
 
-def with_offer(budget: Budget, offer: Offer) -> Budget:
-    cpus = offer.cpus and budget.cpus * offer.cpus
-    return attrs.evolve(
-        budget, bookable=int(budget.share * offer.memory), bookable_cpus=cpus, spare=offer.spare
-    )
+def with_offer(budget: Budget, offer: Offer, cpus: float) -> Budget:
+    bookable, bookable_cpus = int(budget.share * offer.memory), offer.cpus and cpus * offer.cpus
+    return attrs.evolve(budget, bookable=bookable, cpus=cpus, bookable_cpus=bookable_cpus, spare=offer.spare)
 
 
 def largest_request(policy: Policy, budget: Budget) -> int:

@@ -29,3 +29,9 @@ class Demand:
     @property
     def wants_warning(self) -> bool:
         return self.warn_signal is not None or self.has_hook
+
+
+def label(text: str | None) -> str | None:
+    """A job's or a slot's name in the batch system. One that could not be quoted back is dropped."""
+    is_plain = text and text.isascii() and text.isprintable() and not set(text) & set(' ,"\\')
+    return text if is_plain and len(text or "") <= 200 else None

@@ -1,4 +1,4 @@
-"""A payload's life, as named states and the moves between them. Times are on the monotonic clock."""
+"""A payload's life, as named states and the moves between them. Times are on the manager's `Clock`."""
 
 from __future__ import annotations
 
@@ -43,6 +43,7 @@ class Life:
     hook_until: float | None = None  # it is frozen for its hook until then, at the latest
     pauses: int = 0
     paused_at: float | None = None  # it stays set if the pause ends in an eviction
+    swapping_since: float | None = None  # its move to swap starts again under each new manager
     size_when_paused: int = 0
     is_awake: bool = False  # paused, but thawed to handle a signal
     earlier_pauses_seconds: float = 0.0
@@ -84,6 +85,9 @@ class Life:
     def thawed(self) -> Life:
         return attrs.evolve(self, hook_until=None)
 
+    def taken_over(self, now: float) -> Life:
+        return attrs.evolve(self, hook_until=None, swapping_since=now if self.state is State.PAUSED else None)
+
     def doomed(self, cause: Cause, used: int) -> Life:
         return attrs.evolve(self.moved(State.DOOMED), intent=cause, use_when_doomed=used)
 
@@ -92,7 +96,9 @@ class Life:
 
     def paused(self, size: int, now: float) -> Life:
         life = attrs.evolve(self.moved(State.PAUSED), hook_until=None, is_awake=False)
-        return attrs.evolve(life, pauses=self.pauses + 1, paused_at=now, size_when_paused=size)
+        return attrs.evolve(
+            life, pauses=self.pauses + 1, paused_at=now, swapping_since=now, size_when_paused=size
+        )
 
     def woken(self) -> Life:
         return attrs.evolve(self, is_awake=True)

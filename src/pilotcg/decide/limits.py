@@ -21,7 +21,7 @@ _SECONDS_TO_HEAR = 0.1
 class Limits:
     own: int | None  # using more than this is the payload's fault
     usable: int  # what it can really have: no more than the pool, or the payload that it runs inside
-    weight: int
+    weight: int | None  # None: it is left as it is
     swap: int | None
     oom_group: bool
     pids: int | None
@@ -39,6 +39,10 @@ class Limits:
     def shown(self) -> int | None:
         """The limit in its report and its status."""
         return self.own and self.usable
+
+
+def unlimited(usable: int) -> Limits:
+    return Limits(own=None, usable=usable, weight=None, swap=None, oom_group=False, pids=None)
 
 
 def own_limit(policy: Policy, demand: Demand) -> int | None:
@@ -63,8 +67,6 @@ def derive(
     own = own_limit(policy, demand)
     room = parent.usable if parent else max(PAGE, budget.attainable)
     usable = min(own or room, room)
-    if policy.observe:
-        return Limits(own=None, usable=usable, weight=demand.weight, swap=None, oom_group=False, pids=None)
     reprieve = (0.0, 0.0)
     if life.warned_at is not None:
         reprieve = (

@@ -27,10 +27,10 @@ def why_not(policy: Policy, victim: Candidate, free_swap: int, *, has_company: b
 
 def why_give_up(policy: Policy, life: Life, resident: int, now: float) -> str | None:
     """Why a paused payload must be evicted after all."""
-    seconds = now - (life.paused_at or now)
-    if seconds > policy.pause_max:
+    if now - (life.paused_at or now) > policy.pause_max:
         return "it has been paused for as long as pool.pause_max allows"
-    is_late = seconds > _SECONDS_TO_BEGIN + life.size_when_paused / _SLOWEST_BYTES_PER_SECOND
+    allowed = _SECONDS_TO_BEGIN + life.size_when_paused / _SLOWEST_BYTES_PER_SECOND
+    is_late = now - (life.swapping_since or now) > allowed
     if is_late and not life.is_awake and resident > max(life.size_when_paused // 4, 8 * MIB):
         return f"swap is full or too slow, and {format_size(resident)} of it is still in memory"
     return None

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import errno
+import fcntl
 import os
 
 from pilotcg.errors import Invalid
 
 # These say nothing about the file. Taking them for "it is gone" could end a healthy payload.
-_OUR_OWN_SHORTAGE = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
+OUR_OWN_SHORTAGE = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 
 
 def read(path: str, dir_fd: int | None = None) -> str:
@@ -38,7 +39,7 @@ def try_read(path: str, dir_fd: int | None = None) -> str | None:
     try:
         return read(path, dir_fd)
     except OSError as error:
-        if error.errno in _OUR_OWN_SHORTAGE:
+        if error.errno in OUR_OWN_SHORTAGE:
             raise
         return None
 
@@ -47,7 +48,7 @@ def try_write(path: str, value: object, dir_fd: int | None = None) -> bool:
     try:
         write(path, value, dir_fd)
     except OSError as error:
-        if error.errno in _OUR_OWN_SHORTAGE:
+        if error.errno in OUR_OWN_SHORTAGE:
             raise
         return False
     return True
@@ -57,7 +58,7 @@ def try_list(path: str) -> list[str]:
     try:
         return os.listdir(path)
     except OSError as error:
-        if error.errno in _OUR_OWN_SHORTAGE:
+        if error.errno in OUR_OWN_SHORTAGE:
             raise
         return []
 
@@ -80,6 +81,19 @@ def replace(path: str, data: bytes, mode: int = 0o666) -> None:
             os.unlink(temporary)
         error.filename = path
         raise
+
+
+def try_lock(path: str) -> int | None:
+    """A descriptor that holds the directory's lock, or None if another process has it."""
+    fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(fd)
+        return None
+    except OSError:
+        pass  # some network filesystems cannot lock a directory
+    return fd
 
 
 def close_all_but(keep: set[int]) -> None:

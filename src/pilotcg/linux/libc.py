@@ -20,9 +20,9 @@ def call(name: str, *arguments: bytes | int | None) -> int:
     return result
 
 
-def adopt_orphans() -> None:
+def adopt_orphans(is_on: bool = True) -> None:
     """Make this process the parent of every descendant that daemonises."""
-    call("prctl", _PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    call("prctl", _PR_SET_CHILD_SUBREAPER, int(is_on), 0, 0, 0)
 
 
 def signal_when_orphaned(number: int) -> None:

@@ -47,6 +47,11 @@ def stat(pid: int) -> Stat | None:
     return Stat(text) if text else None
 
 
+def is_stopped(pid: int) -> bool:
+    found = stat(pid)
+    return found is not None and found.state == "T"
+
+
 def status(pid: int) -> dict[str, str]:
     rows = (line.partition(":") for line in (try_read(f"/proc/{pid}/status") or "").split("\n"))
     return {name: value.strip() for name, _, value in rows if name}

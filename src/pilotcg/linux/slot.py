@@ -10,7 +10,6 @@ from __future__ import annotations
 
 import contextlib
 import errno
-import fcntl
 import os
 import time
 from collections.abc import Iterator
@@ -127,24 +126,11 @@ def pools_in(slot: Cgroup) -> list[Cgroup]:
     return [child for child in slot.children() if child.name.startswith(POOL_PREFIX)]
 
 
-def try_lock(path: str) -> int | None:
-    """A descriptor that holds the directory's lock, or None if another process has it."""
-    fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        os.close(fd)
-        return None
-    except OSError:
-        pass  # some network filesystems cannot lock a directory
-    return fd
-
-
 @contextlib.contextmanager
 def locked(path: str, patience: float = _PATIENCE_SECONDS, *, insist: bool = True) -> Iterator[None]:
     """Anyone who can read the directory can hold its lock, so the wait is bounded."""
     deadline = time.monotonic() + patience
-    while (fd := try_lock(path)) is None and time.monotonic() < deadline:
+    while (fd := files.try_lock(path)) is None and time.monotonic() < deadline:
         time.sleep(0.02)
     if fd is None and insist:
         raise PilotcgError(f"another process keeps {path} locked. Find it in /proc/locks, and try again")
@@ -157,7 +143,7 @@ def locked(path: str, patience: float = _PATIENCE_SECONDS, *, insist: bool = Tru
 
 def is_tended(pool: Cgroup) -> bool:
     """Whether a manager or its watchdog still holds the pool."""
-    if (lock := try_lock(pool.path)) is not None:
+    if (lock := files.try_lock(pool.path)) is not None:
         os.close(lock)
     return lock is None
 
@@ -172,7 +158,7 @@ def carve(slot: Cgroup, name: str, *, every_controller: bool) -> int:
     pool.create()
     # A controller that the pool passes on cannot be withdrawn through the slot's subtree_control.
     pool.enable(pool.words("cgroup.controllers"))
-    lock = try_lock(pool.path)
+    lock = files.try_lock(pool.path)
     if lock is None:
         raise PilotcgError(f"{pool.path} already has a manager. Stop it first")
     return lock

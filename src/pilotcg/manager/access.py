@@ -9,8 +9,8 @@ import attrs
 from pilotcg.backends.base import InPayload, Place
 from pilotcg.errors import Denied
 from pilotcg.linux import proc
-from pilotcg.manager.core import Core
-from pilotcg.manager.payload import Payload
+from pilotcg.manager.core.books import Books
+from pilotcg.manager.core.payload import Payload
 from pilotcg.serving.server import Peer, Quota
 from pilotcg.wire import messages as m
 
@@ -20,10 +20,9 @@ OTHERS_QUOTA = Quota("outside", connections=64, requests_per_second=200)
 
 
 class Access:
-    def __init__(self, core: Core) -> None:
-        self._core, self._payloads, self._backend = core, core.payloads, core.context.backend
-        self._uid = core.context.plan["uid"]
-        self._is_roots = core.context.plan["mode"] == "admin"
+    def __init__(self, books: Books) -> None:
+        self._payloads, self._backend = books.payloads, books.backend
+        self._uid, self._is_roots = books.plan["uid"], books.plan["mode"] == "admin"
 
     def admit(self, peer: Peer) -> Quota:
         if peer.uid not in (self._uid, 0):
@@ -32,9 +31,7 @@ class Access:
         if place == "pilot":
             return PILOT_QUOTA
         payload = self._payloads.get(place.id) if isinstance(place, InPayload) else None
-        while payload and payload.parent:
-            payload = payload.parent
-        return attrs.evolve(OTHERS_QUOTA, group=payload.id) if payload else OTHERS_QUOTA
+        return attrs.evolve(OTHERS_QUOTA, group=payload.lineage()[-1].id) if payload else OTHERS_QUOTA
 
     def admit_payload(self, peer: Peer) -> Quota:
         if (quota := self.admit(peer)) in (PILOT_QUOTA, OTHERS_QUOTA):
@@ -82,11 +79,6 @@ class Access:
         payload = self._payloads.get(request["id"])
         if payload and payload.origin.supervisor != peer.process:
             raise Denied("that payload has another supervisor")
-
-    def pilot_or_itself(self, peer: Peer, request: m.SetFile) -> None:
-        caller = self.enclosing_payload(peer)
-        if caller and self._core.adjustments.named(request["name"]) not in caller.family():
-            raise Denied("a payload may not change another payload. Do it from the pilot")
 
     def pilot_only(self, action: str) -> Callable[[Peer, object], None]:
         def rule(peer: Peer, request: object) -> None:

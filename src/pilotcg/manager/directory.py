@@ -1,27 +1,37 @@
-"""Keeps the manager findable: its socket, pilot.json, journal and log, even if their directory is deleted."""
+"""The state directory: the socket, pilot.json, the journal and the log, even if it is deleted.
+
+Its disk may hang, so once the manager's loop runs, only a worker thread calls these methods.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import os
 import shutil
+import socket
+from typing import TYPE_CHECKING
 
-from pilotcg.linux import files, proc
-from pilotcg.manager.context import Context
+from pilotcg.errors import explain
+from pilotcg.linux import files
 from pilotcg.serving import server
-from pilotcg.wire import client, protocol, statedir
-from pilotcg.wire.documents import ManagerInfo, Status
+from pilotcg.wire import client, journal, protocol, statedir
+from pilotcg.wire.documents import Entry, ManagerInfo, Status
+
+if TYPE_CHECKING:
+    from pilotcg.wire.plan import Plan
 
 _LOG_BYTES = 1024 * 1024
 
 
 class Directory:
-    def __init__(self, context: Context, serving: server.Server, for_containers: server.Server) -> None:
-        self._unserved: server.Server | None = for_containers
-        self._context, self._server = context, serving
-        self._plan = context.plan
+    def __init__(self, plan: Plan, info: ManagerInfo) -> None:
+        self._plan, self._info = plan, info
+        self._journal = journal.Journal(plan["directory"])
+        self._journalled: set[str | None] | None = (
+            None  # by a predecessor, which may not have lived to note it
+        )
         self._socket: os.stat_result | None = None
-        self._has_info = False
+        self.has_info = False
 
     def _path(self, name: str) -> str:
         return os.path.join(self._plan["directory"], name)
@@ -41,24 +51,38 @@ class Directory:
             return False
         return True
 
-    def tend(self) -> None:
-        """Raises OSError if the manager cannot be reached at all."""
-        if self._socket is None or not (self._socket_is_ours() or self._another_manager_listens()):
-            os.makedirs(self._plan["directory"], 0o700, exist_ok=True)
-            # In admin mode the directory admits only the pilot's group, and the manager checks each uid.
-            mode = 0o666 if self._plan["mode"] == "admin" else 0o600
-            self._server.serve(server.listen(self._path(statedir.SOCKET), mode))
-            self._socket, self._has_info = os.stat(self._path(statedir.SOCKET)), False
+    def new_listener(self) -> socket.socket | None:
+        """None while the socket is in its place. Raises OSError if the manager cannot be reached at all."""
+        if self._socket and (self._socket_is_ours() or self._another_manager_listens()):
+            return None
+        os.makedirs(self._plan["directory"], 0o700, exist_ok=True)
+        # In admin mode the directory admits only the pilot's group, and the manager checks each uid.
+        listener = server.listen(
+            self._path(statedir.SOCKET), 0o666 if self._plan["mode"] == "admin" else 0o600
+        )
+        self._socket, self.has_info = os.stat(self._path(statedir.SOCKET)), False
+        return listener
+
+    def store(self, entries: list[Entry]) -> tuple[int, str]:
+        """How many of the entries are in the journal, and why the others are not."""
         with contextlib.suppress(OSError):
-            if not self._has_info:
-                files.replace(self._path(statedir.INFO), protocol.encode(self._info()))
-                self._has_info = True
+            if not self.has_info:
+                files.replace(self._path(statedir.INFO), protocol.encode(self._info))
+                self.has_info = True
             self._tend_log()
-        if self._unserved:
-            with contextlib.suppress(OSError):  # a predecessor may still hold the name
-                self._unserved.serve(server.listen_abstract(protocol.OWN_SOCKET_PREFIX + self._plan["id"]))
-                self._unserved = None
-        self._context.journal.flush()
+        if self._journalled is None:
+            earlier = journal.last_entries(self._journal.path) if entries else []
+            self._journalled = {entry["report"]["id"] for entry in earlier}
+        written = 0
+        try:
+            self._journal.open()
+            for entry in entries:
+                if entry["report"]["id"] not in self._journalled:
+                    self._journal.append(entry)
+                written += 1
+        except OSError as error:
+            return written, f"the journal cannot be written ({explain(error)}); entries wait in memory"
+        return written, ""
 
     def _tend_log(self) -> None:
         log = os.fstat(2)
@@ -71,20 +95,8 @@ class Directory:
     def _logs_here(self) -> bool:
         return os.readlink("/proc/self/fd/2").startswith(os.path.realpath(self._path(statedir.LOG)))
 
-    def _info(self) -> ManagerInfo:
-        daemons = filter(None, map(proc.Process.find, (os.getppid(), os.getpid())))
-        return {
-            "keepers": [process.identity for process in daemons],
-            "mode": self._plan["mode"],
-            "state_dir": self._plan["state_dir"],
-            "pool": self._plan["pool"],
-            "on_failure": self._context.policy.on_failure,
-            "pilots_job_ad": self._plan["pilots_job_ad"],
-        }
-
     def leave(self, last_status: Status) -> None:
         """The journal, the log and the last status stay, unless this was one `run`'s private manager."""
-        self._context.journal.flush()
         if self._plan["is_private"]:
             shutil.rmtree(self._plan["directory"], ignore_errors=True)
         elif self._socket_is_ours():

@@ -8,12 +8,16 @@ from __future__ import annotations
 
 import json
 import os
-from typing import Any
 
 from pilotcg.wire import protocol
 
+TYPE_CHECKING = False  # the watchdog reads the ledger too, and stays small
+if TYPE_CHECKING:
+    from typing import Any
+
 PAGE_BYTES = 4096
-VERSION = 2
+VERSION = 3
+_encode = json.JSONEncoder(separators=(",", ":")).encode
 
 
 class Ledger:
@@ -32,20 +36,22 @@ class Ledger:
             else:
                 self._free.append(page)
 
-    def save(self, key: str, record: dict[str, Any], trim: str) -> None:
-        """The lists that `trim` names lose items from their middle, the longest first, until the record fits."""
-        record = {**record, "version": VERSION, **{name: list(record[name]) for name in trim.split()}}
-        while len(text := json.dumps([key, record], separators=(",", ":"))) > PAGE_BYTES:
-            longest = max((record[name] for name in trim.split()), key=lambda items: len(json.dumps(items)))
-            del longest[len(longest) // 2]
+    def save(self, key: str, record: dict[str, Any] | None) -> None:
+        """None erases it. Its lists lose items from their middle, the longest first, until it fits."""
+        if record is None:
+            if (page := self._page_of.pop(key, None)) is not None:
+                self._write(page, "")
+                self._free.append(page)
+            return
+        record = {**record, "version": VERSION}
+        while len(text := _encode([key, record])) > PAGE_BYTES:
+            lists = (name for name, value in record.items() if isinstance(value, list))
+            longest = max(lists, key=lambda name: len(_encode(record[name])))
+            record[longest] = items = list(record[longest])
+            del items[len(items) // 2]
         if key not in self._page_of:
             self._page_of[key] = self._free.pop() if self._free else len(self._page_of)
         self._write(self._page_of[key], text)
-
-    def erase(self, key: str) -> None:
-        if (page := self._page_of.pop(key, None)) is not None:
-            self._write(page, "")
-            self._free.append(page)
 
     def _write(self, page: int, text: str) -> None:
         os.pwrite(self._fd, text.encode().ljust(PAGE_BYTES), page * PAGE_BYTES)

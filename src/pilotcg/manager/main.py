@@ -1,4 +1,4 @@
-"""The manager's process: its socket, its signals and its heartbeat, around the core.
+"""The manager's process: its sockets, signals, threads and heartbeat, around the core and its driver.
 
 main PLAN_FD LEDGER_FD HEARTBEAT_FD
 """
@@ -12,116 +12,186 @@ import resource
 import select
 import signal
 import sys
+import time
 
 from pilotcg import backends, boot
+from pilotcg.backends.base import Cue, Topic
+from pilotcg.base.clock import Clock
 from pilotcg.errors import PilotcgError, explain
-from pilotcg.linux import libc
-from pilotcg.manager import status, watchdog
+from pilotcg.linux import libc, proc
+from pilotcg.manager import api, watchdog
 from pilotcg.manager.access import Access
-from pilotcg.manager.api import Api
-from pilotcg.manager.context import Context
 from pilotcg.manager.core import Core
+from pilotcg.manager.core import events as e
+from pilotcg.manager.core.books import Books, Host
 from pilotcg.manager.directory import Directory
+from pilotcg.manager.driver import Driver
 from pilotcg.manager.ledger import Ledger
-from pilotcg.policy.keys import Policy
+from pilotcg.manager.ranking import Ranking
+from pilotcg.serving import server
 from pilotcg.serving.loop import Loop
-from pilotcg.serving.server import Server
+from pilotcg.serving.system_log import SystemLog
 from pilotcg.serving.timers import log
+from pilotcg.serving.worker import LogHandler, Worker
+from pilotcg.wire import messages as m
 from pilotcg.wire import plan as plans
+from pilotcg.wire import protocol
+from pilotcg.wire.documents import ManagerInfo
 
-_NEIGHBOUR_PATIENCE = 30.0
+_READY_PATIENCE = 30.0
+_LAST_WRITE_SECONDS = 4.0  # less than the silence that the watchdog allows
+_STOPS: dict[int, Topic] = {
+    signal.SIGTERM: "stop after grace",
+    signal.SIGINT: "stop after grace",
+    signal.SIGQUIT: "stop",
+}
 
 
 class Manager:
     def __init__(self, plan_fd: int, ledger_fd: int, heartbeat: int) -> None:
-        self._loop, self._heartbeat = Loop(), heartbeat
-        plan, ledger = plans.read(plan_fd), Ledger(ledger_fd)
-        policy = Policy.of(plan["settings"])
-        self._context = Context(self._loop, plan, policy, backends.for_plan(self._loop, plan, policy), ledger)
-        self._core = Core(self._context, on_stopped=self._leave)
-        access = Access(self._core)
-        self._api = Api(self._core, access)
-        self._directory = Directory(
-            self._context,
-            Server(self._loop, self._api.routes(), access.admit),
-            Server(self._loop, self._api.routes_for_containers(), access.admit_payload),
+        self._heartbeat, self._beat_at = heartbeat, 0.0
+        os.set_blocking(heartbeat, False)
+        self._loop = loop = Loop(Clock(self._read_the_time))
+        self._plan, ledger = plans.read(plan_fd), Ledger(ledger_fd)
+        # Each payload takes a connection and perhaps a watch, and some descriptors must stay free.
+        most_payloads = max(1, (resource.getrlimit(resource.RLIMIT_NOFILE)[0] * 3 // 4 - 24) // 2)
+        host = Host(loop.clock, time.time, most_payloads, os.getpid(), os.getppid())
+        self._books = books = Books(
+            self._plan, backends.for_plan(loop, self._plan, self._submit), host, ledger.inherited
         )
+        self._driver = Driver(Core(books), loop, ledger, self)
+        self._ranking = Ranking(loop, books, self._submit)
+        self._system_log, self._disk = SystemLog(), Worker()
+
+        routes = api.routes(access := Access(books), self._submit)
+        self._server = server.Server(
+            loop, routes, access.admit, lambda caller: self._submit(e.HungUp(caller))
+        )
+        # All that a payload can ask without the manager's files.
+        self._for_containers = server.Server(
+            loop, [r for r in routes if r.shape is m.AskOwn], access.admit_payload
+        )
+        keepers = filter(None, map(proc.Process.find, (os.getppid(), os.getpid())))
+        info: ManagerInfo = {
+            "keepers": [process.identity for process in keepers],
+            "memory_fds": (plan_fd, ledger_fd),
+            "mode": self._plan["mode"],
+            "state_dir": self._plan["state_dir"],
+            "pool": self._plan["pool"],
+            "on_failure": books.policy.on_failure,
+            "pilots_job_ad": self._plan["pilots_job_ad"],
+        }
+        self._directory = Directory(self._plan, info)
         self.is_orphaned = False
 
-    def run(self) -> None:
-        core, loop = self._core, self._loop
-        loop.pulse_every(watchdog.BEAT_SECONDS, self._beat)
-        os.set_blocking(self._heartbeat, False)
-        if is_first := self._context.totals["managers"] == 1:
-            self._directory.tend()
-        core.start()
-        loop.on_signals(
-            {
-                signal.SIGTERM: lambda: core.stop(delay=self._context.policy.grace),
-                signal.SIGINT: lambda: core.stop(delay=self._context.policy.grace),
-                signal.SIGQUIT: core.stop,
-                signal.SIGHUP: lambda: None,
-            }
-        )
-        loop.watch(self._heartbeat, self._lose_watchdog, select.EPOLLERR)
-        loop.every(1.0, self._directory.tend)
-        loop.every(1.0, self._check_pilot)
-        loop.after(0, self._directory.tend)
-        loop.after(0, lambda: self._become_ready(loop.now() + (_NEIGHBOUR_PATIENCE if is_first else 0)))
-        loop.run()
+    def _submit(self, event: e.Event) -> None:
+        self._driver.submit(event)
 
-    def _become_ready(self, deadline: float) -> None:
-        """Another pilot in the slot must shrink its pool before this one can have its share."""
-        self._core.arbiter.rebudget()
-        if self._core.payloads.budget.waits_for_neighbour and self._loop.now() < deadline:
-            self._loop.after(0.1, lambda: self._become_ready(deadline))
-            return
-        self._context.save()
-        self._beat(watchdog.READY)
+    def _read_the_time(self) -> float:
+        """Each reading is a sign of life, so that a long piece of work is not taken for silence."""
+        if (now := time.monotonic()) >= self._beat_at + watchdog.BEAT_SECONDS / 2:
+            self._beat_at = now
+            self._beat(watchdog.BEAT)
+        return now
 
-    def _beat(self, sign: bytes = watchdog.BEAT) -> None:
+    def _beat(self, sign: bytes) -> None:
         with contextlib.suppress(BlockingIOError, BrokenPipeError):
             os.write(self._heartbeat, sign)
 
+    def run(self) -> None:
+        loop, is_first = self._loop, self._books.totals["managers"] == 1
+        if is_first and (listener := self._directory.new_listener()):  # so that a failure fails the start
+            self._server.serve(listener)
+        loop.on_signals(
+            [*_STOPS, signal.SIGHUP], lambda n: self._submit(Cue(_STOPS[n])) if n in _STOPS else None
+        )
+        loop.watch(self._heartbeat, self._lose_watchdog, select.EPOLLERR)
+        self._submit(Cue("start"))
+        self._serve_containers()
+        self._become_ready(loop.now() + _READY_PATIENCE, is_first)
+        loop.run()
+
+    def _serve_containers(self) -> None:
+        try:
+            self._for_containers.serve(server.listen_abstract(protocol.OWN_SOCKET_PREFIX + self._plan["id"]))
+        except OSError:  # a predecessor may still hold the name
+            self._loop.after(1, self._serve_containers)
+
+    def _become_ready(self, deadline: float, is_first: bool) -> None:
+        """Another pilot in the slot must shrink its pool before this one can have its share."""
+        is_waiting = self._books.storing_from is not None or (
+            is_first and self._books.budget.waits_for_neighbour
+        )
+        if is_waiting and self._loop.now() < deadline:
+            self._loop.after(0.005, lambda: self._become_ready(deadline, is_first))
+        else:
+            self._beat(watchdog.READY)
+
     def _lose_watchdog(self) -> None:
+        """Taking its place needs an exec, which would wait for a thread that hangs on the disk."""
+        self._loop.unwatch(self._heartbeat)
         self.is_orphaned = True
+        self._disk.submit(lambda: self._loop.call_from_thread(self._loop.stop))
+
+    def rank(self, effect: e.Rank) -> None:
+        self._ranking.outdate(effect.newcomer)
+
+    def audit(self, effect: e.Audit) -> None:
+        if self._plan["mode"] == "admin":
+            self._system_log.write(
+                effect.event, pilot=self._plan["id"], uid=self._plan["uid"], **effect.fields
+            )
+
+    def store(self, effect: e.Store) -> None:
+        def on_the_disk() -> None:
+            with contextlib.suppress(OSError):  # the next second brings another try
+                if listener := self._directory.new_listener():
+                    self._loop.call_from_thread(lambda: self._server.serve(listener))
+            result = self._directory.store(effect.entries)
+            self._loop.call_from_thread(lambda: self._driver.report(e.Done(effect, result)))
+
+        self._disk.submit(on_the_disk)
+
+    def leave(self, effect: e.Leave) -> None:
+        self._books.backend.dismantle()
+        self._beat(watchdog.DONE)
+        self._disk.submit(lambda: self._directory.leave(effect.status))
+        self._disk.wait(_LAST_WRITE_SECONDS)
+        for caller in effect.callers:
+            caller.reply({"status": effect.status, "unwritten": effect.unwritten})
+            caller.close(patience=_LAST_WRITE_SECONDS)
+        self.is_orphaned = False
         self._loop.stop()
 
-    def _check_pilot(self) -> None:
-        if not self._context.is_stopping and self._context.pilot_has_gone():
-            log.info("the pilot has ended")
-            self._core.stop()
 
-    def _leave(self) -> None:
-        last_status = status.describe(self._core)
-        self._context.audit("stop", payloads=sum(last_status["totals"]["outcomes"].values()))
-        self._beat()
-        self._context.backend.dismantle()
-        self._directory.leave(last_status)
-        for caller in self._api.awaiting_stop:
-            caller.reply({"status": last_status})
-        self._loop.stop()
-
-
-def main() -> int:
-    plan_fd, ledger_fd, heartbeat = map(int, sys.argv[1:])
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s pilotcg: %(message)s")
-    logging.raiseExceptions = False  # a full disk
-    most_fds = min(resource.getrlimit(resource.RLIMIT_NOFILE)[1], 65536)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_fds, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
+def _run(plan_fd: int, ledger_fd: int, heartbeat: int) -> int | None:
+    """The exit status, or None if the watchdog has gone."""
     try:
         libc.signal_when_orphaned(signal.SIGCONT)  # or a stopped manager would not see its watchdog die
         manager = Manager(plan_fd, ledger_fd, heartbeat)
         manager.run()
+        return None if manager.is_orphaned else 0
     except PilotcgError as error:  # a plan, a policy key or a ledger of a later release
         log.error("this manager cannot take over the pilot: %s", error)
         return watchdog.HOPELESS
     except OSError as error:
         log.error("%s", explain(error))
-        return 1
-    if manager.is_orphaned:
+    except Exception:
+        log.exception("the manager has crashed")
+    return 1
+
+
+def main() -> int:
+    plan_fd, ledger_fd, heartbeat = map(int, sys.argv[1:])
+    handler = LogHandler()
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s pilotcg: %(message)s", handlers=[handler])
+    most_fds = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_fds, 65536), most_fds))
+    if (status := _run(plan_fd, ledger_fd, heartbeat)) is None:
         log.warning("the watchdog has gone; this process takes its place")
-        os.close(heartbeat)
-        command = [*boot.command_for("pilotcg.manager.watchdog"), str(plan_fd), str(ledger_fd)]
-        os.execv(command[0], command)
-    return 0
+    handler.worker.wait(1)
+    if status is not None:
+        os._exit(status)  # without waiting for a thread that hangs
+    os.close(heartbeat)
+    command = [*boot.command_for("pilotcg.manager.watchdog"), str(plan_fd), str(ledger_fd)]
+    os.execv(command[0], command)

@@ -1,49 +1,44 @@
 """The manager's parent. When the manager dies or falls silent, it lifts every brake and starts another.
 
-    watchdog PLAN_FD LEDGER_FD [--detach]
+    watchdog PLAN_FD LEDGER_FD
 
 It says `ready` on standard output, once. It imports only the standard library, to stay small.
 """
 
 from __future__ import annotations
 
+import _thread
 import os
 import select
 import sys
 import time
 
 from pilotcg import boot
-from pilotcg.base.text import tell
+from pilotcg.base import text
 from pilotcg.errors import Incompatible
-from pilotcg.linux import files, libc, proc
+from pilotcg.linux import brakes, files, libc, proc
 from pilotcg.linux.cgroup import Cgroup
 from pilotcg.linux.signals import ignore_notices, signal
+from pilotcg.manager.ledger import Ledger
 from pilotcg.wire import plan
 
-BEAT, READY = b".", b"R"
+BEAT, READY, DONE = b".", b"R", b"D"
 BEAT_SECONDS = 1.0
 HOPELESS = 78  # the exit status of a manager whose successor would fail in the same way
 _SILENCE_SECONDS = 5.0
 _STARTUP_SECONDS = 60.0
 # Silence is counted in ticks, not read off the clock: time that the whole slot spent frozen is no silence.
 _TICK_SECONDS = 1.0
-_MAX_FAILURES_IN_A_ROW = 20
+_MOST_FAILED_STARTS = 20
+_STABLE_SECONDS = 30.0  # a manager that ends sooner is replaced a little later each time
 
 
-def release_payloads(pool: Cgroup, *, own_their_brakes: bool) -> None:
-    """Lift every brake and thaw every payload, leaving only the hard limits."""
-    pool.try_write("memory.high", "max")
-    payloads = pool.children()
-    for payload in payloads:
-        if own_their_brakes:
-            payload.try_write("memory.high", "max")
-        payload.try_write("cgroup.freeze", 0)
-        payloads += [child for child in payload.children() if child.name != "job"]
-
-
-def release_pilot(pilots: Cgroup) -> None:
-    for cgroup in (pilots, pilots.parent.child("pilotcg-pilot")):
-        cgroup.try_write("memory.high", "max")
+def tell(line: str) -> None:
+    """From a thread, since the log's disk may hang."""
+    try:
+        _thread.start_new_thread(text.tell, (line,))
+    except RuntimeError:
+        text.tell(line)
 
 
 def _never_stay_stopped() -> None:
@@ -60,7 +55,8 @@ class Watchdog:
         self._plan = plan.read(int(shared_fds[0]))
         self._manager = 0
         self._was_ever_ready = os.fstat(int(shared_fds[1])).st_size > 0
-        self._failures = 0
+        self._failed_starts = self._quick_ends = 0
+        self._is_done = False
 
     def run(self) -> int:
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT):
@@ -70,33 +66,39 @@ class Watchdog:
         _never_stay_stopped()
         if path := self._plan["manager_cgroup"]:
             Cgroup(path).try_write("cgroup.procs", 0)
-        while self._failures < _MAX_FAILURES_IN_A_ROW:
-            self._failures += 1
-            exit_code = None
+        if self._was_ever_ready:  # an earlier watchdog and its manager have gone
+            self._release_payloads()
+        while self._failed_starts < _MOST_FAILED_STARTS:
+            self._failed_starts += 1
+            exit_code, began = None, time.monotonic()
             try:
                 exit_code = self._tend_one_manager()
             except OSError as error:
                 tell(f"watchdog: cannot start a manager: {error}")
-            if exit_code == 0:
+            if exit_code == 0 or self._is_done:
                 return 0
             self._release_payloads()
             if not self._was_ever_ready:
                 return 1
             if exit_code == HOPELESS:
                 break
-            time.sleep(min(5.0, 0.25 * max(0, self._failures - 1)))
-        if path := self._plan["pilot_cgroup"]:  # while a successor was coming, that brake kept the slot alive
-            release_pilot(Cgroup(path))
-        tell("watchdog: no manager can run; payloads keep their hard limits")
+            self._quick_ends = self._quick_ends + 1 if time.monotonic() < began + _STABLE_SECONDS else 0
+            time.sleep(min(5.0, 0.25 * max(0, self._quick_ends - 1)))
+        self._release_payloads(for_good=True)
+        os.ftruncate(int(self._shared_fds[0]), 0)  # so that no supervisor tries again
+        text.tell("watchdog: no manager can run; payloads keep their hard limits")
         return 1
 
     def _forward(self, number: int, _frame: object) -> None:
         if self._manager:
             os.kill(self._manager, number)
 
-    def _release_payloads(self) -> None:
-        if self._plan["pool"]:
-            release_payloads(Cgroup(self._plan["pool"]), own_their_brakes=self._plan["owns_payload_brakes"])
+    def _release_payloads(self, *, for_good: bool = False) -> None:
+        if pool := self._plan["pool"]:
+            owns_brakes = self._plan["owns_payload_brakes"]
+            brakes.release_payloads(Cgroup(pool), own_their_brakes=owns_brakes, for_good=for_good)
+        if for_good and (pilots := self._plan["pilot_cgroup"]):
+            brakes.release_pilot(Cgroup(pilots).parent, Cgroup(pilots))
 
     def _tend_one_manager(self) -> int | None:
         """Its exit code."""
@@ -124,21 +126,33 @@ class Watchdog:
         ticks, patience, queued_before = 0, _STARTUP_SECONDS, 0.0
         while True:
             if not select.select([beats], [], [], _TICK_SECONDS)[0]:
-                ticks += 1
+                ticks = 0 if self._pilot_is_suspended() else ticks + 1
                 queued = proc.seconds_queued(self._manager)
-                if ticks == 1:
+                if ticks <= 1:
                     queued_before = queued
                 if ticks * _TICK_SECONDS - (queued - queued_before) >= patience:
                     return True
             elif heard := os.read(beats, 4096):
                 ticks, patience = 0, _SILENCE_SECONDS
+                self._is_done |= DONE in heard
                 if READY in heard:
                     self._announce_ready()
             else:
                 return False
 
+    def _pilot_is_suspended(self) -> bool:
+        """Whether the manager was stopped together with every supervisor, or with the pilot if there is none."""
+        if not proc.is_stopped(self._manager):
+            return False
+        saved = Ledger(int(self._shared_fds[1])).inherited.values()
+        supervisors = [
+            proc.Process(*each["supervisor_identity"]) for each in saved if "supervisor_identity" in each
+        ]
+        pids = [each.pid for each in supervisors if each.is_alive()] or [(self._plan["pilot"] or (0, 0))[0]]
+        return all(map(proc.is_stopped, pids))
+
     def _announce_ready(self) -> None:
-        self._was_ever_ready, self._failures = True, 0
+        self._was_ever_ready, self._failed_starts = True, 0
         try:
             os.write(1, b"ready\n")
         except OSError:
@@ -160,14 +174,9 @@ class Watchdog:
 def main() -> int:
     ignore_notices()  # and so does each manager, which inherits that
     files.fill_standard_fds()
-    if (
-        "--detach" in sys.argv
-    ):  # so that a pilot which waits for its children does not find this one among them
-        if os.fork():
-            os._exit(0)
-        os.setsid()
     try:
         return Watchdog(sys.argv[1:3]).run()
     except Incompatible as error:
-        tell(f"watchdog: {error}")
+        text.tell(f"watchdog: {error}")
+        os.ftruncate(int(sys.argv[1]), 0)
         return HOPELESS

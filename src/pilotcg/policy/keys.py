@@ -11,7 +11,7 @@ import attrs
 
 from pilotcg.base.units import parse_duration, parse_integer, parse_number, parse_size
 from pilotcg.errors import Invalid
-from pilotcg.wire.documents import JobHooks, OnFailure, OnMemoryLimit, Settings, Value
+from pilotcg.wire.documents import Factors, JobHooks, OnFailure, OnMemoryLimit, Settings, Value
 
 AUTO = 0.0  # stands for a factor that is learnt
 GUARDED_FILES = frozenset(
@@ -202,7 +202,7 @@ class Policy:
     )
     oom_group: bool = _key("payload.oom_group", "true", _one(_boolean))
     files: tuple[tuple[str, str], ...] = _key("payload.files", {}, _files)
-    linger: float = _key("payload.linger", "5s", _one(parse_duration))
+    linger: float | None = _key("payload.linger", "5s", _one(parse_duration))
     seal: bool = _key("payload.seal", "false", _one(_boolean))
     warn_at: float = _key("warning.at", "0.9", _number(0.1, 0.99))
     grace: float = _key("warning.grace", "10s", _one(parse_duration))
@@ -224,6 +224,21 @@ class Policy:
     @property
     def most_overbook_cpus(self) -> float:
         return self.overbook_cpus or self.overbook_cpus_max
+
+    @property
+    def is_learning(self) -> bool:
+        return AUTO in (self.overbook, self.overbook_cpus)
+
+    @property
+    def factors(self) -> Factors:
+        def name(factor: float) -> str:
+            return "1" if self.observe else "auto" if factor == AUTO else f"{factor:g}"
+
+        return {
+            "observing": self.observe,
+            "overbook": name(self.overbook),
+            "overbook_cpus": name(self.overbook_cpus),
+        }
 
     @classmethod
     def of(cls, settings: Mapping[str, Value]) -> Policy:

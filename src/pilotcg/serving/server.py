@@ -19,9 +19,9 @@ from pilotcg.errors import Busy, Denied, Incompatible, Invalid, PilotcgError, ex
 from pilotcg.linux import proc
 from pilotcg.linux.sockets import reach
 from pilotcg.serving.loop import Loop
-from pilotcg.serving.timers import Callback, log
+from pilotcg.serving.timers import log
 from pilotcg.wire import protocol, shapes
-from pilotcg.wire.messages import Event, Failure, Reply
+from pilotcg.wire.messages import Event, Reply
 
 R = TypeVar("R")
 SILENCE_SECONDS = 10.0
@@ -52,12 +52,12 @@ class Caller(Protocol):
     peer: Peer
     is_open: bool
 
-    def keep(self, on_close: Callback | None = None) -> None:
-        """Let it stay open without speaking, and call `on_close` when it ends."""
+    def keep(self) -> None:
+        """Let it stay open without speaking."""
 
     def reply(self, reply: Reply) -> None: ...
-    def send(self, message: Event | Failure) -> None: ...
-    def close(self) -> None: ...
+    def send(self, message: Event | protocol.Failure) -> None: ...
+    def close(self, patience: float = 0) -> None: ...
 
 
 @attrs.frozen
@@ -110,7 +110,6 @@ class Client:
     def __init__(self, server: Server, connection: socket.socket, peer: Peer, quota: Quota) -> None:
         self.peer, self.quota = peer, quota
         self.is_open = True
-        self._on_close: list[Callback] = []
         self._last_heard = server.loop.now()
         self._server, self._socket = server, connection
         self._received = b""
@@ -125,17 +124,13 @@ class Client:
         else:
             self.close()
 
-    def keep(self, on_close: Callback | None = None) -> None:
+    def keep(self) -> None:
         self._deadline.cancel()
-        if on_close and not self.is_open:
-            self._server.loop.after(0, on_close)
-        elif on_close and on_close not in self._on_close:
-            self._on_close.append(on_close)
 
     def reply(self, reply: Reply) -> None:
         self._queue({"ok": True, **reply})
 
-    def send(self, message: Event | Failure) -> None:
+    def send(self, message: Event | protocol.Failure) -> None:
         self._queue(message)
 
     def _queue(self, message: Mapping[str, object]) -> None:
@@ -143,16 +138,21 @@ class Client:
             self._unsent += protocol.encode(message)
             self._write()
 
-    def close(self) -> None:
+    def close(self, patience: float = 0) -> None:
+        """It waits for the client to take what is unsent, for at most `patience`."""
         if not self.is_open:
             return
-        self.is_open = False
+        if patience:
+            with contextlib.suppress(OSError):
+                self._socket.settimeout(patience)
+                self._socket.sendall(self._unsent, socket.MSG_NOSIGNAL)
+        was_kept, self.is_open = self._deadline.callback is None, False
         self._deadline.cancel()
         self._server.loop.unwatch(self._socket.fileno())
         self._socket.close()
         self._server.forget(self)
-        for callback in self._on_close:
-            self._server.loop.after(0, callback)
+        if was_kept:
+            self._server.loop.after(0, lambda: self._server.on_hang_up(self))
 
     def _write(self) -> None:
         try:
@@ -189,9 +189,15 @@ class Client:
 
 
 class Server:
-    def __init__(self, loop: Loop, routes: Iterable[Route[Any]], admit: Callable[[Peer], Quota]) -> None:
-        """`admit` raises Denied for a caller who may not ask at all."""
-        self.loop = loop
+    def __init__(
+        self,
+        loop: Loop,
+        routes: Iterable[Route[Any]],
+        admit: Callable[[Peer], Quota],
+        on_hang_up: Callable[[Caller], object] = lambda _: None,
+    ) -> None:
+        """`admit` raises Denied for a caller who may not ask at all. Only kept callers reach `on_hang_up`."""
+        self.loop, self.on_hang_up = loop, on_hang_up
         self._routes = {route.op: route for route in routes}
         self._admit = admit
         self._listener: socket.socket | None = None

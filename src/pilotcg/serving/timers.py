@@ -6,10 +6,8 @@ import heapq
 import itertools
 import logging
 import time
-from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
+from collections.abc import Callable
 
-T = TypeVar("T")
 Callback = Callable[[], object]
 log = logging.getLogger("pilotcg")
 _RETRY_SECONDS = 0.25
@@ -26,13 +24,11 @@ class Timer:
 class Timers:
     """A callback that fails with OSError, for want of descriptors or disk, is called again shortly."""
 
-    def __init__(self, now: Callable[[], float] = time.monotonic) -> None:
-        self.now = now
+    def __init__(self, now: Callable[[], float], cpu_seconds: Callable[[], float] = time.thread_time) -> None:
+        self.now, self.cpu_seconds = now, cpu_seconds
         self._timers: list[tuple[float, int, Timer]] = []
         self._order = itertools.count()
         self._last_error = ""
-        self._pulse: tuple[float, Callback] | None = None
-        self._next_pulse = 0.0
 
     @property
     def next_due(self) -> float | None:
@@ -55,23 +51,6 @@ class Timers:
 
         self.after(seconds, repeat)
 
-    def pulse_every(self, seconds: float, callback: Callback) -> None:
-        """A sign of life. Unlike a timer, it does not queue behind a backlog of work."""
-        self._pulse = seconds, callback
-        self.every(seconds, self._pulse_if_due)
-
-    def _pulse_if_due(self) -> None:
-        if self._pulse and (now := self.now()) >= self._next_pulse:
-            seconds, callback = self._pulse
-            self._next_pulse = now + seconds / 2
-            callback()
-
-    def with_pulse(self, items: Iterable[T]) -> Iterator[T]:
-        """For a callback that goes through every payload."""
-        for item in items:
-            self._pulse_if_due()
-            yield item
-
     def run_due(self) -> None:
         now = self.now()
         while self._timers and self._timers[0][0] <= now:
@@ -85,23 +64,27 @@ class Timers:
         try:
             callback()
         except OSError as error:
-            if error.strerror != self._last_error:
-                self._last_error = error.strerror or ""
-                log.warning("will try again after: %s", error)
+            self.note_failure(error)
             return False
         return True
+
+    def note_failure(self, error: OSError) -> None:
+        if error.strerror != self._last_error:
+            self._last_error = error.strerror or ""
+            log.warning("will try again after: %s", error)
 
 
 class Alarm:
     """A callback with at most one call pending: the earliest that was asked for."""
 
-    def __init__(self, timers: Timers, callback: Callback) -> None:
-        self._timers, self._callback = timers, callback
+    def __init__(self, timers: Timers, callback: Callback, share_of_time: float | None = None) -> None:
+        """With `share_of_time`, a call that was costly delays the next."""
+        self._timers, self._callback, self._share_of_time = timers, callback, share_of_time
         self._timer: Timer | None = None
-        self._due = 0.0
+        self._due = self._rest = 0.0
 
     def within(self, seconds: float) -> None:
-        due = self._timers.now() + seconds
+        due = self._timers.now() + (seconds := max(seconds, self._rest))
         if self._timer is None or due < self._due:
             self.cancel()
             self._timer, self._due = self._timers.after(seconds, self._ring), due
@@ -113,8 +96,12 @@ class Alarm:
 
     def _ring(self) -> None:
         rung, self._timer = self._timer, None
+        began = self._timers.cpu_seconds()
         try:
             self._callback()
+            self._rest = (
+                (self._timers.cpu_seconds() - began) / self._share_of_time if self._share_of_time else 0
+            )
         except OSError:
             self.cancel()
             self._timer = rung  # it will be tried again, unless it is cancelled first

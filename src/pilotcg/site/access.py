@@ -8,7 +8,7 @@ import grp
 import os
 import pwd
 
-from pilotcg import batch
+from pilotcg.batch import slurm
 from pilotcg.errors import Denied, PilotcgError
 from pilotcg.linux import proc, slot
 from pilotcg.linux.cgroup import Cgroup
@@ -86,7 +86,7 @@ def slot_of(peer: Peer, policy: Policy) -> Cgroup:
         if any(
             matches(p, path) for p in policy.site_slots for path in (cgroup.path, cgroup.path[len(top) :])
         ):
-            _require_fit(safe := batch.safe_slot(cgroup), peer.uid)
+            _require_fit(safe := slurm.safe_slot(cgroup), peer.uid)
             return safe
     raise Denied(
         f"the pilot's cgroup, {own.path}, is in no listed slot. "

@@ -5,7 +5,7 @@ from __future__ import annotations
 import glob
 import os
 
-from pilotcg import batch
+from pilotcg.batch import slurm
 from pilotcg.linux.cgroup import Cgroup
 from pilotcg.linux.mounts import Mounts, is_within
 from pilotcg.policy import review
@@ -60,7 +60,7 @@ def examine(settings: Settings) -> tuple[list[str], list[str]]:
         offered = (
             found[0].words("cgroup.subtree_control")
             if left
-            else batch.safe_slot(found[0]).words("cgroup.controllers")
+            else slurm.safe_slot(found[0]).words("cgroup.controllers")
         )
         for each in review.variants(settings) if offered else ():
             for name, where in missing_controllers(Policy.of(each), offered).items():

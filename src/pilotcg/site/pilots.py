@@ -6,11 +6,11 @@ import contextlib
 import os
 import shutil
 
-from pilotcg import batch
 from pilotcg.backends.kernel.pilot_brake import is_managers
+from pilotcg.batch import slurm
 from pilotcg.linux import files, ownership, slot
 from pilotcg.linux.cgroup import Cgroup
-from pilotcg.wire import statedir
+from pilotcg.wire import revival, statedir
 
 RUNTIME = "/run/pilotcg"
 DIRECTORIES = f"{RUNTIME}/pilots"
@@ -50,6 +50,27 @@ def _pilot_lives(in_slot: Cgroup) -> bool:
     return any(not is_managers(pid) for cgroup in others for pid in cgroup.pids())
 
 
+class Revivals:
+    """Holds each running pilot's plan and ledger, to bring its manager back if that is killed with its watchdog."""
+
+    def __init__(self) -> None:
+        self._revivers: dict[str, revival.Reviver] = {}
+
+    def tend(self, starting: set[str], uid: int | None = None) -> bool:
+        """Whether a manager is on its way back."""
+        is_reviving = False
+        for directory in set(directories(uid)) - starting:
+            if statedir.is_tended(info := statedir.read_info(directory)):
+                self._revivers.setdefault(directory, revival.Reviver(directory)).hold(info)
+            elif reviver := self._revivers.get(directory):
+                pool = Cgroup(info.get("pool") or "")
+                if pool.path and pool.exists() and _pilot_lives(pool.parent) and reviver.attempt():
+                    is_reviving = True
+                else:
+                    self._revivers.pop(directory).close()
+        return is_reviving
+
+
 def clear_up(starting: set[str]) -> list[str]:
     """End and remove the pools whose manager and pilot have both gone. Returns those that needed it."""
     cleared = []
@@ -68,6 +89,6 @@ def clear_up(starting: set[str]) -> list[str]:
                 cleared.append(pool.path)
             if pool.parent.exists() and not slot.pools_in(pool.parent):
                 pool.parent.child(slot.MANAGER_LEAF).remove()
-        if batch.remove_remains(pool.parent):
+        if slurm.remove_remains(pool.parent):
             os.unlink(record)
     return cleared

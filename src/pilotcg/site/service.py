@@ -12,10 +12,10 @@ from collections.abc import Callable
 from typing import Any
 
 from pilotcg.errors import Busy, Denied, PilotcgError
+from pilotcg.linux import brakes
 from pilotcg.linux.cgroup import Cgroup
 from pilotcg.linux.mounts import Mounts, is_within
 from pilotcg.linux.slot import is_tended, pools_in
-from pilotcg.manager.watchdog import release_payloads, release_pilot
 from pilotcg.policy import review
 from pilotcg.policy.keys import Policy
 from pilotcg.policy.merge import merge
@@ -43,6 +43,7 @@ class Service:
         self._starting: set[str] = set()  # the directories whose managers are being started
         self._system_log, self._refusals_log = SystemLog(), SystemLog()  # so that refusals crowd out no start
         self._refusals: collections.deque[m.Refusal] = collections.deque(maxlen=50)
+        self._revivals = pilots.Revivals()
         self._starts = self._refusal_count = 0
         self._reload_error: str | None = None
         self._adopt(settings)
@@ -67,15 +68,15 @@ class Service:
 
     def run(self, listener: socket.socket, on_ready: Callable[[], object] = lambda: None) -> None:
         Server(self._loop, self.routes(), self._admit).serve(listener)
-        self._loop.on_signals(
-            {signal.SIGTERM: self._loop.stop, signal.SIGINT: self._loop.stop, signal.SIGHUP: self._reload}
-        )
+        numbers = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+        self._loop.on_signals(numbers, lambda n: self._reload() if n == signal.SIGHUP else self._loop.stop())
         if self._site.common.site_slots:
             self._loop.every(1, self._clear_up)
         on_ready()
         self._loop.run()
 
     def _clear_up(self) -> None:
+        self._revivals.tend(self._starting)
         for pool in pilots.clear_up(self._starting):
             self._audit("stop", pool=pool, by="the site service")
 
@@ -146,15 +147,18 @@ class Service:
         raise PilotcgError("the site service has no manager for that state directory")
 
     def _release(self, caller: Caller, request: m.Release) -> m.Done:
-        """Lift the brakes that a manager left on, if its watchdog died with it. The limits stay."""
+        """If a manager's watchdog died with it, bring them back, or else lift the brakes that it left on."""
+        if self._revivals.tend(self._starting, caller.peer.uid):
+            return {}
         slot, callers = self._slot_of(caller.peer), Mounts().cgroup_of(caller.peer.process.pid) or ""
         pools, policy = pools_in(slot), Policy.of(self._site.settings_for(caller.peer))
         for cgroup in slot.children() if pools and not any(map(is_tended, pools)) else ():
             if is_within(callers, cgroup.path):
-                release_pilot(cgroup)
+                brakes.release_pilot(slot, cgroup)
         for pool in pools:
             if os.stat(pool.path).st_uid == 0 and not is_tended(pool):
-                release_payloads(pool, own_their_brakes=not policy.user_may_write("memory.high"))
+                owns_brakes = not policy.user_may_write("memory.high")
+                brakes.release_payloads(pool, own_their_brakes=owns_brakes, for_good=True)
         return {}
 
     def _start(self, caller: Caller, request: m.Start) -> None:

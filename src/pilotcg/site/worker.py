@@ -29,7 +29,9 @@ def fork(peer: Peer, request: m.Start, slot: Cgroup, directory: str) -> tuple[in
     return pid, answer
 
 
-def _work(peer: Peer, request: m.Start, slot: Cgroup, directory: str, answer: int) -> m.Found | m.Failure:
+def _work(
+    peer: Peer, request: m.Start, slot: Cgroup, directory: str, answer: int
+) -> m.Found | protocol.Failure:
     try:
         signal.set_wakeup_fd(-1)
         os.environ.pop("NOTIFY_SOCKET", None)

@@ -24,6 +24,8 @@ from pilotcg.wire.messages import Start
 if TYPE_CHECKING:
     from pilotcg.wire.plan import Plan
 
+_watchdogs: list[subprocess.Popen[bytes]] = []  # kept until they have ended, so that they can be reaped
+
 
 def make_plan(
     request: Start,
@@ -86,7 +88,12 @@ def launch(plan: Plan, *, log_to_stderr: bool = False) -> None:
                 pool_lock = _carve(plan, Cgroup(plan["pool"]))
                 cleanup.callback(os.close, pool_lock)
                 held.append(pool_lock)
-            _start_watchdog(plan, held, log_to_stderr)
+            # In memory, not in the state directory, which may fill up, hang or be deleted.
+            plan_file = cleanup.enter_context(open(libc.memory_file("pilotcg-plan"), "w"))
+            ledger = cleanup.enter_context(open(libc.memory_file("pilotcg-ledger"), "wb"))
+            json.dump(plan, plan_file)
+            plan_file.flush()
+            start_watchdog(plan, [plan_file.fileno(), ledger.fileno()], held, log_to_stderr=log_to_stderr)
         except BaseException:
             if plan["pool"]:
                 _undo(plan, Cgroup(plan["pool"]))
@@ -138,18 +145,16 @@ def _undo(plan: Plan, pool: Cgroup) -> None:
                 ownership.give_back(pool.parent, plan["ownership_records"])
 
 
-def _start_watchdog(plan: Plan, held: list[int], log_to_stderr: bool) -> None:
-    # In memory, not in the state directory, which may fill up or be deleted.
-    with contextlib.ExitStack() as stack:
-        plan_file = stack.enter_context(open(libc.memory_file("pilotcg-plan"), "w"))
-        ledger = stack.enter_context(open(libc.memory_file("pilotcg-ledger"), "wb"))
-        json.dump(plan, plan_file)
-        plan_file.flush()
-        log_path = os.path.join(plan["directory"], statedir.LOG)
-        log = stack.enter_context(open(log_path, "ab"))
-        shared = [plan_file.fileno(), ledger.fileno()]
+def reap_watchdogs() -> None:
+    _watchdogs[:] = [watchdog for watchdog in _watchdogs if watchdog.poll() is None]
+
+
+def start_watchdog(plan: Plan, shared: list[int], held: list[int], *, log_to_stderr: bool = False) -> None:
+    """It stays a child of this process, because some pilots kill the orphans that they find."""
+    log_path = os.path.join(plan["directory"], statedir.LOG)
+    with open(log_path, "ab") as log:
         watchdog = subprocess.Popen(
-            [*boot.command_for("pilotcg.manager.watchdog"), *map(str, shared), "--detach"],
+            [*boot.command_for("pilotcg.manager.watchdog"), *map(str, shared)],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=None if log_to_stderr else log,
@@ -157,10 +162,10 @@ def _start_watchdog(plan: Plan, held: list[int], log_to_stderr: bool) -> None:
             cwd="/",
             start_new_session=True,
         )
-        assert watchdog.stdout
-        with watchdog.stdout:
-            is_ready = watchdog.stdout.readline() == b"ready\n"
-    watchdog.wait()  # the watchdog itself is this one's orphan
+    _watchdogs.append(watchdog)
+    assert watchdog.stdout
+    with watchdog.stdout:
+        is_ready = watchdog.stdout.readline() == b"ready\n"
     if not is_ready:
         with open(log_path, errors="replace") as lines:
             last_words = ["no message", *lines.read().strip().splitlines()][-1]

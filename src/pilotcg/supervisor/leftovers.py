@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-import time
 
+from pilotcg.base.clock import attempts
 from pilotcg.linux import proc
 from pilotcg.linux.cgroup import Cgroup
 from pilotcg.linux.signals import signal
@@ -45,13 +45,22 @@ class Leftovers:
         return count
 
     def _wait(self, seconds: float, link: Link) -> None:
-        deadline = time.monotonic() + seconds
-        while self._any() and time.monotonic() < deadline and not self._relay.is_asked_to_end:
+        """Time in which the payload is paused, or frozen for a hook, does not count."""
+        while seconds > 0 and self._any() and not self._relay.is_asked_to_end:
+            began = link.clock.now()
             link.wait(lambda: self._relay.is_asked_to_end or not self._any(), 0.05)
+            if self._job:
+                is_held = self._job.parent.counters("cgroup.events").get("frozen")
+            else:  # only the manager's word tells its SIGSTOP from any other
+                is_held = any(event["event"] == "warning" for event in link.events) and self._is_stopped()
+            seconds -= 0 if is_held else link.clock.now() - began
+
+    def _is_stopped(self) -> bool:
+        return all(map(proc.is_stopped, self.pids()))
 
     def kill(self) -> list[int]:
         """For when there is no manager to do it. Returns those that survive."""
-        deadline = time.monotonic() + _KILL_SECONDS
-        while self.signal(signal.SIGKILL) and time.monotonic() < deadline:
-            time.sleep(0.01)
+        for _ in attempts(_KILL_SECONDS, 0.01):
+            if not self.signal(signal.SIGKILL):
+                break
         return self.pids()

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import fcntl
 import os
-import time
 
+from pilotcg.base.clock import Clock
 from pilotcg.errors import Busy, Unreachable, explain
 from pilotcg.supervisor.relay import Relay
-from pilotcg.wire import client, protocol, statedir
+from pilotcg.wire import client, protocol, revival, statedir
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -28,6 +28,9 @@ class Link:
         self._directory = client.locate(state_dir) if state_dir else ""
         self.info: ManagerInfo = statedir.read_info(self._directory) if state_dir else {}
         self.greeting: m.Request | None = None  # said first to each new manager
+        # For when no manager is left. It says whether another will come.
+        self.recover: Callable[[], bool] = lambda: revival.is_under_way(self._directory)
+        self.reviver, self.clock = revival.Reviver(self._directory), Clock()
         self.events: list[m.Event] = []
         self._connection: client.Connection | None = None
         self._make_request: Callable[[], m.Request] | None = None
@@ -41,7 +44,7 @@ class Link:
             self._connection.close()
             self._connection = None
         self._pause = min(_TICK_SECONDS, self._pause * 2 or 0.02)
-        self._next_attempt = time.monotonic() + self._pause
+        self._next_attempt = self.clock.now() + self._pause
 
     def mention(self, request: m.Wake) -> None:
         """Only if a manager is there, since no reply is awaited."""
@@ -61,13 +64,14 @@ class Link:
             if self._make_request:
                 self._connection.send(self._make_request())
             self._is_untended = False
+            self.reviver.hold(self.info)
         except OSError as error:
             self._cause = explain(error)
             self.hang_up()
             self.info = statedir.read_info(self._directory) or self.info
-            self._is_untended = isinstance(error, PermissionError) or not statedir.is_tended(self.info)
-            if self._is_untended and self.greeting:
-                self.events.append({"event": "untended"})
+            self._is_untended = isinstance(error, PermissionError) or not (
+                statedir.is_tended(self.info) or self.recover()
+            )
 
     def _read(self) -> None:
         try:
@@ -85,22 +89,22 @@ class Link:
             self.hang_up()
 
     def wait(self, until: Callable[[], object], seconds: float | None = None) -> bool:
-        """Whether `until` came true in time. Time that the whole slot spent frozen does not count."""
+        """Whether `until` came true in time. Time that the whole pilot spent suspended does not count."""
+        deadline = None if seconds is None else self.clock.now() + seconds
         while True:
-            if self._state_dir and self._connection is None and time.monotonic() >= self._next_attempt:
+            if self._state_dir and self._connection is None and self.clock.now() >= self._next_attempt:
                 self._connect()
             self._read()
             if until():
                 return True
-            if seconds is not None and seconds <= 0:
+            now = self.clock.now()
+            if deadline is not None and now >= deadline:
                 return False
-            start = time.monotonic()
-            naps = [] if seconds is None else [seconds, _TICK_SECONDS]
+            naps = [] if deadline is None else [deadline - now, _TICK_SECONDS]
             if self._state_dir and self._connection is None:
-                naps.append(self._next_attempt - start)
-            self._relay.await_signal(min(naps, default=None))
-            if seconds is not None:
-                seconds -= min(time.monotonic() - start, 2 * _TICK_SECONDS)
+                naps.append(self._next_attempt - now)
+            self._relay.await_signal(nap := min(naps, default=None))
+            self.clock.now(slept=float("inf") if nap is None else max(nap, 0))
 
     if TYPE_CHECKING:
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-import time
 
+from pilotcg.base.clock import attempts
 from pilotcg.base.text import tell
 from pilotcg.batch.base import Job
 from pilotcg.errors import PilotcgError, explain
@@ -46,9 +46,9 @@ class Delivery:
             finally:
                 os._exit(0)
         else:
-            deadline = time.monotonic() + _DELIVERY_SECONDS
-            while os.waitpid(worker, os.WNOHANG)[0] == 0 and time.monotonic() < deadline:
-                time.sleep(0.01)
+            for _ in attempts(_DELIVERY_SECONDS, 0.01):
+                if os.waitpid(worker, os.WNOHANG)[0]:
+                    break
 
     def _deliver(self, report: Report, is_jobs_fault: bool) -> None:
         try:

@@ -13,7 +13,7 @@ from __future__ import annotations
 import os
 import time
 
-from pilotcg import batch
+from pilotcg.batch import slurm
 from pilotcg.linux import proc
 from pilotcg.linux.signals import signal
 from pilotcg.supervisor.child import Child
@@ -69,7 +69,7 @@ class Relay:
         went_to_everyone = bool(self._apart and self._apart.saw(number))
         if not went_further:
             return [self.payload.pid]
-        if batch.signals_only_its_own_cgroup(sender) and (pids := self.list_pool_processes()):
+        if slurm.is_step_daemon(sender) and (pids := self.list_pool_processes()):
             return pids
         if self._apart:
             return [] if went_to_everyone else [-self.payload.pid]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import time
 
 from pilotcg.base.text import tell, write_stderr
 from pilotcg.batch.base import Job
@@ -102,7 +101,7 @@ class Supervisor:
                 pass  # the pilot no longer listens
 
     def _ask_for_room(self) -> m.Admitted | m.Refused:
-        request, asked_at = self._request, time.monotonic()
+        request, asked_at = self._request, self._link.clock.now()
 
         def launch() -> m.Launch:
             return {
@@ -113,7 +112,7 @@ class Supervisor:
                 "cpus": request.cpus or 1,
                 "priority": request.priority or 0,
                 "wait": request.wait,
-                "waited": time.monotonic() - asked_at,
+                "waited": self._link.clock.now() - asked_at,
                 "warn_signal": request.warn_signal,
                 "hook": request.on_warning is not None,
                 "job_request": self._job.own_request,
@@ -153,6 +152,7 @@ class Supervisor:
         admitted = self._admitted
         if admitted:
             self._link.greeting = {"op": "attach", "id": admitted["id"]}
+            self._link.recover = lambda: unattended.recover(admitted, self._link.reviver, self._frozen)
             if admitted["cgroup"]:
                 self._relay.on_signal = lambda: self._link.mention({"op": "wake", "id": self._id})
                 self._relay.list_pool_processes = Cgroup(f"{admitted['cgroup']}/job").pids
@@ -242,8 +242,6 @@ class Supervisor:
                 self._job.note_stall(event["stalled"], event["detail"])
             elif event["event"] == "give_up":
                 self._was_given_up = True
-            elif event["event"] == "untended" and self._admitted:
-                unattended.lift_brakes(self._admitted, self._frozen)
 
     def _warn(self, warning: m.WarningEvent, count: int) -> None:
         from pilotcg.supervisor import warn

@@ -1,14 +1,14 @@
-"""Ends a payload when there is no manager to do it."""
+"""What a supervisor does when no manager is left."""
 
 from __future__ import annotations
 
 from pilotcg.errors import PilotcgError
-from pilotcg.linux import proc
+from pilotcg.linux import brakes, proc
 from pilotcg.linux.cgroup import Cgroup
 from pilotcg.linux.signals import signal
 from pilotcg.supervisor.leftovers import Leftovers
 from pilotcg.supervisor.request import Request
-from pilotcg.wire import client
+from pilotcg.wire import client, revival
 from pilotcg.wire.report import leftovers_sentence, new_report
 
 TYPE_CHECKING = False
@@ -17,24 +17,27 @@ if TYPE_CHECKING:
     from pilotcg.wire.messages import Admitted, Finish
 
 
-def lift_brakes(admitted: Admitted, frozen: list[proc.Process]) -> None:
-    """Only when manager and watchdog have both gone."""
-    if not admitted["cgroup"]:
-        for process in frozen:
-            process.signal(signal.SIGCONT)
-        return
-    payload = Cgroup(admitted["cgroup"])
-    if admitted["mode"] != "admin":
-        if payload.number("cgroup.freeze") and payload.number("memory.swap.current"):
-            payload.try_write("memory.swap.max", 0)  # it was open only for the pause
-        payload.try_write("cgroup.freeze", 0)
-        for cgroup in (payload, payload.parent, payload.parent.parent.child("pilotcg-pilot")):
-            cgroup.try_write("memory.high", "max")
-    elif payload.number("cgroup.freeze") or payload.parent.number("memory.high"):
-        try:
+def recover(admitted: Admitted, reviver: revival.Reviver, frozen: list[proc.Process]) -> bool:
+    """When manager and watchdog have both gone. Whether another is on its way. If not, the brakes are lifted."""
+    try:
+        if admitted["mode"] == "admin":
             client.ask_once(client.site_socket(), {"op": "release"}, timeout=5)
-        except (OSError, PilotcgError):
-            pass  # this is called again for as long as it is needed
+    except (OSError, PilotcgError):
+        pass  # this is called again for as long as it is needed
+    try:
+        if reviver.attempt(adopts_orphans=not admitted["cgroup"]):
+            return True
+    except OSError:
+        pass
+    if admitted["cgroup"]:
+        pool = next(
+            each for each in Cgroup(admitted["cgroup"]).lineage() if not each.name.startswith("payload-")
+        )
+        brakes.release_payloads(pool, own_their_brakes=True, for_good=True)
+        brakes.release_pilot(pool.parent)
+    for process in [] if admitted["cgroup"] else frozen:
+        process.signal(signal.SIGCONT)
+    return False
 
 
 def finish(request: Request, admitted: Admitted | None, ending: Finish, leftovers: Leftovers) -> Report:

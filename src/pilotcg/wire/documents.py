@@ -142,21 +142,26 @@ class PoolStatus(TypedDict):
     booked_cpus: float
 
 
-class Totals(TypedDict):
-    """Counts over the pilot's whole life."""
+class Sums(TypedDict):
+    """What a pilot is compared with others by."""
 
     started_at: float
-    managers: int
-    outcomes: dict[Outcome, int]
-    warnings: int
-    cpu_seconds: float
-    cpu_seconds_lost: float
-    cpu_seconds_finished: float
     seconds: float  # that the next four are summed over
     idle_seconds: float
     booked_core_seconds: float
     booked_mib_seconds: float
     used_mib_seconds: float
+    cpu_seconds: float
+    cpu_seconds_lost: float
+    cpu_seconds_finished: float
+    outcomes: dict[str, int]
+
+
+class Totals(Sums):
+    """Counts over the pilot's whole life."""
+
+    managers: int
+    warnings: int
     most_used: int
     most_booked: int
 
@@ -232,8 +237,8 @@ class Entry(TypedDict):
     pool: EntryPool
 
 
-class PilotSummary(Factors):
-    """The first line of a packed journal. The figures after `left_out` are those of `Totals`."""
+class PilotSummary(Factors, Sums):
+    """The first line of a packed journal."""
 
     schema: int
     id: str
@@ -243,22 +248,13 @@ class PilotSummary(Factors):
     allocation: int
     cpus: float
     left_out: int  # the payloads whose entries do not follow
-    started_at: float
-    seconds: float
-    idle_seconds: float
-    booked_core_seconds: float
-    booked_mib_seconds: float
-    used_mib_seconds: float
-    cpu_seconds: float
-    cpu_seconds_finished: float
-    cpu_seconds_lost: float
-    outcomes: dict[str, int]
 
 
 class ManagerInfo(TypedDict, total=False):
     """pilot.json: what a command may need when the manager does not answer."""
 
     keepers: list[tuple[int, int]]  # the pid and start time of the watchdog and the manager
+    memory_fds: tuple[int, int]  # their descriptors of the plan and the ledger
     mode: Mode
     state_dir: str
     pool: Optional[str]
@@ -266,7 +262,12 @@ class ManagerInfo(TypedDict, total=False):
     pilots_job_ad: Optional[str]
 
 
-class _ReadablePool(TypedDict):
+class _PoolExtras(TypedDict, total=False):
+    factors: Factors
+
+
+class _ReadablePool(_PoolExtras):
+    id: str
     allocation: int
     limit: int
     overbook: float
@@ -274,7 +275,11 @@ class _ReadablePool(TypedDict):
     admit_below: float
 
 
-class _ReadableMemory(TypedDict):
+class _MemoryExtras(TypedDict, total=False):
+    job_request: Optional[int]
+
+
+class _ReadableMemory(_MemoryExtras):
     request: int
     limit: Optional[float]
     peak: Optional[float]
@@ -283,6 +288,7 @@ class _ReadableMemory(TypedDict):
 class _ReadableReport(TypedDict):
     id: str
     name: str
+    mode: str
     outcome: str
     message: str
     cpu_seconds: Optional[float]
@@ -290,68 +296,18 @@ class _ReadableReport(TypedDict):
     memory: _ReadableMemory
 
 
-class ReadableEntry(TypedDict):
+class _EntryExtras(TypedDict, total=False):
+    owner: Optional[str]
+
+
+class ReadableEntry(_EntryExtras):
     """What a line must have to count as an entry. Readers take any other field with `get`."""
 
     ended_at: float
     priority: int
+    cpus: float
     nested: bool
     timeline: list[tuple[float, str]]
     profile: list[tuple[float, float]]
     pool: _ReadablePool
     report: _ReadableReport
-
-
-class _JobRequest(TypedDict, total=False):
-    job_request: Optional[int]
-
-
-class _JobMemory(_JobRequest):
-    request: int
-    peak: Optional[float]
-
-
-class _JobReport(TypedDict):
-    outcome: str
-    cpu_seconds: Optional[float]
-    wall_seconds: Optional[float]
-    memory: _JobMemory
-
-
-class _JobOwner(TypedDict, total=False):
-    owner: Optional[str]
-
-
-class JobEntry(_JobOwner):
-    """As much of an entry as `fleet` needs, which is quicker to check."""
-
-    nested: bool
-    cpus: float
-    report: _JobReport
-
-
-class _PlainPoolExtras(TypedDict, total=False):
-    factors: Factors
-
-
-class _PlainPool(_PlainPoolExtras):
-    id: str
-    allocation: int
-    overbook: float
-    cpus: float
-
-
-class _PlainReport(_JobReport):
-    id: str
-    mode: str
-
-
-class PlainEntry(_JobOwner):
-    """As much of an entry as it takes to sum up its pilot too."""
-
-    ended_at: float
-    nested: bool
-    cpus: float
-    profile: list[tuple[float, float]]
-    report: _PlainReport
-    pool: _PlainPool

@@ -2,46 +2,28 @@
 
 from __future__ import annotations
 
-import collections
 import os
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
-from pilotcg.errors import Invalid, PilotcgError, explain
+from pilotcg.errors import Invalid
 from pilotcg.wire import protocol, shapes, statedir
 from pilotcg.wire.documents import Entry, ReadableEntry
 
 FILE_BYTES = 8 * 1024 * 1024
-MAX_UNWRITTEN = 2000
 _TAIL_BYTES = 256 * 1024
 
 
 class Journal:
-    """Appends entries. What a full disk refuses is kept, and written when there is room."""
+    """Appends entries. Its methods raise OSError if the disk refuses."""
 
     def __init__(self, directory: str, file_bytes: int = FILE_BYTES) -> None:
         self.path = os.path.join(directory, statedir.JOURNAL)
         self._older_path = os.path.join(directory, statedir.OLDER_JOURNAL)
         self._file_bytes = file_bytes
-        self._unwritten: collections.deque[bytes] = collections.deque(maxlen=MAX_UNWRITTEN)
         self._fd: int | None = None
-        self.problem: str | None = None
 
-    def append(self, entry: Entry) -> None:
-        self._unwritten.append(protocol.encode(entry))
-        self.flush()
-
-    def flush(self) -> None:
-        try:
-            self._open()
-            while self._unwritten:
-                self._write(self._unwritten[0])
-                self._unwritten.popleft()
-            self.problem = None
-        except OSError as error:
-            self.problem = f"the journal cannot be written ({explain(error)}); entries wait in memory"
-
-    def _open(self) -> int:
+    def open(self) -> int:
         if self._fd is not None and not os.path.exists(self.path):
             # Deleted under us. The open descriptor still has the entries.
             shutil.copyfile(f"/proc/self/fd/{self._fd}", self.path + ".new")
@@ -56,11 +38,12 @@ class Journal:
             os.close(self._fd)
             self._fd = None
 
-    def _write(self, line: bytes) -> None:
-        if os.fstat(self._open()).st_size + len(line) > self._file_bytes:
+    def append(self, entry: Entry) -> None:
+        line = protocol.encode(entry)
+        if os.fstat(self.open()).st_size + len(line) > self._file_bytes:
             os.replace(self.path, self._older_path)
             self._close()
-        fd = self._open()
+        fd = self.open()
         size = os.fstat(fd).st_size
         if size and os.pread(fd, 1, size - 1) != b"\n":
             line = b"\n" + line  # so that a torn line stays one bad line
@@ -86,32 +69,17 @@ def last_entries(path: str) -> list[Entry]:
         return []
 
 
-class Reader:
-    """Iterates over the entries of journals, and counts the lines that are not entries."""
-
-    def __init__(self, files: Iterable[str]) -> None:
-        self._files = files
-        self.skipped = 0
-
-    def __iter__(self) -> Iterator[Entry]:
-        for path in self._files:
-            try:
-                with open(path, "rb") as file:
-                    for line in file:
-                        if (entry := parse(line)) is not None:
-                            yield entry
-                        elif line.strip():
-                            self.skipped += 1
-            except OSError as error:
-                raise PilotcgError(
-                    f"cannot read the journal {explain(error)}. Name a journal.jsonl or a state directory"
-                ) from None
+def entries_at(path: str) -> Iterator[Entry]:
+    """Those of one pilot's own journal. `analysis.reader` is for files that have travelled."""
+    for name in files_at(path):
+        with open(name, "rb") as file:
+            yield from filter(None, map(parse, file))
 
 
 def parse(line: bytes) -> Entry | None:
     try:
         entry: Entry = protocol.decode(line)
-        shapes.parse(ReadableEntry, dict(entry))
+        shapes.parse(ReadableEntry, entry)  # type: ignore[arg-type]
     except Invalid:
         return None
     return entry

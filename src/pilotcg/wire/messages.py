@@ -8,6 +8,7 @@ from typing import Annotated, Literal, Optional, TypedDict, Union, final
 
 from pilotcg.base.units import LARGEST_SIZE, LONGEST_DURATION
 from pilotcg.wire.documents import (
+    Entry,
     JobHooks,
     Mode,
     OnFailure,
@@ -146,7 +147,11 @@ class AskStatus(_StatusOptions):
     op: Literal["status"]
 
 
-class HasStatus(TypedDict):
+class _AfterStop(TypedDict, total=False):
+    unwritten: list[Entry]  # the journal entries that the disk did not take
+
+
+class HasStatus(_AfterStop):
     status: Status
 
 
@@ -251,11 +256,6 @@ class SiteState(TypedDict):
     reload_error: Optional[str]
 
 
-class Failure(TypedDict):
-    error: str
-    kind: str
-
-
 class PrivateOrders(TypedDict):
     """From a `run` that has no manager, to the helper that reads its policy file and starts one."""
 
@@ -295,8 +295,7 @@ class StallEvent(TypedDict):
 
 
 class PlainEvent(TypedDict):
-    # give_up: the payload cannot be killed. untended, made up by the supervisor: no manager is left.
-    event: Literal["changed", "give_up", "untended"]
+    event: Literal["changed", "give_up"]  # give_up: the payload cannot be killed
 
 
 Event = Union[WarningEvent, StallEvent, PlainEvent]

@@ -13,9 +13,12 @@ from pilotcg.errors import Incompatible, Invalid, PilotcgError, of_kind
 TYPE_CHECKING = False  # importing typing would slow every launch
 if TYPE_CHECKING:
     from collections.abc import Mapping
-    from typing import Any
+    from typing import Any, TypedDict
 
-    from pilotcg.wire.messages import Failure
+    class Failure(TypedDict):
+        error: str
+        kind: str
+
 
 VERSION = 1
 MAX_REQUEST_BYTES = 32 * 1024

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-import time
 
+from pilotcg.base.clock import attempts
 from pilotcg.errors import Invalid
 from pilotcg.linux import files
 from pilotcg.linux.proc import Process
@@ -53,9 +53,9 @@ def is_tended(info: ManagerInfo) -> bool:
 
 def await_exit(info: ManagerInfo, seconds: float = 5.0) -> None:
     """Wait until the manager and its watchdog have ended."""
-    deadline = time.monotonic() + seconds
-    while is_tended(info) and time.monotonic() < deadline:
-        time.sleep(0.005)
+    for _ in attempts(seconds, 0.005):
+        if not is_tended(info):
+            return
 
 
 def replace_links(state_dir: str) -> None:

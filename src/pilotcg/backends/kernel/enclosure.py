@@ -7,16 +7,16 @@ import errno
 import os
 import stat
 import threading
+from collections.abc import Callable
 
 import attrs
 
-from pilotcg.backends.base import Spec, Usage
+from pilotcg.backends.base import Cue, Enclosure, Spec, Topic, Usage
 from pilotcg.backends.kernel.gauge import Gauge
 from pilotcg.backends.kernel.watches import BrakeWatch, WriteWatches
-from pilotcg.backends.limit_kills import LimitKiller
 from pilotcg.decide.limits import Limits
 from pilotcg.decide.verdict import Evidence
-from pilotcg.errors import PilotcgError
+from pilotcg.errors import Invalid, PilotcgError
 from pilotcg.linux import shared_memory
 from pilotcg.linux.cgroup import Cgroup
 from pilotcg.linux.mounts import Mounts, is_within
@@ -38,6 +38,7 @@ class Context:
     """What all the enclosures of one pool share."""
 
     loop: Loop
+    cue: Callable[[Cue], None]
     mounts: Mounts
     policy: Policy
     pool: Cgroup
@@ -63,24 +64,24 @@ def _files_for(limits: Limits) -> dict[str, str]:
         "job/memory.max": str(limits.backstop or "max"),
         "memory.high": str(_brake_of(limits) or "max"),
         "pids.max": str(limits.pids or "max"),
-        "cpu.weight": str(limits.weight),
+        "cpu.weight": str(limits.weight or 100),
         "cgroup.freeze": str(int(limits.is_frozen)),
     }
 
 
-class CgroupEnclosure:
+class CgroupEnclosure(Enclosure):
     def __init__(self, context: Context, spec: Spec) -> None:
         self._spec, self._context = spec, context
         above = Cgroup(spec.parent.path) if spec.parent and spec.parent.path else context.pool
         self._cgroup = above.child(PREFIX + spec.id)
         self._job = self._cgroup.child("job")
-        self.path: str | None = self._cgroup.path
+        self.path = self._cgroup.path
         self._written: dict[str, str] = {}
         self._brake_watch: BrakeWatch | None = None
         self._write_watches: list[int] | None = None
         self._cpu_stat: str | None = None
         self._limits: Limits | None = None
-        self._usage, self._killer = Usage(), LimitKiller(self, spec)
+        self._usage = Usage()
         self._swapper: threading.Thread | None = None
         self._gauge, self._lasting = Gauge(self._cgroup), 0
 
@@ -130,54 +131,39 @@ class CgroupEnclosure:
             if self._written.get(file, value if self._is_users(file) else None) != value:
                 self._cgroup.try_write(file, value)
             self._written[file] = value
+        if limits.is_swapped_out and not (self._swapper and self._swapper.is_alive()):
+            self._swapper = threading.Thread(target=self._swap_out, daemon=True)
+            with contextlib.suppress(RuntimeError):  # no thread to be had, so the pause will be too slow
+                self._swapper.start()
 
     def _swap_out(self) -> None:
         """In a thread, because the kernel does the work in whoever asks for it."""
         with contextlib.suppress(OSError):
-            while (
-                self._limits
-                and self._limits.is_swapped_out
-                and (resident := self._cgroup.number("memory.current"))
-            ):
+            while self._limits and self._limits.is_swapped_out:
+                if (resident := self._cgroup.number("memory.current") or 0) <= _CHARGED_AHEAD:
+                    return
                 self._cgroup.write("memory.reclaim", min(resident, _SWAP_STEP))
 
     def _watch(self, limits: Limits) -> None:
         self._limits = limits
         if _brake_of(limits) and self._brake_watch is None:
-            self._brake_watch = BrakeWatch(self._context.loop, self._cgroup, self._spec.on_brake)
+            self._brake_watch = BrakeWatch(self._context.loop, self._cgroup, lambda: self._cue("brake"))
         if self._context.write_watches and self._write_watches is None:
             files = {"memory.max", *filter(self._is_guarded, _files_for(limits))}
             paths = [self._cgroup.file(file) for file in files if self._cgroup.has(file)]
-            self._write_watches = self._context.write_watches.add(paths, self._spec.on_write)
+            self._write_watches = self._context.write_watches.add(paths, lambda: self._cue("files"))
+
+    def _cue(self, topic: Topic) -> None:
+        self._context.cue(Cue(topic, self._spec.id))
 
     def _is_guarded(self, file: str) -> bool:
         return not (self._context.user or self._is_users(file) or file == "cgroup.freeze" or "/" in file)
 
-    def enforce(self) -> None:
+    def is_past(self, limits: Limits, now: float) -> bool:
         """The kernel's limit leaves out what is in swap, and on some sites it is only the backstop."""
-        limits, usage = self._limits, self._usage
-        if (
-            limits
-            and limits.is_swapped_out
-            and usage.used > _CHARGED_AHEAD
-            and not (self._swapper and self._swapper.is_alive())
-        ):
-            self._swapper = threading.Thread(target=self._swap_out, daemon=True)
-            with contextlib.suppress(
-                RuntimeError
-            ):  # no thread to be had; the pause will be given up as too slow
-                self._swapper.start()
-        if (
-            not (limits and limits.own)
-            or limits.is_frozen
-            or (limits.own == limits.backstop and not usage.swapped)
-        ):
-            return
-        if (
-            usage.used + usage.swapped > limits.own
-            and (again := self.measure()).used + again.swapped > limits.own
-        ):
-            self._killer.kill(whole_group=limits.oom_group)
+        if not limits.own or (limits.own == limits.backstop and not self._usage.swapped):
+            return False
+        return self._usage.size > limits.own and self.measure().size > limits.own
 
     def fits_in(self, limit: int) -> bool:
         """A lower memory.high takes back page cache as a lower memory.max would, but never kills."""
@@ -284,7 +270,15 @@ class CgroupEnclosure:
         return Evidence(oom_kills=kills, own_ooms=own, nested_ooms=max(0, events.get("oom", 0) - own))
 
     def write(self, file: str, value: str) -> None:
-        self._cgroup.write(file, value)
+        try:
+            self._cgroup.write(file, value)
+        except FileNotFoundError:
+            raise PilotcgError(
+                f"the payload has no {file}: its controller is not enabled for the slot"
+            ) from None
+        except (OSError, UnicodeError) as error:
+            cause = getattr(error, "strerror", "not text")
+            raise Invalid(f"the kernel refused {value!r} for {file} ({cause}). Check its format") from None
 
     def kill(self, *, nested: bool = True) -> None:
         (self._cgroup if nested else self._job).kill()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from pilotcg.backends.base import Callback
 from pilotcg.backends.kernel.gauge import Gauge
 from pilotcg.backends.kernel.watches import BrakeWatch
 from pilotcg.base.units import GIB
@@ -10,6 +9,7 @@ from pilotcg.decide import budget
 from pilotcg.linux import proc, slot
 from pilotcg.linux.cgroup import Cgroup
 from pilotcg.serving.loop import Loop
+from pilotcg.serving.timers import Callback
 
 _FASTEST_GROWTH_PER_SECOND = 2 * GIB
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from pilotcg.backends import base
@@ -12,7 +13,7 @@ from pilotcg.backends.kernel.pilot_brake import PilotBrake, is_managers
 from pilotcg.backends.kernel.watches import BrakeWatch, WriteWatches
 from pilotcg.decide import sampling
 from pilotcg.decide.budget import Budget, Neighbour, Strain, Surroundings, whole_pages
-from pilotcg.linux import ownership, proc, slot
+from pilotcg.linux import files, ownership, proc, slot
 from pilotcg.linux.cgroup import Cgroup
 from pilotcg.linux.mounts import Mounts, is_within
 from pilotcg.policy.keys import Policy
@@ -24,15 +25,16 @@ if TYPE_CHECKING:
 _IDLE_AFTER_SECONDS = 5.0
 
 
-class KernelBackend:
-    def __init__(self, loop: Loop, plan: Plan, policy: Policy) -> None:
+class KernelBackend(base.Backend):
+    def __init__(self, loop: Loop, plan: Plan, cue: Callable[[base.Cue], None]) -> None:
         assert plan["pool"]
-        self.pool_path: str | None = plan["pool"]
+        self.pool_path, policy = plan["pool"], Policy.of(plan["settings"])
         self._plan, self._pool = plan, Cgroup(plan["pool"])
         self._slot = self._pool.parent
         is_admin = plan["mode"] == "admin"
         self._context = Context(
             loop=loop,
+            cue=cue,
             mounts=Mounts(),
             policy=policy,
             pool=self._pool,
@@ -63,7 +65,7 @@ class KernelBackend:
         ceiling, holder = self._slot.tightest_limit() or (total, self._slot)
         if (
             len(pools := slot.pools_in(self._slot)) > 1
-            and (lock := slot.try_lock(self._slot.path)) is not None
+            and (lock := files.try_lock(self._slot.path)) is not None
         ):
             try:
                 slot.sweep(self._slot)
@@ -114,10 +116,12 @@ class KernelBackend:
     def pool_ooms(self) -> int:
         return self._pool.counters("memory.events.local").get("oom", 0)
 
-    def set_pool(self, budget: Budget, brake: int, on_brake: base.Callback) -> None:
+    def set_pool(self, budget: Budget, brake: int) -> None:
         """Lowering memory.max below what is in use would kill everything, so that waits for evictions."""
         if self._brake_watch is None:
-            self._brake_watch = BrakeWatch(self._context.loop, self._pool, on_brake)
+            self._brake_watch = BrakeWatch(
+                self._context.loop, self._pool, lambda: self._context.cue(base.Cue("shortage"))
+            )
         self._brake = brake
         if self._pool.number("memory.high") != brake:
             self._pool.write("memory.high", brake)
@@ -129,7 +133,7 @@ class KernelBackend:
         if self._pool.read("memory.oom.group") != "0":
             self._pool.write("memory.oom.group", 0)
 
-    def restrain_pilot(self, has_payloads: bool, on_growth: base.Callback) -> bool:
+    def restrain_pilot(self, has_payloads: bool) -> bool:
         """Without a payload there is nothing to evict for the pilot, and nobody to lift a forgotten brake."""
         if not (self._pilot_brake and self._around):
             return False
@@ -137,17 +141,9 @@ class KernelBackend:
         if has_payloads or any(
             pool.is_populated() for pool in pools if pool.path != self._pool.path and slot.is_tended(pool)
         ):
-            return self._pilot_brake.set(self._around, pools, on_growth)
+            return self._pilot_brake.set(self._around, pools, lambda: self._context.cue(base.Cue("survey")))
         self._pilot_brake.lift()
         return False
-
-    def launchers(self) -> set[int]:
-        commands = ((pid, proc.command_line(pid)) for pid in self._pids_outside_pools())
-        return {
-            pid
-            for pid, words in commands
-            if any("pilotcg" in a and b == "run" for a, b in zip(words, words[1:]))
-        }
 
     def enclosure(self, spec: base.Spec) -> CgroupEnclosure:
         return CgroupEnclosure(self._context, spec)
@@ -160,9 +156,6 @@ class KernelBackend:
         return sampling.inspection_interval(
             pace.payloads, pace.stall_after, is_idle=pace.is_idle, is_kernel=True
         )
-
-    def is_alive(self, process: proc.Process) -> bool:
-        return process.is_alive()
 
     def is_free_to_move(self, child: int, parent: int) -> bool:
         return self.whereabouts(child) == self.whereabouts(parent)

@@ -6,24 +6,26 @@ Each supervisor adopts its payload's orphans, so a payload is exactly its superv
 from __future__ import annotations
 
 import time
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import psutil
 
 from pilotcg.linux import proc
 from pilotcg.wire.protocol import WITNESS_MARK
 
-if TYPE_CHECKING:
-    from pilotcg.backends.polling.tree import ProcessTree
-
 _SCAN_SHARE_OF_TIME = 0.05
 _SCAN_WINDOW_SECONDS = 5.0
 
 
+class Tree(Protocol):
+    id: str
+    members: dict[int, int]  # pid: start time
+
+
 class Census:
     def __init__(self) -> None:
-        self.owners: dict[int, ProcessTree | None] = {}
-        self.adopters: dict[int, ProcessTree] = {}  # by supervisor
+        self.owners: dict[int, Tree | None] = {}
+        self.adopters: dict[int, Tree] = {}  # by supervisor
         self._newest_pid = ""
         self._next_scan = 0.0
 
@@ -45,14 +47,14 @@ class Census:
         earned = max(self._next_scan, start - _SCAN_WINDOW_SECONDS)
         self._next_scan = min(start + 1, earned + (time.monotonic() - start) / _SCAN_SHARE_OF_TIME)
 
-    def assign(self, pid: int, tree: ProcessTree | None, start: int) -> None:
+    def assign(self, pid: int, tree: Tree | None, start: int) -> None:
         if previous := self.owners.get(pid):
             previous.members.pop(pid, None)
         self.owners[pid] = tree
         if tree:
             tree.members[pid] = start
 
-    def place(self, pid: int) -> ProcessTree | None:
+    def place(self, pid: int) -> Tree | None:
         unplaced: list[tuple[int, proc.Stat]] = []
         while pid not in self.owners and (stat := proc.stat(pid)):
             unplaced.append((pid, stat))

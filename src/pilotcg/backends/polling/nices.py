@@ -45,7 +45,7 @@ class Nices:
             for threads, nice in sorted(self._nices.items(), key=lambda pair: pair[1])
         }
         self._by_weight = shares.nice_values(set(self._weights.values()), current, self._own)
-        for threads, weight in self._timers.with_pulse(list(self._weights.items())):
+        for threads, weight in list(self._weights.items()):
             if self._nices.get(threads) != self._by_weight[weight]:
                 self._renice(threads, self._by_weight[weight])
 
@@ -54,6 +54,7 @@ class Nices:
             for tid in threads() if threads in self._nices else ():
                 proc.raise_nice(tid, nice)
 
+        self._timers.now()  # a sign of life
         if threads in self._nices:  # a child born during the first pass inherits the old value
             self._timers.after(_RECHECK_SECONDS, apply)
         self._nices[threads] = nice

@@ -1,20 +1,17 @@
-"""One payload's processes, and the manager standing in for the kernel: it freezes, and kills at the limit."""
+"""One payload's processes, and the manager standing in for the kernel: it freezes, and finds what is past its limit."""
 
 from __future__ import annotations
 
 import signal
-import time
 
 import attrs
 import psutil
 
-from pilotcg.backends.base import Callback, Spec, Usage
-from pilotcg.backends.limit_kills import LimitKiller
+from pilotcg.backends.base import Enclosure, Spec, Usage
 from pilotcg.backends.polling.census import Census
 from pilotcg.backends.polling.memory import TreeMemory
 from pilotcg.backends.polling.nices import Nices
 from pilotcg.decide.limits import Limits
-from pilotcg.decide.verdict import Evidence
 from pilotcg.errors import Invalid
 from pilotcg.linux import proc
 from pilotcg.wire.protocol import ID_VARIABLE
@@ -27,15 +24,12 @@ class Shared:
     """What all the trees of one pool share."""
 
     census: Census
-    nices: Nices | None
+    nices: Nices
     used: int = 0
     brake: int = 2**62
-    on_brake: Callback = lambda: None
 
 
-class ProcessTree:
-    path: str | None = None
-
+class ProcessTree(Enclosure):
     def __init__(self, shared: Shared, spec: Spec) -> None:
         self.id, self._spec, self._shared, self._census = spec.id, spec, shared, shared.census
         self.members: dict[int, int] = {}  # pid: start time
@@ -44,8 +38,7 @@ class ProcessTree:
         self._limits: Limits | None = None
         self._memory, self._usage = TreeMemory(), Usage()
         self._stopped: dict[int, proc.Process] = {}
-        self._killer = LimitKiller(self, spec)
-        self._is_killed = self._searched_for_orphans = False
+        self._searched_for_orphans = False
         if self._parent:
             self._parent._nested.append(self)
         if spec.supervisor and spec.supervisor.is_alive():
@@ -53,49 +46,22 @@ class ProcessTree:
         if spec.main.is_alive():
             self._census.assign(spec.main.pid, self, spec.main.start)
 
-    def confine(self, limits: Limits) -> None:
-        """Membership began with the handle."""
-        self.apply(limits)
-
     def apply(self, limits: Limits) -> None:
         if limits.is_frozen != bool(self._limits and self._limits.is_frozen):
             self._freeze(limits.is_frozen)
-        if self._shared.nices and self._spec.supervisor and not self._parent:
+        if limits.weight and self._spec.supervisor and not self._parent:
             self._shared.nices.weigh(self.thread_ids, limits.weight)
         self._limits = limits
 
-    def enforce(self) -> None:
-        if self._is_over_its_limit():
-            if self._parent:  # if that is over its limit too, the kernel would have killed it first
-                self._parent.measure()
-                self._parent.enforce()
-            if not (self._parent and self._parent._is_killed):
-                self._killer.kill(whole_group=bool(self._limits and self._limits.oom_group))
-        if self._shared.used >= self._shared.brake:
-            self._shared.on_brake()
-
-    def _is_over_its_limit(self) -> bool:
-        limits = self._limits
-        if (
-            self._is_killed
-            or not (limits and limits.own)
-            or limits.is_frozen
-            or self._usage.used <= limits.own
-        ):
+    def is_past(self, limits: Limits, now: float) -> bool:
+        if not limits.own or self._usage.used <= limits.own:
             return False
         usage = self.measure(exact=True)
         reprieve = limits.reprieve[usage.used > limits.own * _SMALL_OVERSHOOT]
-        return usage.used > limits.own and not usage.is_in_doubt and time.monotonic() >= reprieve
+        return usage.used > limits.own and not usage.is_in_doubt and now >= reprieve
 
     def fits_in(self, limit: int) -> bool:
         return self.measure(exact=True).used <= limit
-
-    def repair(self) -> list[str]:
-        """The limit is in the manager's memory, out of the payload's reach."""
-        return []
-
-    def users_changes(self) -> dict[str, str]:
-        return {}
 
     def _living(self, nested: bool = True) -> dict[int, proc.Stat]:
         living = {}
@@ -122,9 +88,6 @@ class ProcessTree:
             return proc.Process(pid, self.members[pid]).is_alive()
         return any(tree.holds(pid) for tree in self._nested)
 
-    def has_run(self) -> bool:
-        return True
-
     def measure(self, *, exact: bool = False) -> Usage:
         self._census.scan()
         living = self._living()
@@ -146,12 +109,6 @@ class ProcessTree:
         if self._parent is None:
             self._shared.used += usage.used - self._usage.used
         self._usage = usage
-
-    def pressure(self) -> float | None:
-        return None
-
-    def evidence(self) -> Evidence:
-        return Evidence()
 
     def write(self, file: str, value: str) -> None:
         if file != "cpu.weight":
@@ -177,7 +134,6 @@ class ProcessTree:
                 self._stopped[pid].signal(signal.SIGSTOP)
 
     def kill(self, *, nested: bool = True) -> None:
-        self._is_killed |= nested
         self._claim_orphans()
         processes = self._processes(nested)
         # All stop before any dies, so that no shell gets to act on the death of its child.
@@ -210,8 +166,7 @@ class ProcessTree:
         self._record(Usage())
         for pid in list(self.members):
             self._census.assign(pid, None, 0)
-        if self._shared.nices:
-            self._shared.nices.forget(self.thread_ids)
+        self._shared.nices.forget(self.thread_ids)
         if self._parent and self in self._parent._nested:
             self._parent._nested.remove(self)
         return True

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import os
+import select
 import sys
 import time
+from typing import Any
 
 from pilotcg.batch.htcondor.pushes import Pushes
 from pilotcg.batch.htcondor.startd_ads import PUSH_FREE_SLOTS, Publisher
 from pilotcg.errors import PilotcgError
 from pilotcg.linux.signals import ignore_notices
 from pilotcg.wire import client, statedir
+from pilotcg.wire.documents import Status
 
 FIXED_SLOTS = "fixed-slots"  # the startd has no partitionable slot to overbook
 _QUIET_SECONDS = 2.0
-_FIGURES_SECONDS = 15.0
+_FIGURES_SECONDS = _PATIENCE_SECONDS = 15.0
 _SHORTEST_GAP_SECONDS = 0.2
 
 
@@ -23,6 +26,8 @@ class _Cron:
         self._state_dir, self._startd = state_dir, os.getppid()
         self._has_fixed_slots = has_fixed_slots
         self._publisher, self._pushes = Publisher(), Pushes()
+        self._manager: client.Connection | None = None
+        self._is_outdated = False
 
     def run(self) -> None:
         figures_due = 0.0
@@ -31,31 +36,41 @@ class _Cron:
                 figures_due = time.monotonic() + _FIGURES_SECONDS
             self._publish_until_change(with_figures=with_figures)
 
-    def _publish_until_change(self, *, with_figures: bool) -> None:
-        status = watch = None
+    def _ask(self, tries: int = 2) -> Status | None:
+        """The connection is kept, since making another would wait for the state directory if that hangs."""
         try:
-            watch = client.Connection(
-                os.path.join(client.locate(self._state_dir), statedir.SOCKET), _QUIET_SECONDS
+            if self._manager is None:
+                client.ask(
+                    self._state_dir, {"op": "status"}, _PATIENCE_SECONDS
+                )  # which waits through a restart
+                self._manager = client.Connection(
+                    os.path.join(client.locate(self._state_dir), statedir.SOCKET)
+                )
+            self._manager.socket.settimeout(_PATIENCE_SECONDS)
+            # The watch comes before the status, so that no change falls between the two.
+            self._manager.send(
+                {"op": "watch", "is_startd_cron": True, "has_fixed_slots": self._has_fixed_slots}
             )
-            # Before the status, so that no change falls between the two.
-            watch.send({"op": "watch", "is_startd_cron": True, "has_fixed_slots": self._has_fixed_slots})
-        except OSError:
-            pass
-        try:
-            status = client.ask(self._state_dir, {"op": "status"}, patience=15)["status"]
-        except PilotcgError:
-            pass
+            self._manager.send({"op": "status"})
+            heard: list[Any] = []
+            while not any("status" in message for message in heard):
+                heard += self._manager.receive()
+        except (OSError, PilotcgError):
+            had_one, self._manager = self._manager is not None, None
+            return self._ask(tries - 1) if had_one and tries else None
+        self._is_outdated = "event" in heard[-1]
+        status: Status = next(message["status"] for message in heard if "status" in message)
+        return status
+
+    def _publish_until_change(self, *, with_figures: bool) -> None:
+        status = self._ask()
         must_push = self._pushes.is_due(status, time.monotonic())
         ads = self._publisher.changes(status, with_figures=with_figures)
         sys.stdout.buffer.write((ads + PUSH_FREE_SLOTS * must_push).encode())
         sys.stdout.flush()
         time.sleep(_SHORTEST_GAP_SECONDS if status else _QUIET_SECONDS)
-        if watch:
-            try:
-                watch.receive()
-            except OSError:
-                pass
-            watch.close()
+        if self._manager and not self._is_outdated:
+            select.select([self._manager.socket.fileno()], [], [], _QUIET_SECONDS)
 
 
 def main() -> int:

@@ -70,6 +70,10 @@ class HTCondorJob(Job):
         self._chirp = Chirp(config, at_once=self._updates_at_once) if config else None
         self.can_be_held = bool(self.id and self.slot and self._error_file)
 
+    def salvage_within(self) -> str:
+        is_starters_word = self.sandbox and proc.status(os.getppid()).get("Name") == "condor_starter"
+        return os.path.realpath(self.sandbox or "") if is_starters_word else super().salvage_within()
+
     def option(self, name: Option) -> str | None:
         return self._ad.text(_ATTRIBUTES[name])
 

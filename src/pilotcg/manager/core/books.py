@@ -1,0 +1,190 @@
+"""All that the core knows, and the effects that the present event has had so far."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import attrs
+
+from pilotcg.backends.base import Backend, Cue, Enclosure, Topic
+from pilotcg.base.clock import Clock
+from pilotcg.decide import budget, overbooking, shortage
+from pilotcg.decide.life import State
+from pilotcg.decide.returns import SentBack
+from pilotcg.linux.proc import Process
+from pilotcg.manager.core import events as e
+from pilotcg.manager.core import records, totals
+from pilotcg.manager.core.left_behind import LeftBehind
+from pilotcg.manager.core.payload import Payload, Record
+from pilotcg.policy.keys import Policy
+from pilotcg.serving.server import Caller
+from pilotcg.wire import messages as m
+from pilotcg.wire.documents import Entry, Happening, Hold
+
+if TYPE_CHECKING:
+    from pilotcg.wire.plan import Plan
+
+TOTALS_KEY, LEARNT_KEY = "totals", "learnt"
+
+
+class Host(NamedTuple):
+    """What the core needs to know of the process that it runs in."""
+
+    clock: Clock
+    time_of_day: Callable[[], float]
+    most_payloads: int
+    manager_pid: int
+    watchdog_pid: int
+
+
+@attrs.frozen(eq=False)
+class Waiter:
+    record: Record
+    caller: Caller
+    since: float
+    until: float
+
+
+class Books:
+    def __init__(self, plan: Plan, backend: Backend, host: Host, inherited: dict[str, Any]) -> None:
+        """`inherited` is what earlier managers left in the ledger."""
+        self.plan, self.backend, self.host = plan, backend, host
+        self.policy = self.written_policy = Policy.of(plan["settings"])  # they differ only when observing
+        saved, learnt = inherited.pop(TOTALS_KEY, {}), inherited.pop(LEARNT_KEY, {})
+        self.inherited = inherited
+        # No deadline runs while there is no manager, so the clock goes on from its last reading.
+        host.clock.read_at, host.clock.lag = saved.get("clock", (host.clock.read_at, 0.0))
+        self.now = host.clock.now
+
+        # Only `payloads` changes these.
+        self.payloads: dict[str, Payload] = {}  # in the order of admission
+        self.booked, self.booked_cpus = 0, 0.0
+        self.around = backend.survey()
+        self.left_behind = LeftBehind(is_unknown=bool(saved))
+        self.budget = self.draw_up_budget()
+
+        # `admission` and `booking`
+        self.queue: list[Waiter] = []
+        self.learner = records.rebuild(overbooking.Learner, learnt)
+        self.evicted = collections.deque[str](learnt.get("evicted", ()), maxlen=32)
+        self.learnt_at, self.cpu_waited, self.cpu_pressure = self.now(), backend.cpu_seconds_waited(), 0.0
+
+        # `arbiter`
+        self.thrashing = shortage.Thrashing()
+        self.awaits_memory = False  # a victim is on its way out, so the pool's brake is at the last call
+        self.shed_at = float("-inf")
+        self.pool_ooms = self.settled_pool_ooms = backend.pool_ooms()
+
+        # `finishing` and `journalling`
+        self.remains: list[Enclosure] = []  # of ended payloads whose processes cannot die
+        self.sent_back = [records.rebuild(SentBack, job) for job in saved.get("sent_back", ())]
+        self.entries: dict[str, tuple[int, Entry]] = {}  # the latest, by payload, each with its number
+        self.entries_made: int = saved.get("entries_made", 0)
+        self.entries_written: int = saved.get("entries_written", 0)
+        self.journalled_refusals: list[int] = saved.get("journalled_refusals", [])
+        self.awaiting_disk: list[tuple[int, e.Answer]] = []
+        self.storing_from: int | None = None  # the number of the first entry that the disk is busy with
+        self.storing_since, self.disk_problem = 0.0, ""
+
+        # `requests` and `lifecycle`
+        self.watchers: list[Caller] = []
+        self.holds: dict[Caller, Hold] = {}
+        self.sentinel: Process | None = None  # it ends before the supervisors do, if the pilot shuts down
+        self.has_fixed_slots = False
+        self.is_stopping: bool = saved.get("is_stopping", False)
+        self.kill_at: float | None = None
+        self.awaiting_stop: list[Caller] = []
+
+        self.totals, self.metered_at = totals.carry_on(saved, host.time_of_day()), self.now()
+        self.events: collections.deque[Happening] = collections.deque(maxlen=32)
+        self.notices: list[str] = []
+
+        self.follow_ups: list[Cue] = []
+        self.unsaved: dict[str, Payload | None] = {}  # None: it has gone
+        self.has_unsaved_totals = self.has_changed = False
+        self._effects: list[e.Effect] = []
+        self.emit = self._effects.append
+
+    def top_level(self) -> list[Payload]:
+        return [payload for payload in self.payloads.values() if payload.parent is None]
+
+    def tenants(self) -> list[Payload]:
+        """Those that a shortage may hit: the top level, where logins take the place of a job that has ended."""
+        return [each for p in self.top_level() for each in (p.nested if p.findings.is_journalled else [p])]
+
+    def running(self) -> list[Payload]:
+        """At the top level, and not on their way out."""
+        return [payload for payload in self.top_level() if not payload.life.is_ending]
+
+    def paused(self) -> list[Payload]:
+        return [payload for payload in self.payloads.values() if payload.life.state is State.PAUSED]
+
+    def draw_up_budget(self) -> budget.Budget:
+        return budget.draw_up(
+            self.policy,
+            self.plan["allocation"],
+            self.plan["claim"],
+            self.around,
+            len(self.payloads),
+            private=self.plan["is_private"],
+            leftovers=self.left_behind.size,
+        )
+
+    def pilot_has_gone(self) -> bool:
+        watched = self.plan["pilot"]
+        has_ended = watched is not None and not self.backend.is_alive(Process(*watched))
+        return has_ended or not self.backend.pilot_is_present()
+
+    def remind(self, topic: Topic, seconds: float = 0, payload: Payload | None = None) -> None:
+        self.emit(e.Remind(Cue(topic, payload.id if payload else None), seconds))
+
+    def follow_up(self, topic: Topic, payload: Payload | None = None) -> None:
+        """Have the cue handled as part of the present event."""
+        self.follow_ups.append(Cue(topic, payload.id if payload else None))
+
+    def answer(self, caller: Caller, reply: m.Reply) -> None:
+        self.emit(e.Answer(caller, reply))
+
+    def audit(self, event: str, **fields: object) -> None:
+        self.emit(e.Audit(event, fields))
+
+    def announce(self, text: str, name: str | None = None) -> None:
+        """An event that operators see in `status` and in the log."""
+        self.events.append({"time": self.host.time_of_day(), "name": name, "text": text})
+        self.emit(e.Log(f"{name}: {text}" if name else text))
+        self.has_changed = True
+
+    def notice(self, text: str) -> None:
+        """A lasting limitation, said once."""
+        if text not in self.notices:
+            self.notices.append(text)
+            self.announce(text)
+
+    def take_effects(self) -> list[e.Effect]:
+        """Every change is saved before it takes effect, so that a successor knows why a payload died."""
+        if self.has_changed:
+            self._effects += [e.Rank(), *(e.Tell(caller, {"event": "changed"}) for caller in self.watchers)]
+            self.watchers, self.has_changed = [], False
+            if self.queue:
+                self.remind("queue")
+        effects: list[e.Effect] = [effect for effect in self._effects if isinstance(effect, e.Save)]
+        if self.has_unsaved_totals:  # after a journal entry, which it confirms, and before its payload goes
+            effects.append(e.Save(TOTALS_KEY, self._lasting()))
+        effects += [e.Save(id, records.encode(each) if each else None) for id, each in self.unsaved.items()]
+        effects += [effect for effect in self._effects if not isinstance(effect, e.Save)]
+        self._effects.clear()
+        self.unsaved, self.has_unsaved_totals = {}, False
+        return effects
+
+    def _lasting(self) -> dict[str, Any]:
+        return {
+            **self.totals,
+            "clock": (self.host.clock.read_at, self.host.clock.lag),
+            "is_stopping": self.is_stopping,
+            "sent_back": list(map(records.flatten, self.sent_back)),
+            "entries_made": self.entries_made,
+            "entries_written": self.entries_written,
+            "journalled_refusals": self.journalled_refusals,
+        }

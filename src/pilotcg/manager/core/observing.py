@@ -1,0 +1,128 @@
+"""All that differs with `observe`: the same decisions are made, noted as `would_have`, and not carried out.
+
+The core swaps in the handlers below, and passes its effects through `harmless_effects`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import attrs
+
+from pilotcg.backends.base import Topic
+from pilotcg.decide import budget, limits, shortage
+from pilotcg.errors import PilotcgError
+from pilotcg.manager.core import adjustments, admission, booking, finishing, payloads, reporting
+from pilotcg.manager.core import events as e
+from pilotcg.manager.core.books import Books
+from pilotcg.manager.core.payload import Payload
+from pilotcg.policy.keys import Policy
+from pilotcg.wire import messages as m
+from pilotcg.wire.documents import Outcome, Status
+
+
+def harmless_policy(policy: Policy) -> Policy:
+    """No payload has a limit of its own, and what outlives one is left alone."""
+    return attrs.evolve(policy, strict=False, memory_max=None, linger=None)
+
+
+def harmless_effects(books: Books, effects: list[e.Effect]) -> list[e.Effect]:
+    kept: list[e.Effect] = []
+    for effect in effects:
+        if isinstance(effect, (e.Apply, e.Confine)):
+            effect = effect._replace(limits=limits.unlimited(effect.limits.usable))
+        elif isinstance(effect, e.Leave):
+            _show_no_overbooking(books, effect.status)
+        elif isinstance(effect, e.Answer):
+            reply: Any = effect.reply
+            if "status" in reply:
+                _show_no_overbooking(books, reply["status"])
+            elif "caution" in reply:
+                reply["caution"] = None
+        if not isinstance(effect, (e.SetPool, e.RestrainPilot, e.Rank)):
+            kept.append(effect)
+    return kept
+
+
+def _show_no_overbooking(books: Books, status: Status) -> None:
+    pool, allocation = status["pool"], books.budget.allocation
+    pool["bookable"], pool["most_bookable"], pool["room"] = allocation, books.budget.share, allocation
+    pool["unbooked"] = allocation - books.budget.leftovers - books.booked
+    pool["overbook"], pool["overbook_cpus"], pool["overbook_reason"] = 1.0, None, "only observing"
+    pool["admitting"] = pool["usable"] = True
+    for payload in status["payloads"]:
+        payload["ends_claim"] = False
+
+
+def _note(books: Books, payload: Payload, outcome: Outcome) -> None:
+    if payload.findings.would_have is None:
+        payloads.update(
+            books, payload, would_have=outcome, event=f"enforcement would have ended it as {outcome}"
+        )
+
+
+def _survivors(books: Books) -> list[Payload]:
+    """Those that would still be running."""
+    return [payload for payload in books.running() if payload.findings.would_have is None]
+
+
+def _launch(books: Books, asked: e.Asked) -> None:
+    record, policy = admission.record_for(books, asked), books.written_policy
+    is_repeat = record.origin.id in books.payloads or record.origin.id in books.entries
+    if not is_repeat and (reason := admission.why_too_many(books)):
+        admission.refuse(books, record, asked.caller, PilotcgError(reason))  # so that it runs unmanaged
+    elif is_repeat or record.origin.parent_id or books.is_stopping:
+        admission.launch(books, asked)
+    else:
+        others, drawn, request = _survivors(books), booking.bookable(books), record.demand.request
+        load = budget.Load(sum(p.demand.request for p in others), sum(p.used for p in others))
+        payload = admission.admit(books, record, asked.caller)
+        if budget.why_never(policy, drawn, request) or budget.why_not_now(
+            drawn, policy.warn_at, load, request
+        ):
+            _note(books, payload, "refused")
+
+
+def _review_payload(books: Books, payload: Payload) -> None:
+    limit = limits.own_limit(books.written_policy, payload.demand)
+    if payload.findings.would_have is None and limit and payload.used > limit:
+        usage = payloads.measure(books, payload, exact=True)
+        if usage.used > limit and not usage.is_in_doubt:
+            _note(books, payload, "memory_limit")
+    _review_pool(books)
+
+
+def _review_pool(books: Books) -> None:
+    if books.backend.pool_used() >= books.budget.limit:
+        members = [shortage.Member(survivor.candidate, survivor.life) for survivor in _survivors(books)]
+        used = sum(member.candidate.used for member in members)
+        for step in shortage.resolve(members, used, books.budget, 0, books.now()):
+            _note(books, books.payloads[step.id], "memory_limit" if step.cause == "own_limit" else "evicted")
+
+
+def _act_on_stall(books: Books, payload: Payload) -> None:
+    """The job's ad is left alone too, since a hold may hang on it."""
+    if payload.findings.is_stalled and books.policy.stall_action == "kill":
+        _note(books, payload, "stalled")
+
+
+def _clear_out(books: Books, payload: Payload) -> None:
+    """The kernel's record of the peak also shows a spike that fell between two looks."""
+    payloads.measure(books, payload)
+    limit = limits.own_limit(books.written_policy, payload.demand)
+    if limit and (reporting.peak_of(payload.measured) or 0) > limit:
+        _note(books, payload, "memory_limit")
+    finishing.clear_out(books, payload)
+
+
+REQUESTS: dict[str, Callable[[Books, e.Asked], m.Reply | None]] = {
+    "launch": _launch,
+    "resize": adjustments.resize_unchecked,
+}
+POOL_CUES: dict[Topic, Callable[[Books], object]] = {"shortage": _review_pool}
+PAYLOAD_CUES: dict[Topic, Callable[[Books, Payload], object]] = {
+    "measured": _review_payload,
+    "stall": _act_on_stall,
+    "clear out": _clear_out,
+}

@@ -1,0 +1,163 @@
+"""A payload, as the manager knows it. Only `payloads` changes one."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Sequence
+
+import attrs
+
+from pilotcg.backends.base import Enclosure, Usage
+from pilotcg.decide import sampling, stalls
+from pilotcg.decide.demand import Demand
+from pilotcg.decide.life import Life
+from pilotcg.decide.limits import Limits
+from pilotcg.decide.victims import Candidate
+from pilotcg.linux.proc import Process
+from pilotcg.serving.server import Caller
+from pilotcg.wire import messages as m
+from pilotcg.wire.documents import Outcome, ProcessUse, Signalled, StallKind
+
+TREND_POINTS = 16
+_MOST_UNDELIVERED = 16
+
+
+@attrs.frozen
+class Origin:
+    """The processes that a launch came with."""
+
+    main: Process
+    supervisor: Process
+    parent_id: str | None = None
+    is_login: bool = False  # it joined its parent from outside, and may outlive it
+
+    @property
+    def id(self) -> str:
+        return f"{self.main.pid}-{self.main.start}"
+
+
+@attrs.frozen(kw_only=True)
+class Findings:
+    """What has been noticed about it, for its report."""
+
+    pool_ooms_seen: int = 0  # the pool's count of OOMs that are known not to have hit it
+    limit_kills: int = 0  # of single processes, by a backend that stands in for the OOM killer
+    killed_pid: int | None = None  # the last of those, which takes a moment to die
+    nested_kills: int = 0
+    clock_lag: float = 0.0  # the time that the manager's clock had left out when the payload started
+    is_stalled: bool = False
+    stall_kind: StallKind | None = None  # of its last stall
+    stall_detail: str = ""
+    tampered: Sequence[str] = ()
+    signalled: Sequence[Signalled] = ()
+    leftover_processes: int = 0
+    is_journalled: bool = False  # its job has ended, and it stays only to hold a login's limit and booking
+    would_have: Outcome | None = None
+    reaped_cpu: float = 0.0  # as its supervisor counted, which misses no short-lived process
+
+
+@attrs.define(eq=False, kw_only=True)
+class Measurements:
+    """Its memory and CPU over time. The fields that `__init__` takes survive a manager."""
+
+    peak: int | None = None
+    most_reclaimable: int = 0
+    largest: list[ProcessUse] = attrs.field(factory=list)
+    profile: list[tuple[float, int]] = attrs.field(factory=list)
+    usage: Usage = attrs.field(init=False, factory=Usage)
+    changed_at: float = attrs.field(init=False, default=0.0)
+    trend: collections.deque[int] = attrs.field(
+        init=False, factory=lambda: collections.deque(maxlen=TREND_POINTS)
+    )
+
+    _marks: list[tuple[float, int]] = attrs.field(init=False, factory=list)  # its use, about a second apart
+
+    @property
+    def growth(self) -> int:
+        """What it has gained in the last second or two."""
+        return max(0, self.usage.used - self._marks[0][1]) if self._marks else 0
+
+    def take(self, usage: Usage, now: float) -> None:
+        if not self._marks or now >= self._marks[-1][0] + 1:
+            recent = [mark for mark in self._marks[-1:] if now < mark[0] + 3]
+            self._marks = [*(recent or [(now, self.usage.used or usage.used)]), (now, usage.used)]
+        if usage != self.usage:
+            self.changed_at = now
+            self.peak = max(self.peak or 0, usage.used) or None
+            self.most_reclaimable = max(self.most_reclaimable, usage.reclaimable)
+        self.usage = usage
+
+    def extend_profile(self, age: float) -> None:
+        """A plateau keeps both of its ends."""
+        size = self.usage.size
+        if len(self.profile) > 1 and self.profile[-1][1] == self.profile[-2][1] == size:
+            self.profile.pop()
+        if size or not self.profile:  # nothing at all is seen only once it has ended
+            sampling.extend_profile(self.profile, age, size)
+
+
+@attrs.define(eq=False, kw_only=True)
+class Record:
+    """All that a successor needs to take a payload over."""
+
+    origin: Origin
+    demand: Demand
+    life: Life
+    findings: Findings = attrs.field(factory=Findings)
+    measured: Measurements = attrs.field(factory=Measurements)
+    timeline: list[tuple[float, str]] = attrs.field(factory=list)
+
+
+@attrs.define(eq=False)
+class Notes:
+    """Work in progress on a payload, which a successor starts afresh."""
+
+    inspected_at: float = 0.0
+    history: stalls.History = attrs.field(factory=stalls.History)
+    threads_to_go: list[int] = attrs.field(factory=list)
+    cpu: tuple[float, float] | None = None  # its CPU time when the learner last saw it, and its rate
+    side_task: tuple[Enclosure, Limits] | None = None
+    is_clearing_out: bool = False
+    salvaged: list[str] | None = None  # None while its supervisor wants only a draft of the report
+
+
+@attrs.define(eq=False, kw_only=True)
+class Payload(Record):
+    id: str
+    parent: Payload | None
+    nested: list[Payload] = attrs.field(factory=list)
+    limits: Limits  # as last derived
+    enclosure: Enclosure
+    supervisor: Caller | None = None
+    undelivered: collections.deque[m.Event] = attrs.field(
+        factory=lambda: collections.deque(maxlen=_MOST_UNDELIVERED)
+    )
+    notes: Notes = attrs.field(factory=Notes)
+
+    @property
+    def used(self) -> int:
+        return self.measured.usage.used
+
+    @property
+    def size(self) -> int:
+        """Its use, with what a pause moved to swap."""
+        return self.measured.usage.size
+
+    @property
+    def candidate(self) -> Candidate:
+        demand, lasting = self.demand, self.measured.usage.lasting
+        growth = min(self.measured.growth, max(0, self.limits.usable - self.used))
+        return Candidate(
+            self.id, demand.priority, demand.request, self.used, self.life.started, lasting, growth
+        )
+
+    @property
+    def logins(self) -> list[Payload]:
+        return [child for child in self.nested if child.origin.is_login and not child.life.is_ending]
+
+    def family(self) -> list[Payload]:
+        return [self, *(member for child in self.nested for member in child.family())]
+
+    def lineage(self) -> list[Payload]:
+        """Itself, and the payloads that it runs inside, the outermost last."""
+        return [self, *(self.parent.lineage() if self.parent else ())]

@@ -1,0 +1,82 @@
+"""A payload's record, as the ledger stores it.
+
+A field may be added freely if it has a default. Renaming one takes a new `ledger.VERSION`, and a step here.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import Any, TypeVar
+
+import attrs
+
+from pilotcg.decide.demand import Demand
+from pilotcg.decide.life import Life
+from pilotcg.linux.proc import Process
+from pilotcg.manager.core.payload import Findings, Measurements, Origin, Record
+
+T = TypeVar("T")
+
+
+@functools.cache
+def _defaults(kind: Any) -> list[tuple[str, object]]:
+    return [(field.name, field.default) for field in attrs.fields(kind) if field.init]
+
+
+def flatten(part: Any) -> dict[str, Any]:
+    """The fields of an attrs class that differ from their defaults."""
+    return {
+        name: value
+        for name, default in _defaults(part.__class__)
+        if (value := getattr(part, name)) != default
+    }
+
+
+def rebuild(kind: type[T], saved: dict[str, Any]) -> T:
+    return kind(**{name: saved[name] for name, _ in _defaults(kind) if name in saved})  # type: ignore[arg-type]
+
+
+def encode(record: Record) -> dict[str, Any]:
+    return {
+        "main_identity": record.origin.main.identity,
+        "supervisor_identity": record.origin.supervisor.identity,
+        "parent_id": record.origin.parent_id,
+        "is_login": record.origin.is_login,
+        **flatten(record.demand),
+        **flatten(record.life),
+        "state": record.life.state.value,
+        **flatten(record.findings),
+        **flatten(record.measured),
+        "timeline": record.timeline,
+    }
+
+
+def decode(saved: dict[str, Any]) -> Record:
+    if saved["version"] == 1:
+        saved = _from_version_1(saved)
+    return Record(
+        origin=Origin(
+            Process(*saved["main_identity"]),
+            Process(*saved["supervisor_identity"]),
+            saved["parent_id"],
+            saved.get("is_login", False),
+        ),
+        demand=rebuild(Demand, saved),
+        life=rebuild(Life, saved),
+        findings=rebuild(Findings, saved),
+        measured=rebuild(Measurements, saved),
+        timeline=saved["timeline"],
+    )
+
+
+def _from_version_1(old: dict[str, Any]) -> dict[str, Any]:
+    state = "doomed" if old["intent"] else "running" if old["phase_name"] == "armed" else "released"
+    return {
+        **old,
+        "state": "ended" if old["ended"] else "killed" if old["killed_at"] else state,
+        "ended_at": old["ended"],
+        "has_hook": old["wants_hook"],
+        "hook_until": old["started"] if old["is_frozen"] else None,
+        "limit_kills": old["sampled_kills"],
+        "most_reclaimable": old["most_cache"],
+    }

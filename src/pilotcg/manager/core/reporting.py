@@ -1,0 +1,125 @@
+"""Turns what is known of an ended payload into its report and its journal entry."""
+
+from __future__ import annotations
+
+from pilotcg.decide import verdict, victims
+from pilotcg.decide.budget import Budget
+from pilotcg.manager.core.books import Books
+from pilotcg.manager.core.payload import Measurements, Payload, Record
+from pilotcg.wire.documents import Cause, Entry, Report
+from pilotcg.wire.report import leftovers_sentence
+
+_LISTED_SURVIVORS = 100
+_FOR_MEMORY: tuple[Cause, ...] = ("own_limit", "pool", "host_short")
+
+
+def _shortage_above(books: Books, payload: Payload) -> Cause | None:
+    for parent in payload.lineage()[1:]:
+        if parent.enclosure.evidence().own_ooms:
+            return "own_limit" if parent.findings.is_journalled else "parent_ended"
+    return "pool" if books.backend.pool_ooms() != payload.findings.pool_ooms_seen else None
+
+
+def _ending(books: Books, payload: Payload) -> verdict.Ending:
+    life, findings, evidence = payload.life, payload.findings, payload.enclosure.evidence()
+    if kills := findings.limit_kills + findings.nested_kills:
+        evidence = verdict.Evidence(kills, own_ooms=findings.limit_kills, nested_ooms=findings.nested_kills)
+    if life.exit_code == 0 and life.killed_at and life.intent in _FOR_MEMORY and not evidence.oom_kills:
+        evidence = verdict.Evidence(oom_kills=1)  # the kill came while it lingered, and took what was left
+    return verdict.Ending(
+        exit_code=life.exit_code,
+        signal=life.signal,
+        intent=life.intent,
+        evidence=evidence,
+        shortage_above=_shortage_above(books, payload) if evidence.oom_kills else None,
+        warned_of=verdict.fatal_warning(life, books.policy.grace),
+        filled_the_pool=payload.limits.usable < payload.demand.request
+        and victims.fills(peak_of(payload.measured) or 0, payload.limits.usable),
+    )
+
+
+def peak_of(measured: Measurements) -> int | None:
+    """memory.peak counts what can be reclaimed, which is not use, so the most of that ever seen is taken off."""
+    high_water = measured.usage.peak_with_reclaimable
+    if high_water is None:
+        return measured.peak
+    return max(measured.peak or 0, high_water - measured.most_reclaimable)
+
+
+def must_be_emptied(books: Books, payload: Payload) -> bool:
+    """Whether the processes that outlive its main one are killed."""
+    return books.policy.linger is not None or payload.life.killed_at is not None
+
+
+def judge(books: Books, payload: Payload) -> Report:
+    """After its last measurement."""
+    demand, life, findings, usage = payload.demand, payload.life, payload.findings, payload.measured.usage
+    assert life.ended_at is not None
+    ending = _ending(books, payload)
+    cause, limit = verdict.find_cause(ending), payload.limits.usable
+    was_held_at_the_limit = cause == "own_limit" and (
+        payload.enclosure.evidence().own_ooms or payload.limits.backstop != payload.limits.own
+    )
+    has_survivors = must_be_emptied(books, payload) and not payload.enclosure.is_empty(nested=False)
+    suspended_seconds = books.host.clock.lag - findings.clock_lag
+    return {
+        "schema": 1,
+        "id": payload.id,
+        "name": demand.name,
+        "mode": books.plan["mode"],
+        "outcome": verdict.outcome_of(ending, cause),
+        "cause": cause,
+        "exit_code": life.exit_code,
+        "signal": life.signal,
+        "message": verdict.message_for(ending, cause, demand.request, limit, findings.stall_detail)
+        + leftovers_sentence(findings.leftover_processes),
+        "memory": {
+            "request": demand.request,
+            "job_request": demand.job_request,
+            "limit": payload.limits.shown,
+            "peak": payload.limits.own if was_held_at_the_limit else peak_of(payload.measured),
+            "left_behind": None if ending.evidence.is_lost else usage.tmpfs,
+        },
+        "suggested_request": verdict.suggest_request(demand.request, limit) if cause == "own_limit" else None,
+        "largest_processes": payload.measured.largest,
+        "cpu_seconds": round(max(usage.cpu_seconds or 0, findings.reaped_cpu), 3),
+        "wall_seconds": round(life.ended_at - life.started + suspended_seconds, 3),
+        "warnings": life.warnings,
+        "grace_seconds": None if life.warned_at is None else round(life.ended_at - life.warned_at, 3),
+        "oom_kills": ending.evidence.oom_kills,
+        "stalled": findings.stall_kind is not None,
+        "stall_kind": findings.stall_kind,
+        "tampered": list(findings.tampered),
+        "survivors": payload.enclosure.pids()[:_LISTED_SURVIVORS] if has_survivors else [],
+        "salvaged": [],
+        "signalled": list(findings.signalled),
+        "leftover_processes": findings.leftover_processes,
+        "pauses": life.pauses,
+        "paused_seconds": round(life.paused_seconds(life.ended_at), 3),
+        "job_id": demand.job_id,
+        "would_have": findings.would_have,
+        "checkpointed": demand.checkpoint_status == (-life.signal if life.signal else life.exit_code),
+    }
+
+
+def journal_entry(books: Books, budget: Budget, record: Record, report: Report) -> Entry:
+    return {
+        "schema": 1,
+        "ended_at": round(books.host.time_of_day(), 3),
+        "priority": record.demand.priority,
+        "cpus": record.demand.cpus,
+        "nested": record.origin.parent_id is not None,
+        "owner": record.demand.owner,
+        "report": report,
+        "timeline": list(record.timeline),
+        "profile": list(record.measured.profile),
+        "pool": {
+            "id": books.plan["id"],
+            "allocation": budget.allocation,
+            "limit": budget.limit,
+            "overbook": books.policy.overbook or round(budget.bookable / max(budget.share, 1), 3),
+            "cpus": books.plan["cpus"],
+            "admit_below": books.policy.warn_at,
+            "factors": books.policy.factors,
+        },
+    }

@@ -1,0 +1,93 @@
+"""The short requests: of supervisors, of payloads, and of those who watch the pilot."""
+
+from __future__ import annotations
+
+from pilotcg.decide.demand import label
+from pilotcg.decide.life import State
+from pilotcg.errors import Invalid, PilotcgError
+from pilotcg.manager.core import events as e
+from pilotcg.manager.core import finishing, inspector, journalling, monitor, payloads
+from pilotcg.manager.core.books import Books
+from pilotcg.manager.core.status import describe
+from pilotcg.serving.server import Caller
+from pilotcg.wire import messages as m
+
+
+def attach(books: Books, asked: e.Asked) -> None:
+    if payload := books.payloads.get(asked.request["id"]):
+        payloads.attach(books, payload, asked.caller)
+
+
+def wake(books: Books, asked: e.Asked) -> None:
+    if payload := books.payloads.get(asked.request["id"]):
+        outermost = payload.lineage()[-1]
+        if outermost.life.state is State.PAUSED and not outermost.life.is_awake:
+            payloads.update(books, outermost, life=outermost.life.woken(), event="thawed, to handle a signal")
+
+
+def finish(books: Books, asked: e.Asked) -> None:
+    request: m.Finish = asked.request
+    payload, exit_code = books.payloads.get(request["id"]), request.get("exit_code")
+    if payload is None or payload.findings.is_journalled:
+        journalling.answer(books, asked.caller, {"report": journalling.report_of(books, request["id"])})
+        return
+    if exit_code is None and request.get("signal") is None:
+        raise Invalid("the message needs an exit_code or a signal")
+    payloads.attach(books, payload, asked.caller)
+    payloads.update(
+        books,
+        payload,
+        reaped_cpu=request["cpu_seconds"],
+        signalled=[
+            {"pid": each["pid"], "name": each["name"][:16]} for each in request.get("signalled", [])[:16]
+        ],
+        leftover_processes=request.get("leftover_processes", 0),
+    )
+    fatal_signal = request.get("signal") if exit_code is None else None
+    finishing.finish(books, payload, exit_code, fatal_signal, request.get("salvaged"))
+    if reason := request.get("never_ran"):
+        finishing.record_refusal(books, payload, reason)
+
+
+def own(books: Books, asked: e.Asked) -> m.Own:
+    if (payload := asked.inside) is None:
+        raise PilotcgError("the caller is not inside a payload. Start it with `pilotcg run`")
+    monitor.look(books, payload)
+    return {
+        "used": payload.used,
+        "limit": payload.limits.usable,
+        "evicting": payload.life.state is State.DOOMED and payload.life.intent != "own_limit",
+        "warn_signal": payload.demand.warn_signal,
+    }
+
+
+def status(books: Books, asked: e.Asked) -> m.HasStatus:
+    if is_fresh := asked.request.get("fresh", False):
+        for payload in books.payloads.values():
+            payloads.measure(books, payload)
+            inspector.follow_users_changes(books, payload)
+    return {"status": describe(books, with_pressure=is_fresh)}
+
+
+def hold(books: Books, asked: e.Asked) -> m.Done:
+    request: m.HoldJob = asked.request
+    job_id, slot = label(request["job_id"]), label(request["slot"])
+    books.holds[asked.caller] = {"job_id": job_id, "slot": slot, "reason": request["reason"]}
+    books.has_changed = True
+    return {}
+
+
+def watch(books: Books, asked: e.Asked) -> None:
+    if asked.request.get("is_startd_cron"):
+        books.sentinel = asked.caller.peer.process
+        books.has_fixed_slots |= asked.request.get("has_fixed_slots", False)
+    if asked.caller not in books.watchers:
+        books.watchers.append(asked.caller)
+
+
+def hung_up(books: Books, caller: Caller) -> None:
+    books.watchers = [other for other in books.watchers if other is not caller]
+    books.has_changed |= books.holds.pop(caller, None) is not None
+    for payload in books.payloads.values():
+        if payload.supervisor is caller:  # a dying process closes its descriptors before it shows as dead
+            books.remind("supervisor", 0.02, payload)

@@ -1,0 +1,102 @@
+"""Warns the payloads that asked for it, times their grace, and kills at a limit where the kernel does not."""
+
+from __future__ import annotations
+
+from pilotcg.base.units import format_size
+from pilotcg.decide import warnings
+from pilotcg.decide.life import Life, State
+from pilotcg.manager.core import events as e
+from pilotcg.manager.core import payloads, side_tasks, totals
+from pilotcg.manager.core.books import Books
+from pilotcg.manager.core.payload import Payload
+from pilotcg.wire import messages as m
+from pilotcg.wire.documents import Cause
+
+LOOK_SECONDS_IN_GRACE = 0.1
+
+
+def review(books: Books, payload: Payload) -> None:
+    """Act on the payload's latest measurement."""
+    if payload.demand.wants_warning and not payload.life.is_ending:
+        _time_its_warning(books, payload)
+    _enforce_limit(books, payload)
+    if books.backend.pool_is_at_brake():
+        books.follow_up("shortage")
+
+
+def _time_its_warning(books: Books, payload: Payload) -> None:
+    if payload.life.hook_until is not None and books.now() >= payload.life.hook_until:
+        side_tasks.dismiss(books, payload)
+    life = payload.life
+    if life.state in (State.DOOMED, State.PAUSED) or (state := _next_state(books, payload)) is life.state:
+        return
+    if state is not State.WARNED:
+        payloads.update(books, payload, life=life.moved(state))
+    elif (
+        not payloads.measure(books, payload, exact=True).is_in_doubt and _next_state(books, payload) is state
+    ):
+        text = f"using {format_size(payload.size)} of its {format_size(payload.limits.usable)}"
+        _warn(books, payload, life.moved(state), text)
+
+
+def _next_state(books: Books, payload: Payload) -> State:
+    is_over = payload.life.has_had(books.policy.grace, books.now())
+    return warnings.next_state(
+        payload.life.state, payload.size, payload.limits.usable, books.policy.warn_at, grace_is_over=is_over
+    )
+
+
+def condemn(books: Books, payload: Payload, cause: Cause) -> None:
+    """Kill it now, or after its grace if it asked for a warning. A grace that is under way serves for this too."""
+    if not payload.demand.wants_warning:
+        payloads.note_largest(books, payload)
+        payloads.kill(books, payload, cause)
+    elif payload.life.state is State.WARNED:
+        payloads.update(books, payload, life=payload.life.doomed(cause, payload.used))
+    else:
+        _warn(books, payload, payload.life.doomed(cause, payload.used), "about to be evicted")
+
+
+def _warn(books: Books, payload: Payload, life: Life, text: str) -> None:
+    # A frozen payload cannot handle its signal, so a hook leaves it half of the grace.
+    hook_seconds = books.policy.grace / (2 if payload.demand.warn_signal else 1)
+    cause = life.intent or "own_limit"
+    life = life.told(cause, books.now(), hook_seconds if payload.demand.has_hook else None)
+    payloads.update(books, payload, life=life, event=f"warned: {text}")
+    warning: m.WarningEvent = {
+        "event": "warning",
+        "reason": "limit" if cause == "own_limit" else "eviction",
+        "used": payload.used,
+        "limit": payload.limits.usable,
+        "hook_seconds": hook_seconds,
+        "pids": payload.enclosure.pids(),
+    }
+    payloads.notify(books, payload, warning)
+    payloads.note_largest(books, payload)
+    totals.add_warning(books.totals)
+    books.remind("look", LOOK_SECONDS_IN_GRACE / 2, payload)
+
+
+def _enforce_limit(books: Books, payload: Payload) -> None:
+    if payload.limits.is_frozen or not payload.enclosure.is_past(payload.limits, books.now()):
+        return
+    if parent := payload.parent:  # if that is past its limit too, the kernel would have killed it first
+        payloads.measure(books, parent)
+        _enforce_limit(books, parent)
+    if payload.life.is_ending:
+        return
+    payloads.note_largest(books, payload)
+    payloads.measure(books, payload)
+    largest = [] if payload.limits.oom_group else books.backend.largest(payload.enclosure.pids())
+    pid = largest[0]["pid"] if largest else None
+    is_new = pid is None or pid != payload.findings.killed_pid
+    if parent and is_new:
+        payloads.update(books, parent, nested_kills=parent.findings.nested_kills + 1)
+    if pid is None:
+        payloads.kill(books, payload, "own_limit")
+    elif is_new:
+        event = f"process {pid} was killed for the payload's limit"
+        payloads.update(
+            books, payload, limit_kills=payload.findings.limit_kills + 1, killed_pid=pid, event=event
+        )
+        books.emit(e.KillOne(payload.enclosure, pid))

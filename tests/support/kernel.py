@@ -1,0 +1,258 @@
+"""A made-up kernel, behind the interface of the manager's backends."""
+
+from pilotcg.backends import base
+from pilotcg.decide.budget import Strain, Surroundings
+from pilotcg.decide.verdict import Evidence
+from pilotcg.errors import PilotcgError
+from support import MIB
+
+NONE = 2**62
+
+
+class Enclosure(base.Enclosure):
+    """One process, which uses `own` bytes and is on its way to `wanted`, and the enclosures nested in it."""
+
+    def __init__(self, kernel, spec):
+        self._kernel, self.spec, self.parent, self.nested = kernel, spec, spec.parent, []
+        self.own = self.swapped = self.wanted = self.cpu_seconds = self.own_ooms = self.oom_kills = 0
+        self.limits, self.is_dead, self.is_stuck, self.is_released = None, False, False, False
+        self.killed_by = None
+        self.files, self.tampered = {}, []
+        if self.parent:
+            self.parent.nested.append(self)
+
+    @property
+    def used(self):
+        return self.own + sum(each.used for each in self.nested) if self.nested else self.own
+
+    def family(self):
+        return [self, *(member for each in self.nested for member in each.family())]
+
+    def lineage(self):
+        return [self, *self.parent.lineage()] if self.parent else [self]
+
+    @property
+    def is_frozen(self):
+        return any(each.limits and each.limits.is_frozen and not each.is_released for each in self.lineage())
+
+    @property
+    def brake(self):
+        if self.is_released or not (self.limits and self._kernel.has_brakes):
+            return NONE
+        return min(
+            self.limits.brake or NONE, self.limits.own if self.limits.own != self.limits.backstop else NONE
+        )
+
+    def apply(self, limits):
+        self.limits, self.is_released = limits, False
+        for each in self.family() if limits.is_swapped_out else ():
+            moved = max(0, min(each.own, self._kernel.free_swap(), self._kernel.swap_per_try))
+            each.own, each.swapped = each.own - moved, each.swapped + moved
+
+    def confine(self, limits):
+        if self.is_dead:
+            raise PilotcgError("its process ended before it could be confined")
+        self.apply(limits)
+
+    def measure(self, exact=False):
+        swapped = sum(each.swapped for each in self.family()) if self.nested else self.swapped
+        return base.Usage(
+            self.used, swapped=swapped, cpu_seconds=self.cpu_seconds, is_in_doubt=self._kernel.is_in_doubt
+        )
+
+    def is_past(self, limits, now):
+        return bool(limits.own) and self.used + self.swapped > limits.own and now >= limits.reprieve[0]
+
+    def fits_in(self, limit):
+        return self.used <= limit
+
+    def end(self, by=None):
+        if not self.is_dead:
+            self.killed_by = self.killed_by or by
+            if not self.is_stuck:
+                self.own, self.swapped, self.wanted, self.is_dead = 0, 0, 0, True
+
+    def kill(self, nested=True):
+        for each in self.family() if nested else [self]:
+            each.end("manager")
+
+    def kill_one(self, pid):
+        next(each for each in self.family() if each.spec.main.pid == pid).end("manager")
+
+    def lose_to_the_oom_killer(self):
+        for each in self.family():
+            if not each.is_dead:
+                each.is_stuck = False
+                each.end("kernel")
+                for above in each.lineage():
+                    above.oom_kills += 1
+
+    def evidence(self):
+        if not self._kernel.has_brakes:
+            return Evidence()
+        return Evidence(self.oom_kills, self.own_ooms, sum(each.own_ooms for each in self.family()[1:]))
+
+    def is_empty(self, nested=True):
+        return all(each.is_dead for each in (self.family() if nested else [self]))
+
+    def remove(self):
+        if self.is_empty():
+            self._kernel.present.pop(self.spec.id, None)
+        return self.is_empty()
+
+    def pids(self):
+        return [each.spec.main.pid for each in self.family() if not each.is_dead]
+
+    thread_ids = pids
+
+    def holds(self, pid):
+        return pid in self.pids()
+
+    def write(self, file, value):
+        if value == "refused":
+            raise PilotcgError("the kernel refused it")
+        self.files[file] = value
+
+    def users_changes(self):
+        changes, self.files = self.files, {}
+        return changes
+
+    def repair(self):
+        tampered, self.tampered = self.tampered, []
+        return tampered
+
+
+class Kernel(base.Backend):
+    """Without `has_brakes` it is as polling mode finds it."""
+
+    def __init__(self, ceiling, has_brakes, cue, interval):
+        self.ceiling, self.has_brakes, self._cue, self._interval = ceiling, has_brakes, cue, interval
+        self.pilots_use = self.pilot_wants = self.swap = self.left_behind = self.ooms = self.cpu_waited = 0
+        self.brake = self.backstop = self.swap_per_try = NONE
+        self.host_available, self.strain = 2**44, Strain()
+        self.holds_the_pilot = self.is_in_doubt = self.has_lost_the_pilot = False
+        self.enclosures, self.present, self.gone, self._by_pid = {}, {}, set(), {}
+
+    def enclosure(self, spec):
+        if spec.id not in self.enclosures:
+            self.enclosures[spec.id] = self.present[spec.id] = self._by_pid[spec.main.pid] = Enclosure(
+                self, spec
+            )
+            self.enclosures[spec.id].is_dead = spec.main in self.gone
+        return self.enclosures[spec.id]
+
+    def survey(self):
+        pilots = self.pilots_use
+        return Surroundings(
+            self.ceiling, 2**33, self.host_available, self.pool_used(), pilots, pilots, (), self.strain
+        )
+
+    def pool_used(self):
+        return self.left_behind + sum([each.own for each in self.present.values()])
+
+    def set_pool(self, budget, brake):
+        self.brake = brake
+        self.backstop = max(budget.backstop, min(self.backstop, int(self.pool_used() * 1.02)))
+
+    def restrain_pilot(self, has_payloads):
+        self.holds_the_pilot = has_payloads
+        return False
+
+    def pool_is_at_brake(self):
+        return not self.has_brakes and self.pool_used() >= self.brake
+
+    def pool_ooms(self):
+        return self.ooms
+
+    def cpu_seconds_waited(self):
+        return self.cpu_waited
+
+    def free_swap(self):
+        return self.swap - sum(each.swapped for each in self.present.values()) if self.has_brakes else 0
+
+    def is_alive(self, process):
+        enclosure = self._by_pid.get(process.pid)
+        return process not in self.gone and not (enclosure and enclosure.is_dead)
+
+    def pilot_is_present(self):
+        return not self.has_lost_the_pilot
+
+    def largest(self, pids):
+        found = sorted(((self._by_pid[pid].own, pid) for pid in pids), reverse=True)[:3]
+        return [{"pid": pid, "name": "job", "used": used} for used, pid in found if used]
+
+    def blocked_threads(self, tids):
+        return {tid: ("io_schedule", 0) for tid in tids if self._by_pid[tid].is_stuck}
+
+    def sweep(self, known_ids):
+        for id, enclosure in list(self.present.items()):
+            if id not in known_ids and not enclosure.parent:
+                enclosure.kill()
+
+    def limitations(self):
+        return []
+
+    def whereabouts(self, pid):
+        return "pilot"
+
+    def look_interval(self, pace):
+        return self._interval
+
+    inspection_interval = look_interval
+
+    def lift_brakes(self):
+        """As the watchdog does."""
+        self.brake = NONE if self.has_brakes else self.brake
+        for enclosure in self.present.values():
+            enclosure.is_released = self.has_brakes
+
+    def set_use(self, enclosure, size):
+        """All at once, past any brake."""
+        if enclosure.is_dead or enclosure.is_frozen or enclosure.is_stuck:
+            return
+        enclosure.own, enclosure.wanted, enclosure.swapped = size, size, 0
+        if self.has_brakes:
+            self._enforce(enclosure)
+
+    def _enforce(self, enclosure):
+        for each in enclosure.lineage():
+            if each.limits and each.used > (each.limits.backstop or NONE):
+                each.own_ooms += 1
+                each.lose_to_the_oom_killer()
+            elif each.used >= each.brake:
+                self._cue(base.Cue("brake", each.spec.id))
+        if self.pool_used() >= self.brake:
+            self._cue(base.Cue("shortage"))
+
+    def run(self):
+        """Each process goes towards the use that it wants, as far as the brakes let it."""
+        for enclosure in list(self.present.values()):
+            if enclosure.wanted == enclosure.own or enclosure.is_frozen or enclosure.is_stuck:
+                continue
+            more = enclosure.wanted - enclosure.own
+            if more > 0 and self.has_brakes:
+                gaps = [
+                    self.brake - self.pool_used(),
+                    *(each.brake - each.used for each in enclosure.lineage()),
+                ]
+                own_limits = [
+                    each.limits.backstop - each.used for each in enclosure.lineage() if each.limits.backstop
+                ]
+                more = max(0, min(more, *(gap + MIB // 4 for gap in gaps + own_limits)))
+            enclosure.own, enclosure.swapped = (
+                enclosure.own + more,
+                max(0, min(enclosure.swapped, enclosure.wanted - enclosure.own - more)),
+            )
+            while self.has_brakes and self.pool_used() > self.backstop and more > 0:
+                self.ooms += 1
+                max(
+                    (each for each in self.present.values() if not each.parent), key=lambda each: each.used
+                ).lose_to_the_oom_killer()
+            if self.has_brakes:
+                self._enforce(enclosure)
+        if self.pilot_wants != self.pilots_use:
+            is_held = self.holds_the_pilot and self.has_brakes
+            room = self.ceiling - (self.backstop if is_held else self.pool_used()) - 8 * MIB
+            before, self.pilots_use = self.pilots_use, min(self.pilot_wants, max(self.pilots_use, room))
+            if before < self.pilots_use < self.pilot_wants:
+                self._cue(base.Cue("survey"))
