@@ -34,9 +34,7 @@ class MemoryInterrupt(KeyboardInterrupt):
 
 def _explain(memory: payload.Memory | None) -> str:
     if memory and memory.evicting:
-        return (
-            "pilotcg: this machine is short of memory, and the kernel is about to be stopped. Save your work."
-        )
+        return "pilotcg: this machine is short of memory, and the kernel will be stopped. Save your work."
     figures = f" ({format_size(memory.used)} of {format_size(memory.limit)})" if memory else ""
     return (
         f"pilotcg interrupted this cell because the kernel is close to its memory limit{figures}. "
@@ -75,12 +73,10 @@ def _interrupt_pools(older: set[int]) -> None:
     """An interrupted `with ThreadPoolExecutor()` waits for its tasks, as pandas's does, and they go on growing."""
     for thread, frame in sys._current_frames().items():
         stack = (each.f_code for each, _ in traceback.walk_stack(frame))
-        if thread not in older and any(
-            code.co_name == "run" and code.co_filename.endswith("futures/thread.py") for code in stack
-        ):
-            ctypes.pythonapi.PyThreadState_SetAsyncExc(
-                ctypes.c_ulong(thread), ctypes.py_object(MemoryInterrupt)
-            )
+        in_pool = any(c.co_name == "run" and c.co_filename.endswith("futures/thread.py") for c in stack)
+        if in_pool and thread not in older:
+            raise_in = ctypes.pythonapi.PyThreadState_SetAsyncExc
+            raise_in(ctypes.c_ulong(thread), ctypes.py_object(MemoryInterrupt))
 
 
 class _Guard:
@@ -134,10 +130,8 @@ class _Guard:
     def on_warning(self, number: int, frame: FrameType | None) -> None:
         self._heard.set()
         if not self._is_running_a_cell:
-            self._to_say = (
-                self._to_say
-                or "pilotcg: the kernel ran low on memory while no cell was running. Free some with `del`."
-            )
+            idle = "pilotcg: the kernel ran low on memory while no cell was running. Free some with `del`."
+            self._to_say = self._to_say or idle
         elif self._turn.acquire(blocking=False):
             self._stop_helpers()
             stop_button = signal.getsignal(signal.SIGINT)
@@ -149,11 +143,8 @@ class _Guard:
     def watch_for_deaf_libraries(self, warnings: int) -> None:
         """Python handlers wait while a library computes, but some libraries listen for the stop button themselves."""
         while os.read(warnings, 1 << 16):
-            if (
-                not self._heard.wait(_SECONDS_TO_HEAR)
-                and self._is_running_a_cell
-                and self._turn.acquire(blocking=False)
-            ):
+            is_unheard = not self._heard.wait(_SECONDS_TO_HEAR)
+            if is_unheard and self._is_running_a_cell and self._turn.acquire(blocking=False):
                 self._stop_helpers()
                 os.kill(os.getpid(), signal.SIGINT)
             time.sleep(_SECONDS_TO_HEAR)

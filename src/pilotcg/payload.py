@@ -60,16 +60,12 @@ def _ask() -> Own | None:
     if os.environ.get(ID_VARIABLE) and state_dir and os.path.isdir(state_dir):
         with contextlib.suppress(PilotcgError):
             return client.ask(state_dir, {"op": "own"}, _PATIENCE_SECONDS)
-    names = {
-        word[1:]
-        for word in (try_read("/proc/net/unix") or "").split()
-        if word.startswith(f"@{OWN_SOCKET_PREFIX}")
-    }
+    addresses = (try_read("/proc/net/unix") or "").split()
+    names = {word[1:] for word in addresses if word.startswith(f"@{OWN_SOCKET_PREFIX}")}
     deadline = time.monotonic() + _PATIENCE_SECONDS
     answers = (_ask_on(name, max(0.05, deadline - time.monotonic())) for name in names)
-    return min(
-        filter(None, answers), key=lambda own: own["limit"], default=None
-    )  # a pilot may be a payload too
+    # Several answer if a pilot is itself a payload.
+    return min(filter(None, answers), key=lambda own: own["limit"], default=None)
 
 
 def memory() -> Memory | None:

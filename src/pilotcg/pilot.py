@@ -78,11 +78,8 @@ def needs_a_larger_pilot(report: Report) -> bool:
 
     memory = report["memory"]
     room = memory["limit"] or 0
-    return (
-        report["outcome"] == "evicted"
-        and 0 < room < (memory["request"] or 0)
-        and fills(memory["peak"] or 0, room)
-    )
+    is_cut_down = 0 < room < (memory["request"] or 0)
+    return report["outcome"] == "evicted" and is_cut_down and fills(memory["peak"] or 0, room)
 
 
 def _parsed(name: str, parse: Callable[[str], T], value: object) -> T:
@@ -151,10 +148,8 @@ class Pilot:
         wants_to_observe = Policy.of(settings).observe
         allocation = batch.granted_memory() if memory is None else _parsed("memory", units.parse_size, memory)
         cpus = batch.granted_cpus() if cpus is None else _parsed("cpus", units.parse_cpus, cpus)
-        with (
-            _typed_errors(),
-            ensure.state_directory(None if state_dir is None else os.fspath(state_dir)) as path,
-        ):
+        named = None if state_dir is None else os.fspath(state_dir)
+        with _typed_errors(), ensure.state_directory(named) as path:
             request: m.Start = {
                 "op": "start",
                 "settings": settings,
@@ -235,24 +230,11 @@ class Pilot:
         arguments += [f"--salvage={pattern}" for pattern in salvage] + ["--seal"] * seal
         with _typed_errors():
             ours, theirs = os.pipe()
+            run = [*boot.command_for("pilotcg.cli"), "run", protocol.PROGRESS_FLAG, str(theirs), *arguments]
+            streams: dict[str, Any] = {"stdin": stdin, "stdout": stdout, "stderr": stderr}
             try:
-                supervisor = subprocess.Popen(
-                    [
-                        *boot.command_for("pilotcg.cli"),
-                        "run",
-                        protocol.PROGRESS_FLAG,
-                        str(theirs),
-                        *arguments,
-                        "--",
-                        *command,
-                    ],
-                    pass_fds=[theirs],
-                    cwd=cwd,
-                    env=env,
-                    stdin=stdin,
-                    stdout=stdout,
-                    stderr=stderr,
-                )
+                words = [*run, "--", *command]
+                supervisor = subprocess.Popen(words, pass_fds=[theirs], cwd=cwd, env=env, **streams)
             except BaseException:
                 os.close(ours)
                 raise

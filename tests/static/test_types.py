@@ -7,10 +7,10 @@ import sys
 from support import ROOT
 
 MISSPELLINGS = [
-    ("manager/api.py", 'request["memory"],', 'request["memroy"],'),
+    ("manager/core/admission.py", 'request["memory"],', 'request["memroy"],'),
     ("manager/access.py", '== "admin"', '== "admn"'),
-    ("manager/inspector.py", 'kill(payload, "stall")', 'kill(payload, "stal")'),
-    ("manager/reporting.py", '"oom_kills":', '"oomkills":'),
+    ("manager/core/inspector.py", 'kill(books, payload, "stall")', 'kill(books, payload, "stal")'),
+    ("manager/core/reporting.py", '"oom_kills":', '"oomkills":'),
     ("supervisor/supervise.py", '"waited":', '"wated":'),
     ("supervisor/unattended.py", '"memory_limit", "own_limit"', '"memory_limit", "own_limt"'),
     ("payload.py", 'reply["evicting"]', 'reply["evicted"]'),

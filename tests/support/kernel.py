@@ -195,10 +195,8 @@ class Kernel(base.Backend):
     def whereabouts(self, pid):
         return "pilot"
 
-    def look_interval(self, pace):
-        return self._interval
-
-    inspection_interval = look_interval
+    def intervals(self, pace):
+        return self._interval, self._interval
 
     def lift_brakes(self):
         """As the watchdog does."""

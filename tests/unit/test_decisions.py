@@ -76,17 +76,20 @@ def test_where_pressure_is_known_it_decides():
     assert diagnosis(faults=lambda t: t * 500, share=0.95, pressure=0.05) is None
 
 
+def pace(payloads, idle_for=0, headroom=2**62):
+    return sampling.Pace(payloads, 1000, idle_for, headroom, 300, False, ran_since_inspection=not idle_for)
+
+
 def test_polling_is_faster_near_a_limit():
-    assert (
-        sampling.polling_interval(4, 5 * MIB, 0) == 0.01 < sampling.polling_interval(4, 4000 * MIB, 0) == 0.25
-    )
+    near, far = (sampling.when_polling(pace(4, headroom=mib * MIB), 2**62)[0] for mib in (5, 4000))
+    assert near == 0.01 < far == 0.25
 
 
 @pytest.mark.parametrize("payloads", [1, 256, 2560])
 def test_an_idle_payload_is_looked_at_often_enough_to_see_a_stall(payloads):
-    busy, idle = (sampling.kernel_interval(payloads, 1000, 300, is_idle=each) for each in (False, True))
+    (busy, inspection), (idle, _) = (sampling.with_cgroups(pace(payloads, each)) for each in (0, 10))
     assert busy <= idle <= 300 / 4
-    assert sampling.inspection_interval(payloads, 300, is_idle=False, is_kernel=True) <= busy
+    assert inspection <= busy
 
 
 def test_a_bounded_profile_keeps_a_spike():

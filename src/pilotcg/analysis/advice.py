@@ -38,13 +38,9 @@ def as_run(entry: Entry) -> Run | None:
     report, request, cpus = entry["report"], entry["report"]["memory"]["request"] or 0, entry.get("cpus")
     paused = report.get("paused_seconds")
     seconds = (report["wall_seconds"] or 0) - (paused if isinstance(paused, float) else 0)
-    if (
-        report["outcome"] not in ("exited", "signaled", "memory_limit")
-        or (report["outcome"] == "signaled" and report.get("cause"))
-        or entry["nested"]
-        or seconds <= 0
-        or request <= 0
-    ):
+    was_signalled = report["outcome"] == "signaled" and not report.get("cause")
+    ran_its_course = was_signalled or report["outcome"] in ("exited", "memory_limit")
+    if not ran_its_course or entry["nested"] or seconds <= 0 or request <= 0:
         return None
     points = _with_plateaus(entry["profile"]) or [(0.0, report["memory"]["peak"] or 0)]
     is_over = report.get("would_have") == "memory_limit"
@@ -97,9 +93,7 @@ def sample(
 
 def recommend(forecasts: Sequence[Forecast]) -> Forecast:
     """The first that gets nearly all of the gain, among those that lose little work."""
-    acceptable = [forecast for forecast in forecasts if forecast.work_lost <= MOST_WORK_LOST] or [
-        forecasts[0]
-    ]
+    acceptable = [each for each in forecasts if each.work_lost <= MOST_WORK_LOST] or [forecasts[0]]
     best = max(forecast.cores_at_work for forecast in acceptable)
     return next(forecast for forecast in acceptable if forecast.cores_at_work * _WORTHWHILE_GAIN >= best)
 
@@ -132,11 +126,7 @@ def advise(
     best = [recommend(forecasts)]
     for cpus in CPU_FACTORS:
         # Factors below 1.25 are too close together for each to show a gain.
-        factors = [
-            factor
-            for factor in FACTORS + HIGHER_FACTORS
-            if factor >= (best[-1].overbook or 1) and factor != 1.1
-        ]
+        factors = [f for f in FACTORS + HIGHER_FACTORS if f >= (best[-1].overbook or 1) and f != 1.1]
         best.append(recommend(climb([], factors, cpus)))
         if best[-1].cores_at_work < best[-2].cores_at_work * 1.01:
             break

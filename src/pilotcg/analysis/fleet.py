@@ -151,9 +151,7 @@ def _beside(pilots: Sequence[Yield], others: Sequence[Yield]) -> list[Yield]:
 
 def compare(sites: Iterable[tuple[Sequence[Yield], Sequence[Yield]]]) -> Comparison:
     """Each site against its own baseline of the same days, so that a faster site or week is no gain."""
-    together = (
-        (_beside(overbooked, baseline), _beside(baseline, overbooked)) for overbooked, baseline in sites
-    )
+    together = ((_beside(ours, baseline), _beside(baseline, ours)) for ours, baseline in sites)
     shared = [site for site in together if min(map(len, site)) >= FEWEST_AT_A_SITE]
     counts = [sum(len(site[side]) for site in shared) for side in (0, 1)]
     work = [0.0, 0.0]
@@ -167,15 +165,13 @@ def compare(sites: Iterable[tuple[Sequence[Yield], Sequence[Yield]]]) -> Compari
         return Comparison(counts[0], counts[1])
     margin = math.exp(min(_half_width([(v / work[side] ** 2, pilots) for side, v, pilots in variances]), 10))
     ratio = work[0] / work[1]
-    return Comparison(
-        counts[0], counts[1], *(round(each - 1, 4) for each in (ratio, ratio / margin, ratio * margin))
-    )
+    gain, low, high = (round(each - 1, 4) for each in (ratio, ratio / margin, ratio * margin))
+    return Comparison(counts[0], counts[1], gain, low, high)
 
 
 def factor_name(pilot: PilotSummary) -> str:
-    return (
-        "observing" if pilot["observing"] else f"memory {pilot['overbook']}, cores {pilot['overbook_cpus']}"
-    )
+    factors = f"memory {pilot['overbook']}, cores {pilot['overbook_cpus']}"
+    return "observing" if pilot["observing"] else factors
 
 
 class Fleet:
@@ -208,11 +204,8 @@ class Fleet:
             self._add_pilot(sums.summary(), owners[id])
 
     def _add_pilot(self, pilot: PilotSummary, owners: set[str]) -> None:
-        for tally in (
-            self.whole,
-            self.tallies["site"][pilot["site"]],
-            self.tallies["factor"][factor_name(pilot)],
-        ):
+        site, factor = self.tallies["site"][pilot["site"]], self.tallies["factor"][factor_name(pilot)]
+        for tally in (self.whole, site, factor):
             tally.add_pilot(pilot)
         if (core_seconds := pilot["seconds"] * pilot["cpus"]) >= 1:
             began = pilot["started_at"]
@@ -226,9 +219,8 @@ class Fleet:
             tally.modes[pilot["mode"]] += 1
 
     def rows(self, by: str) -> list[Row]:
-        return sorted(
-            (row(*item) for item in self.tallies[by].items()), key=lambda each: (-each.core_hours, each.name)
-        )
+        rows = (row(name, tally) for name, tally in self.tallies[by].items())
+        return sorted(rows, key=lambda each: (-each.core_hours, each.name))
 
     def comparison(self) -> Comparison:
         return compare(self._yields.values())

@@ -7,14 +7,18 @@ from __future__ import annotations
 
 import base64
 import binascii
+import contextlib
 import gzip
 import io
+import os
 import zlib
 from collections.abc import Sequence
 
+from pilotcg.analysis import summaries
 from pilotcg.errors import Invalid
-from pilotcg.wire import protocol, shapes
-from pilotcg.wire.documents import PilotSummary
+from pilotcg.linux import files
+from pilotcg.wire import journal, protocol, shapes, statedir
+from pilotcg.wire.documents import Entry, PilotSummary, Status
 
 MARK = b"pilotcg-journal "
 BEGIN, END = b"begin:1", b"end:1"
@@ -30,17 +34,13 @@ class TooLarge(Invalid):
 def pack(summary: PilotSummary, entries: Sequence[bytes]) -> bytes:
     """The newest entries that fit. The summary's totals cover the others too."""
     while True:
-        ran = sum(summary["outcomes"].values()) - summary["outcomes"].get(
-            "refused", 0
-        )  # few refusals have an entry
+        ran = sum(n for outcome, n in summary["outcomes"].items() if outcome != "refused")
         summary["left_out"] = max(0, ran - sum(b'"outcome":"refused"' not in entry for entry in entries))
         data = gzip.compress(b"".join([protocol.encode(summary), *entries]), compresslevel=6, mtime=0)
         if len(data) <= MOST_PACKED_BYTES:
             break
         entries = entries[len(entries) - int(len(entries) * 0.97 * MOST_PACKED_BYTES / len(data)) :]
-    lines = (
-        base64.b64encode(data[start : start + _LINE_BYTES]) for start in range(0, len(data), _LINE_BYTES)
-    )
+    lines = (base64.b64encode(data[at : at + _LINE_BYTES]) for at in range(0, len(data), _LINE_BYTES))
     return b"".join(MARK + line + b"\n" for line in (BEGIN, *lines, END))
 
 
@@ -55,8 +55,43 @@ def unpack(text: bytes) -> tuple[PilotSummary, io.BytesIO]:
         raise TooLarge("it unpacks to more than 32 MiB")
     lines = io.BytesIO(data)
     summary = shapes.parse(PilotSummary, protocol.decode(lines.readline()))
-    if summary["schema"] != 1 or any(
-        value < 0 for value in summary.values() if isinstance(value, (int, float))
-    ):
+    figures = (value for value in summary.values() if isinstance(value, (int, float)))
+    if summary["schema"] != 1 or min(figures) < 0:
         raise Invalid("its summary is not one that this pilotcg knows")
     return summary, lines
+
+
+def _last_status(state_dir: str) -> Status | None:
+    """What a manager left that had stopped by itself."""
+    with contextlib.suppress(Invalid):
+        status: Status = protocol.decode(files.try_read(os.path.join(state_dir, statedir.LAST_STATUS)) or "")
+        return status if {"pilot_id", "totals"} <= status.keys() else None
+    return None
+
+
+def _summary_of(entries: list[Entry]) -> PilotSummary:
+    found = summaries.FromJournal(entries[0])
+    for entry in entries:
+        found.add(entry)
+    return found.summary()
+
+
+def of_state_directory(state_dir: str, status: Status | None, site: str, unwritten: list[Entry]) -> bytes:
+    """Nothing, if no pilot has left a trace."""
+    entries: list[Entry] = []
+    with contextlib.suppress(OSError):  # whatever became of the disk, what the manager had still comes home
+        entries.extend(journal.entries_at(state_dir))
+    last_written = entries[-len(unwritten) :]
+    entries += [entry for entry in unwritten if entry not in last_written]
+    # A state directory that is used again also has earlier pilots' entries, and perhaps their last status.
+    pilot_id = status["pilot_id"] if status else entries[-1]["pool"].get("id") if entries else None
+    status = status or _last_status(state_dir)
+    entries = [entry for entry in entries if entry["pool"].get("id") == pilot_id]
+    if status and pilot_id in (None, status["pilot_id"]) and "seconds" in status["totals"]:
+        summary = summaries.from_status(status)
+    elif entries:  # the manager was killed, or is of an earlier release
+        summary = _summary_of(entries)
+    else:
+        return b""
+    summary["site"], summary["host"] = site[:200] or summaries.UNKNOWN, os.uname().nodename
+    return pack(summary, list(map(protocol.encode, entries)))

@@ -35,9 +35,7 @@ def files_under(paths: Iterable[str]) -> list[str]:
             found.append(path)
         for directory, below, names in os.walk(path):
             below.sort()
-            others = (
-                [] if statedir.LOG in names else [os.path.join(directory, name) for name in sorted(names)]
-            )
+            others = [] if statedir.LOG in names else [os.path.join(directory, n) for n in sorted(names)]
             found += filter(os.path.isfile, journal.files_at(directory) + others)
     return list({os.path.realpath(path): path for path in found}.values())
 
@@ -107,9 +105,8 @@ class Reader:
     def complaints(self) -> list[str]:
         counts = [f"{count} {flaw.replace('_', ' ')}" for flaw, count in self.flaws.items() if count]
         logs = [f"logs left out: {', '.join(counts)}"] if counts else []
-        return logs + (
-            [f"skipped {self.torn_lines} torn or unreadable journal lines"] if self.torn_lines else []
-        )
+        torn = [f"skipped {self.torn_lines} torn or unreadable journal lines"] if self.torn_lines else []
+        return logs + torn
 
     def _read_file(self, path: str) -> Iterator[Found]:
         text: bytearray | None = None  # of the packed journal that is being read
@@ -164,10 +161,9 @@ class Reader:
         if not (entry := journal.parse(line) if b"{" in line else None):
             self.torn_lines += pilot is not None
             lines["other"] += bool(line.strip())
-        elif (
-            self._repeats.includes(entry["pool"]["id"], entry["report"]["id"], entry["ended_at"])
-            and not pilot
-        ):
+            return
+        is_known = self._repeats.includes(entry["pool"]["id"], entry["report"]["id"], entry["ended_at"])
+        if is_known and not pilot:
             lines["repeated"] += 1
         else:
             lines["new"] += 1
@@ -178,11 +174,8 @@ class Reader:
 def _without_series(line: bytes) -> bytes:
     """The timeline and the profile are most of the work of decoding an entry. Only its pool follows them."""
     start, end = line.find(b',"timeline":'), line.rfind(b',"pool":')
-    return (
-        line[:start] + b',"timeline":[],"profile":[]' + line[end:]
-        if line.find(b'"report":') < start < end
-        else line
-    )
+    is_as_written = line.find(b'"report":') < start < end
+    return line[:start] + b',"timeline":[],"profile":[]' + line[end:] if is_as_written else line
 
 
 def entries_in(paths: list[str], track: Callable[[list[str]], Iterable[str]] = iter) -> Iterator[Entry]:

@@ -53,9 +53,7 @@ class Forecast:
     overbook: float | None  # None stands for auto
     overbook_cpus: float | None
     payloads_per_hour: float  # until the last one ends
-    cores_at_work: (
-        float  # requested cores in payloads that went on to finish, for as long as more were queued
-    )
+    cores_at_work: float  # requested by payloads that went on to finish, for as long as more were queued
     evictions: int
     pauses: int
     work_lost: float  # the share of all core-seconds that went to payloads which were then evicted
@@ -75,9 +73,8 @@ class _Attempt:
 
     @property
     def candidate(self) -> victims.Candidate:
-        return victims.Candidate(
-            str(self.number), self.run.priority, self.run.request, self.used, self.number
-        )
+        run, number = self.run, self.number
+        return victims.Candidate(str(number), run.priority, run.request, self.used, number)
 
 
 class _Replay:
@@ -87,9 +84,8 @@ class _Replay:
         self._runs, self._slot, self._policy, self._swap = runs, slot, policy, swap
         self._mean = statistics.fmean(run.seconds for run in runs)
         self._budget = budget.Budget(slot.allocation, slot.allocation, 0, slot.limit, slot.limit)
-        self._capacity = overbooking.Capacity(
-            slot.allocation, slot.limit, slot.cpus, policy.on_shortage == "pause" and swap > 0
-        )
+        can_pause = policy.on_shortage == "pause" and swap > 0
+        self._capacity = overbooking.Capacity(slot.allocation, slot.limit, slot.cpus, can_pause)
         self._learner = overbooking.Learner()
         self._queue = collections.deque(runs)
         self._returning: collections.deque[tuple[float, Run]] = collections.deque()
@@ -129,9 +125,8 @@ class _Replay:
     def _admit(self) -> None:
         slot, running = self._slot, self._running
         while not self._paused:
-            is_returning = bool(self._returning) and (
-                self._returning[0][0] <= self._now or not (running or self._queue)
-            )
+            is_idle = not (running or self._queue)
+            is_returning = bool(self._returning) and (self._returning[0][0] <= self._now or is_idle)
             if not (is_returning or self._queue):
                 return
             run = self._returning[0][1] if is_returning else self._queue[0]
@@ -154,9 +149,8 @@ class _Replay:
 
     def _advance(self) -> None:
         running = self._running
-        self._speed = speed = min(
-            1.0, self._slot.cpus / (sum(each.demand for each in running) or self._slot.cpus)
-        )
+        demand = sum(each.demand for each in running)
+        self._speed = speed = min(1.0, self._slot.cpus / demand) if demand else 1.0
         work = min([self._mean / _STEPS_PER_RUN, *(each.run.seconds - each.age for each in running)])
         self._now += (seconds := work / speed)
         for each in running:
@@ -178,9 +172,8 @@ class _Replay:
         if (excess := sum(each.used for each in self._running) - limit) < 0:
             return
         by_id = {str(each.number): each for each in self._running}
-        for victim in victims.choose(
-            [each.candidate for each in self._running], excess + victims.relief(limit)
-        ):
+        candidates = [each.candidate for each in self._running]
+        for victim in victims.choose(candidates, excess + victims.relief(limit)):
             attempt, free_swap = by_id[victim.id], self._swap - sum(each.used for each in self._paused)
             if pausing.why_not(self._policy, victim, free_swap, has_company=len(self._running) > 1):
                 self._evict(attempt, self._running)
@@ -201,15 +194,11 @@ class _Replay:
 
     def _resume(self) -> None:
         while self._paused:
-            used, by_id = (
-                sum(each.used for each in self._running),
-                {str(each.number): each for each in self._paused},
-            )
+            used, limit = sum(each.used for each in self._running), self._slot.limit
+            by_id = {str(each.number): each for each in self._paused}
             candidates = [each.candidate for each in self._paused]
             if not (
-                chosen := pausing.next_to_resume(
-                    candidates, used, self._slot.limit, has_company=bool(self._running)
-                )
+                chosen := pausing.next_to_resume(candidates, used, limit, has_company=bool(self._running))
             ):
                 break
             self._paused.remove(by_id[chosen.id])

@@ -38,9 +38,8 @@ def _summary(id: str, mode: str, factors: Factors, allocation: int, cpus: float,
 
 def _mib_seconds(profile: Sequence[tuple[float, float]], seconds: float) -> float:
     points = [*profile, (max(seconds, profile[-1][0]), profile[-1][1])] if profile else []
-    return (
-        sum((end - start) * (low + high) for (start, low), (end, high) in zip(points, points[1:])) / 2 / MIB
-    )
+    areas = ((end - start) * (low + high) / 2 for (start, low), (end, high) in zip(points, points[1:]))
+    return sum(areas) / MIB
 
 
 class FromJournal:
@@ -86,6 +85,5 @@ class FromJournal:
             "cpu_seconds_lost": sums["lost"],
             "outcomes": dict(self._outcomes),
         }
-        return _summary(
-            pool["id"], self._mode, pool.get("factors", fixed), pool["allocation"], pool["cpus"], found
-        )
+        factors = pool.get("factors", fixed)
+        return _summary(pool["id"], self._mode, factors, pool["allocation"], pool["cpus"], found)

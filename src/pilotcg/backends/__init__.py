@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from pilotcg.backends.base import Backend, Cue
 from pilotcg.serving.loop import Loop
-
-if TYPE_CHECKING:
-    from pilotcg.wire.plan import Plan
+from pilotcg.wire.documents import Plan
 
 
 def for_plan(loop: Loop, plan: Plan, cue: Callable[[Cue], None]) -> Backend:

@@ -18,13 +18,10 @@ from pilotcg.linux import mounts, proc
 from pilotcg.linux.proc import Process
 from pilotcg.wire.documents import ProcessUse
 
-Topic = Union[
-    Literal[
-        "start", "tick", "stop", "stop after grace", "wind down", "survey", "shortage", "queue", "paused"
-    ],
-    Literal["look", "brake", "measured", "inspect", "files", "stall", "side task", "supervisor", "clear out"],
-    Literal["score refused"],
-]
+_OfThePilot = Literal["start", "tick", "stop", "stop after grace", "wind down", "score refused"]
+_OfThePool = Literal["survey", "shortage", "queue", "paused"]
+_OfAPayload = Literal["look", "brake", "measured", "inspect", "files", "stall", "side task", "supervisor"]
+Topic = Union[_OfThePilot, _OfThePool, _OfAPayload, Literal["clear out"]]
 
 
 class Cue(NamedTuple):
@@ -52,10 +49,8 @@ class Usage:
     refaults: int | None = None
     peak_with_reclaimable: int | None = None
     tmpfs: int | None = None
-    # What a kill would not free, as of the last exact measurement.
-    lasting: int = attrs.field(default=0, eq=False)
-    # An exact figure was asked for, and is not in yet.
-    is_in_doubt: bool = attrs.field(default=False, eq=False)
+    lasting: int = attrs.field(default=0, eq=False)  # what a kill would not free, when last measured exactly
+    is_in_doubt: bool = attrs.field(default=False, eq=False)  # an exact figure is still awaited
 
     @property
     def size(self) -> int:
@@ -136,8 +131,9 @@ class Backend(Protocol):
     def limitations(self) -> list[str]: ...
     def survey(self) -> Surroundings: ...
     def pool_used(self) -> int: ...
-    def look_interval(self, pace: Pace) -> float: ...
-    def inspection_interval(self, pace: Pace) -> float: ...
+    def intervals(self, pace: Pace) -> tuple[float, float]:
+        """The seconds between a payload's looks, and between its inspections."""
+
     def whereabouts(self, pid: int) -> Place: ...
 
     def pool_is_at_brake(self) -> bool:

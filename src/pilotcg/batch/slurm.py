@@ -23,17 +23,15 @@ def _number(name: str) -> int:
 def step_of(path: str) -> str | None:
     """The step's cgroup, if `path` is among its user's processes."""
     names = path.split("/")
-    index = next(
-        (i for i in range(len(names) - 1) if names[i].startswith("step_") and names[i + 1] == "user"), None
-    )
+    steps = (i for i in range(len(names) - 1) if names[i].startswith("step_") and names[i + 1] == "user")
+    index = next(steps, None)
     return None if index is None else "/".join(names[: index + 1])
 
 
 def _tasks_sharing_the_grant() -> int:
     """srun's tasks on this node. A batch script may have inherited those variables from its submitter."""
-    if "SLURM_STEP_ID" not in os.environ or (step_of(Mounts().cgroup_of() or "") or "").endswith(
-        "step_batch"
-    ):
+    step = step_of(Mounts().cgroup_of() or "") or ""
+    if "SLURM_STEP_ID" not in os.environ or step.endswith("step_batch"):
         return 1
     node = _number("SLURM_NODEID")
     for group in os.environ.get("SLURM_STEP_TASKS_PER_NODE", "").split(","):  # such as 4(x2),3
@@ -48,24 +46,20 @@ def _tasks_sharing_the_grant() -> int:
 class Slurm(Site):
     def memory(self) -> int | None:
         """A job can inherit its submitter's variable beside its own, so the lowest figure counts."""
-        from pilotcg.linux import host
+        from pilotcg.linux import slot
 
         cpus = _number("SLURM_CPUS_ON_NODE") or _number("SLURM_CPUS_PER_TASK") or 1
-        stated = [
-            mib * MIB for mib in (_number("SLURM_MEM_PER_NODE"), _number("SLURM_MEM_PER_CPU") * cpus) if mib
-        ]
+        figures = _number("SLURM_MEM_PER_NODE"), _number("SLURM_MEM_PER_CPU") * cpus
+        stated = [mib * MIB for mib in figures if mib]
         tasks = _tasks_sharing_the_grant()
         if not stated and tasks == 1:
             return None
         is_enforced = step_of(Mounts().cgroup_of() or "") is not None
-        return min([*stated, host.memory_ceiling()] if is_enforced or not stated else stated) // tasks
+        return min([*stated, slot.memory_ceiling()] if is_enforced or not stated else stated) // tasks
 
     def cpus(self) -> float | None:
-        return (
-            _number("SLURM_CPUS_ON_NODE") / _tasks_sharing_the_grant()
-            or _number("SLURM_CPUS_PER_TASK")
-            or None
-        )
+        share_of_node = _number("SLURM_CPUS_ON_NODE") / _tasks_sharing_the_grant()
+        return share_of_node or _number("SLURM_CPUS_PER_TASK") or None
 
     def marks_kernel_kills(self) -> bool:
         return "SLURM_JOB_ID" in os.environ

@@ -14,6 +14,8 @@ from pilotcg.base.units import format_size, parse_size
 from pilotcg.cli import plots, terminal
 from pilotcg.cli.parsing import Parser, checked
 
+_HEADERS = (">OVERBOOK", ">CPUS", ">PAYLOADS/HOUR", ">GAIN", ">EVICTIONS", ">PAUSES", ">WORK LOST")
+
 
 def parser() -> Parser:
     result = Parser(
@@ -50,14 +52,10 @@ def _print(payloads: int, slot: Slot, found: advice.Advice) -> None:
     def factor(value: float | None) -> str:
         return "auto" if value is None else f"{value:.2f}"
 
-    base, best = (
-        found.forecasts[0].cores_at_work or 1,
-        advice.recommend(found.forecasts + found.cpu_forecasts),
-    )
+    base = found.forecasts[0].cores_at_work or 1
+    best = advice.recommend(found.forecasts + found.cpu_forecasts)
     print(f"{payloads} payloads, replayed in {format_size(slot.allocation)} with {slot.cpus:g} CPUs\n")
-    table = terminal.table(
-        ">OVERBOOK", ">CPUS", ">PAYLOADS/HOUR", ">GAIN", ">EVICTIONS", ">PAUSES", ">WORK LOST"
-    )
+    table = terminal.table(*_HEADERS)
     rows: list[Forecast | None] = [*found.forecasts, *found.cpu_forecasts, found.auto, found.auto_pause]
     for row in filter(None, rows):
         table.add_row(
@@ -85,15 +83,12 @@ def main(arguments: list[str]) -> int:
     with terminal.progress() as bar:
         runs, slot = advice.sample(
             entries_in(options.journals, lambda files: bar.track(files, description="reading")),
-            lambda count: tell(
-                f"left out {count} payloads that are too large for the commonest kind of pilot"
-            ),
+            lambda count: tell(f"left out {count} payloads, too large for the commonest kind of pilot"),
         )
         task = bar.add_task("replaying", total=len(advice.FACTORS) + 3 * len(advice.CPU_FACTORS) + 2)
-        is_enough = len(runs) >= advice.FEWEST_RUNS
-        found = (
-            advice.advise(runs, slot, options.swap, lambda: bar.advance(task)) if slot and is_enough else None
-        )
+        found = None
+        if slot and len(runs) >= advice.FEWEST_RUNS:
+            found = advice.advise(runs, slot, options.swap, lambda: bar.advance(task))
     if options.json:
         print(json.dumps(_document(len(runs), slot, found)))
     elif slot and found:

@@ -12,9 +12,7 @@ from pilotcg.wire.documents import Settings
 
 
 def parser() -> Parser:
-    result = Parser(
-        "config", "Check a policy file, and show the policy it gives.", "pilotcg config check policy.yaml"
-    )
+    result = Parser("config", "Check a policy file, and show what it gives.", "pilotcg config check my.yaml")
     result.add_argument("action", choices=["check"])
     result.add_argument("file", metavar="FILE")
     return result

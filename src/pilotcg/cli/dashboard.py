@@ -14,6 +14,7 @@ from pilotcg.wire.report import OUTCOMES
 
 _WIDE = 120
 _FIXED_COLUMNS_WIDTH = 48
+_FIGURES = (">CACHE", ">CPU", ">WEIGHT", ">PSI", ">PRI")
 
 
 class _Pen:
@@ -53,44 +54,27 @@ def _header(status: Status) -> Text:
 
 def _pool_bars(pool: PoolStatus, pen: _Pen) -> list[Text]:
     scale = max(pool["bookable"], pool["allocation"], pool["limit"], 1)
-    fill = pool["used"] / max(pool["limit"], 1)
+    fill, allocation = pool["used"] / max(pool["limit"], 1), pool["allocation"]
+    factors = f"{pool['booked'] / allocation:.2f}x of {pool['bookable'] / allocation:.2f}x"
     rows = [
         ("used", pool["used"], _heat(fill), f"{fill:.0%} of the limit"),
         ("limit", pool["limit"], "blue", "evicts here"),
-        ("allocation", pool["allocation"], "blue", "from the site"),
-        (
-            "booked",
-            pool["booked"],
-            "cyan",
-            f"{pool['booked'] / pool['allocation']:.2f}x of {pool['bookable'] / pool['allocation']:.2f}x",
-        ),
+        ("allocation", allocation, "blue", "from the site"),
+        ("booked", pool["booked"], "cyan", factors),
     ]
-    width = max(5, min(pen.width - 41, 100))
-    return [
-        Text.assemble(
-            f"{name:11}",
-            pen.bar(size / scale, width, style),
-            f"{format_size(size):>11}  ",
-            (remark, "dim"),
-            no_wrap=True,
-        )
-        for name, size, style, remark in rows
-    ]
+    width, bars = max(5, min(pen.width - 41, 100)), []
+    for name, size, style, remark in rows:
+        bar, figure = pen.bar(size / scale, width, style), f"{format_size(size):>11}  "
+        bars.append(Text.assemble(f"{name:11}", bar, figure, (remark, "dim"), no_wrap=True))
+    return bars
 
 
 def _factors(status: Status) -> list[Text]:
-    pool = status["pool"]
-    if (
-        pool["most_bookable"] == pool["bookable"]
-        and pool["overbook_reason"].startswith("fixed")
-        and not pool["overbook_cpus"]
-    ):
+    pool, factor = status["pool"], status["pool"]["overbook_cpus"]
+    is_fixed = pool["most_bookable"] == pool["bookable"] and pool["overbook_reason"].startswith("fixed")
+    if is_fixed and not factor:
         return []
-    cores = (
-        f"; {pool['booked_cpus']:g} of {pool['cpus']:g} cores x {pool['overbook_cpus']:.2f}"
-        if pool["overbook_cpus"]
-        else ""
-    )
+    cores = f"; {pool['booked_cpus']:g} of {pool['cpus']:g} cores x {factor:.2f}" if factor else ""
     return [line(f"{'overbook':11}{pool['overbook']:.2f}x: {pool['overbook_reason']}{cores}")]
 
 
@@ -98,9 +82,7 @@ def _payload_table(
     status: Status, payloads: list[PayloadStatus], pen: _Pen, cpu: Mapping[str, float]
 ) -> RenderableType:
     bar, trend = (24, 16) if pen.width >= _WIDE else (10, 8)
-    result = table(
-        "NAME", "STATE", "MEMORY", ">USED", ">LIMIT", "TREND", ">CACHE", ">CPU", ">WEIGHT", ">PSI", ">PRI"
-    )
+    result = table("NAME", "STATE", "MEMORY", ">USED", ">LIMIT", "TREND", *_FIGURES)
     result.columns[0].max_width = max(6, pen.width - _FIXED_COLUMNS_WIDTH - bar - trend)
     for payload in payloads:
         memory = payload["memory"]
@@ -129,9 +111,7 @@ def _urgency(payload: PayloadStatus, status: Status) -> tuple[bool, bool, float]
 
 def _footer(status: Status, events: int) -> list[Text]:
     payloads = status["payloads"]
-    victim = next(
-        (payload["name"] for payload in payloads if payload["id"] == status["next_victim"]), "nobody"
-    )
+    victim = next((each["name"] for each in payloads if each["id"] == status["next_victim"]), "nobody")
     stalled = [(payload["name"], payload["stall"]["detail"]) for payload in payloads if payload["stall"]]
     return [
         line(f"next to be evicted: {victim}", "bold"),
@@ -154,12 +134,8 @@ def render(
 ) -> RenderableType:
     """With a `height`, the payloads that need attention are kept and the rest are counted."""
     pen = _Pen(console)
-    top = [
-        line(banner, "bold red") if banner else _header(status),
-        *_pool_bars(status["pool"], pen),
-        *_factors(status),
-        Text(),
-    ]
+    header = line(banner, "bold red") if banner else _header(status)
+    top = [header, *_pool_bars(status["pool"], pen), *_factors(status), Text()]
     footer = [Text(), *_footer(status, events=max(3, (height or 30) // 6))]
     payloads = sorted(status["payloads"], key=lambda payload: _urgency(payload, status))
     if height is None:

@@ -16,7 +16,7 @@ from pilotcg.batch import slurm
 from pilotcg.cli.config import policy_lines
 from pilotcg.cli.parsing import Parser
 from pilotcg.errors import PilotcgError
-from pilotcg.linux import host, slot
+from pilotcg.linux import slot
 from pilotcg.linux.cgroup import Cgroup
 from pilotcg.linux.mounts import Mounts
 from pilotcg.policy import file as policy_file
@@ -85,9 +85,8 @@ def _suggested_glob(mounts: Mounts) -> str | None:
 
 def _about_pausing(found: Cgroup | None) -> str:
     if found and (free := slot.free_swap(found)):
-        return (
-            f"possible, with {format_size(free)} of swap. In admin mode the site's pool.on_shortage decides"
-        )
+        swap = format_size(free)
+        return f"possible, with {swap} of swap. In admin mode the site's pool.on_shortage decides"
     return (
         "not possible. It takes a kernel mode, Linux 5.19, swap on the machine, and a memory.swap.max above 0 for the "
         "slot: HTCondor's DISABLE_SWAP_FOR_JOB = false, or Slurm's AllowedSwapSpace"
@@ -115,7 +114,7 @@ def examine(settings: Settings, named_cgroup: str | None) -> Findings:
         "modes": {name: {"available": name in slots, "reason": reasons.get(name)} for name in modes.MODES},
         "slot": found.path if found else None,
         "suggested_slot_glob": _suggested_glob(mounts),
-        "allocation": batch.granted_memory() or host.memory_ceiling(found),
+        "allocation": batch.granted_memory() or slot.memory_ceiling(found),
         "limitations": slot.missing_features(found) if found else [BEST_EFFORT],
         "warnings": batch.cautions(),
         "pausing": _about_pausing(found),
@@ -127,9 +126,8 @@ def examine(settings: Settings, named_cgroup: str | None) -> Findings:
 def _print(findings: Findings) -> None:
     mode = findings["mode"]
     rows: list[tuple[str, str | None]] = [("mode", f"{mode}: {_GUARANTEES[mode]}")]
-    rows += [
-        (f"not {name}", findings["modes"][name]["reason"]) for name in modes.MODES[: modes.MODES.index(mode)]
-    ]
+    stronger = modes.MODES[: modes.MODES.index(mode)]
+    rows += [(f"not {name}", findings["modes"][name]["reason"]) for name in stronger]
     rows += [("slot", findings["slot"]), ("allocation", format_size(findings["allocation"]))]
     if mode != "admin" and findings["suggested_slot_glob"]:
         rows.append(("site.slots", json.dumps([findings["suggested_slot_glob"]])))

@@ -58,40 +58,27 @@ def prometheus(status: Status) -> str:
     pool, totals = status["pool"], status["totals"]
     payloads = [({"name": p["name"], "id": p["id"]}, p) for p in status["payloads"]]
     states: list[str] = [p["state"] for p in status["payloads"]]
+    by_state = [({"state": s}, states.count(s)) for s in ("running", "warned", "stalled", "paused")]
+    by_outcome = [({"outcome": str(name)}, totals["outcomes"].get(name, 0)) for name in OUTCOMES]
+    cpu_seconds = [(at, p["cpu_seconds"]) for at, p in payloads]
+    pressures = [(at, p["pressure"]) for at, p in payloads]
     families: list[tuple[str, str, Samples]] = [
         ("info", "The version and mode", [({"version": status["version"], "mode": status["mode"]}, 1)]),
         ("start_time_seconds", "When the pilot's first manager started", [({}, totals["started_at"])]),
-        (
-            "payloads",
-            "Running payloads",
-            [({"state": s}, states.count(s)) for s in ("running", "warned", "stalled", "paused")],
-        ),
+        ("payloads", "Running payloads", by_state),
         ("overbook_ratio", "The memory factor in force", [({}, pool["overbook"])]),
         ("payloads_waiting", "Payloads queued for room", [({}, pool["waiting"])]),
-        (
-            "payloads_ended_total",
-            "Ended payloads",
-            [({"outcome": o}, totals["outcomes"].get(o, 0)) for o in OUTCOMES],
-        ),
+        ("payloads_ended_total", "Ended payloads", by_outcome),
         ("warnings_total", "Warnings sent", [({}, totals["warnings"])]),
         ("evicted_cpu_seconds_total", "CPU time lost to evictions", [({}, totals["cpu_seconds_lost"])]),
         ("manager_restarts_total", "Managers replaced", [({}, totals["managers"] - 1)]),
-        *(
-            (f"payload_memory_{key}_bytes", purpose, [(labels, p["memory"][key]) for labels, p in payloads])
-            for key, purpose in _PAYLOAD_SIZES.items()
-        ),
-        (
-            "payload_cpu_seconds_total",
-            "The payload's CPU time",
-            [(at, p["cpu_seconds"]) for at, p in payloads],
-        ),
+        ("payload_cpu_seconds_total", "The payload's CPU time", cpu_seconds),
         ("payload_cpu_weight", "The payload's cpu.weight", [(at, p["cpu_weight"]) for at, p in payloads]),
-        (
-            "payload_memory_pressure_ratio",
-            "Time spent waiting for memory",
-            [(at, p["pressure"]) for at, p in payloads],
-        ),
+        ("payload_memory_pressure_ratio", "Time spent waiting for memory", pressures),
     ]
+    for size, purpose in _PAYLOAD_SIZES.items():
+        samples = [(at, p["memory"][size]) for at, p in payloads]
+        families.append((f"payload_memory_{size}_bytes", purpose, samples))
     for key, purpose in _POOL_SIZES.items():
         families.append((f"pool_{key}_bytes", purpose, [({}, pool[key])]))
     return "".join(family({"pilot": status["pilot_id"]}, *each) for each in families)

@@ -24,12 +24,7 @@ def parser() -> Parser:
         "pilotcg fleet --by factor --plot fleet.svg logs/",
     )
     add = result.add_argument
-    add(
-        "logs",
-        metavar="FILE",
-        nargs="+",
-        help="a glidein's standard error, a journal, or a directory of them",
-    )
+    add("logs", metavar="FILE", nargs="+", help="a glidein's log, a journal, or a directory of them")
     add("--by", choices=("site", "owner", "factor"), default="site", help="what each row is (default: site)")
     add("--plot", metavar="FILE", help="draw the work done and the memory used; needs matplotlib")
     add("--json", action="store_true", help="print JSON")
@@ -52,13 +47,8 @@ def verdict(found: fleet.Comparison) -> str:
             f"{fleet.FEWEST_PILOTS} of each that finished work, at sites with at least {fleet.FEWEST_AT_A_SITE} of each "
             "in the same period."
         )
-    answer = (
-        "It pays."
-        if found.low > 0
-        else "It costs work."
-        if found.high < 0
-        else "That is too little data to tell."
-    )
+    answer = "It costs work." if found.high < 0 else "That is too little data to tell."
+    answer = "It pays." if found.low > 0 else answer
     return (
         f"Overbooking changed the work per allocated core-hour by {found.gain:+.1%} "
         f"(95% interval {found.low:+.1%} to {found.high:+.1%}; {pilots}, compared site by site). {answer}"
@@ -92,12 +82,8 @@ def _print(found: fleet.Fleet, by: str) -> None:
     if mismatches := found.mismatches(_MOST_OWNERS):
         owners = terminal.table("FURTHEST FROM THEIR REQUESTS", ">JOBS", ">PEAK/REQUEST", ">UNUSED GiB-HOURS")
         for each in mismatches:
-            owners.add_row(
-                terminal.line(each.owner),
-                str(each.payloads),
-                _share(each.peak_of_request),
-                f"{each.unused_gib_hours:.2f}",
-            )
+            share, unused = _share(each.peak_of_request), f"{each.unused_gib_hours:.2f}"
+            owners.add_row(terminal.line(each.owner), str(each.payloads), share, unused)
         console.print(owners, "")
     print(verdict(found.comparison()))
 
@@ -113,13 +99,10 @@ def main(arguments: list[str]) -> int:
         found.add_all(reader.read(bar.track(reader.files, description="reading")))
     tell(*reader.complaints())
     if not found.whole.pilots:
-        raise PilotcgError(
-            "found no journal. Name a journal.jsonl, or logs that `pilotcg stop --print-journal` wrote to"
-        )
-    if found.entries_left_out:
-        tell(
-            f"{found.entries_left_out} payloads have no entry in their log, so the owners' figures lack them"
-        )
+        advice = "Name a journal.jsonl, or logs that `pilotcg stop --print-journal` wrote to"
+        raise PilotcgError(f"found no journal. {advice}")
+    if left_out := found.entries_left_out:
+        tell(f"{left_out} payloads have no entry in their log, so the owners' figures lack them")
     if options.json:
         document = {
             "schema": 1,

@@ -34,12 +34,8 @@ def parser() -> Parser:
     )
     result.add_argument("name", metavar="NAME", nargs="?", help="a payload's name or id")
     result.add_argument("--json", action="store_true", help="print one report on each line")
-    result.add_argument(
-        "--journal",
-        metavar="FILE",
-        action="append",
-        help="read this journal, glidein's log or directory; may be repeated",
-    )
+    purpose = "read this journal, glidein's log or directory; may be repeated"
+    result.add_argument("--journal", metavar="FILE", action="append", help=purpose)
     result.add_state_dir()
     return result
 
@@ -90,13 +86,12 @@ def _print_table(entries: Iterable[Entry], console: Console) -> None:
     columns = f"{{:14}} {{:{width}}} {{:12}} {{:>6}} {{:>7}} {{:>6}} {{:>7}} {{:>7}}"
     for entry in entries:
         if is_empty:
-            console.print(
-                columns.format("ENDED", "NAME", "OUTCOME", "STATUS", "REQUEST", "PEAK", "CPU", "WALL"),
-                style="bold",
-            )
+            headers = "ENDED", "NAME", "OUTCOME", "STATUS", "REQUEST", "PEAK", "CPU", "WALL"
+            console.print(columns.format(*headers), style="bold")
         is_empty, report, name = False, entry["report"], printable(entry["report"]["name"])
         summary.add(entry)
         status = f"sig {report['signal']}" if report.get("signal") else report.get("exit_code")
+        times = report["cpu_seconds"], report["wall_seconds"]
         row = columns.format(
             clock(entry["ended_at"], "%m-%d %H:%M:%S"),
             name if len(name) <= width else name[: width - 3] + "...",
@@ -104,10 +99,7 @@ def _print_table(entries: Iterable[Entry], console: Console) -> None:
             "-" if status is None else printable(str(status)),
             short_size(report["memory"]["request"]),
             short_size(report["memory"]["peak"]),
-            *(
-                "-" if each is None else format_duration(each)
-                for each in (report["cpu_seconds"], report["wall_seconds"])
-            ),
+            *("-" if each is None else format_duration(each) for each in times),
         )
         if console.is_terminal and report["outcome"] != "exited":
             console.print(row, style=STYLES.get(report["outcome"], ""), soft_wrap=True)
@@ -129,15 +121,13 @@ def _named(entries: Iterable[Entry], name: str) -> Iterator[Entry]:
 def _print_timeline(entry: Entry, console: Console) -> None:
     report, memory = entry["report"], entry["report"]["memory"]
     outcome = (printable(report["outcome"]), STYLES.get(report["outcome"], ""))
-    console.print(
-        Text.assemble((printable(report["name"]), "bold"), f" ({printable(report['id'] or '')}): ", outcome)
-    )
+    name, id = printable(report["name"]), printable(report["id"] or "")
+    console.print(Text.assemble((name, "bold"), f" ({id}): ", outcome))
     for moment, text in entry["timeline"]:
         console.print(f"  {clock(moment, '%Y-%m-%d %H:%M:%S')}  {printable(text)}", soft_wrap=True)
     if memory["peak"] is not None:
-        console.print(
-            f"  peak {format_size(memory['peak'])}, CPU time {format_duration(report['cpu_seconds'])}"
-        )
+        peak, cpu = format_size(memory["peak"]), format_duration(report["cpu_seconds"])
+        console.print(f"  peak {peak}, CPU time {cpu}")
 
 
 def main(arguments: list[str]) -> int:

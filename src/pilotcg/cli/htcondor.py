@@ -22,13 +22,9 @@ def parser() -> Parser:
     result.add_argument("action", choices=["configure"])
     result.add_argument("directory", metavar="CONFIG_DIR", help="the startd's LOCAL_CONFIG_DIR")
     result.add_argument("--next-wrapper", metavar="PATH", help="the job wrapper that the startd had before")
-    result.add_argument(
-        "--memory-factor",
-        metavar="X",
-        type=checked(lambda text: parse_number(text, 0.01, 1)),
-        default=1.0,
-        help="advertise only this part of the memory that can be booked",
-    )
+    factor = checked(lambda text: parse_number(text, 0.01, 1))
+    purpose = "advertise only this part of the memory that can be booked"
+    result.add_argument("--memory-factor", metavar="X", type=factor, default=1.0, help=purpose)
     result.add_state_dir()
     return result
 

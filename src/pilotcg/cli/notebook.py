@@ -43,26 +43,12 @@ def parser() -> Parser:
 
 def kernelspec(python: str, memory: str) -> dict[str, object]:
     run = ["run", "--name", "notebook", "--memory", memory, "--warn-signal", "USR1", "--warn-target", "main"]
-    kernel = [
-        "ipykernel_launcher",
-        "-f",
-        "{connection_file}",
-        "--IPKernelApp.extra_extensions=pilotcg.ipython",
-    ]
+    run += ["--report", "{connection_file}.end"]
+    # ipykernel's own kernel has the -X option too, for the debugger.
+    kernel = [python, "-Xfrozen_modules=off", "-m", "ipykernel_launcher", "-f", "{connection_file}"]
+    kernel.append("--IPKernelApp.extra_extensions=pilotcg.ipython")
     return {
-        "argv": [
-            python,
-            "-m",
-            "pilotcg",
-            *run,
-            "--report",
-            "{connection_file}.end",
-            "--",
-            python,
-            "-Xfrozen_modules=off",  # as ipykernel's own kernel has, for the debugger
-            "-m",
-            *kernel,
-        ],
+        "argv": [python, "-m", "pilotcg", *run, "--", *kernel],
         "display_name": f"Python 3 ({format_size(parse_size(memory))})",
         "language": "python",
         "metadata": {"debugger": True},
@@ -73,9 +59,8 @@ def main(arguments: list[str]) -> int:
     options = parser().parse_args(arguments)
     shared = os.environ.get("XDG_DATA_HOME") or os.path.expanduser("~/.local/share")
     data = os.environ.get("JUPYTER_DATA_DIR") or f"{shared}/jupyter"
-    directory = os.path.join(
-        f"{options.prefix}/share/jupyter" if options.prefix else data, "kernels", options.name
-    )
+    home = f"{options.prefix}/share/jupyter" if options.prefix else data
+    directory = os.path.join(home, "kernels", options.name)
     os.makedirs(directory, exist_ok=True)
     spec = json.dumps(kernelspec(sys.executable, options.memory), indent=2)
     files.replace(f"{directory}/kernel.json", spec.encode() + b"\n")

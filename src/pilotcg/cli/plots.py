@@ -18,9 +18,8 @@ _MOST_BARS = 15
 def new_figure(path: str) -> Any:
     """Called before the long work, so that a mistake costs no wait."""
     if not path.lower().endswith(_KINDS) or not os.path.isdir(os.path.dirname(path) or "."):
-        raise Invalid(
-            f"--plot: cannot write {path}. Name a {', '.join(_KINDS)} file in a directory that exists"
-        )
+        kinds = ", ".join(_KINDS)
+        raise Invalid(f"--plot: cannot write {path}. Name a {kinds} file in a directory that exists")
     try:
         return importlib.import_module("matplotlib.figure").Figure(figsize=(9, 3.6), layout="constrained")
     except ImportError:
@@ -30,10 +29,8 @@ def new_figure(path: str) -> Any:
 def draw_advice(figure: Any, advice: Advice, path: str) -> None:
     base = advice.forecasts[0].cores_at_work or 1
     gain, loss = figure.subplots(1, 2)
-    for label, rows in (
-        ("cores as granted", advice.forecasts),
-        ("cores overbooked too", advice.cpu_forecasts),
-    ):
+    curves = {"cores as granted": advice.forecasts, "cores overbooked too": advice.cpu_forecasts}
+    for label, rows in curves.items():
         factors = [row.overbook for row in rows]
         gain.plot(factors, [row.cores_at_work / base for row in rows], "o-", label=label)
         loss.plot(factors, [100 * row.work_lost for row in rows], "o-")

@@ -39,35 +39,27 @@ def _name(text: str) -> str:
     return _text(text)
 
 
+def _priority(text: str) -> int:
+    return parse_integer(text, *PRIORITY_RANGE)
+
+
 # flag: its metavar (empty for a switch), its parser, its help
 FLAGS: dict[str, tuple[str, Callable[[str], object], str]] = {
     "--name": ("NAME", _name, "for status and reports (default: the job's id, or the command)"),
     "--memory": ("SIZE", parse_size, "the request, such as 512 (MiB) or 2G (default: the slot's Memory)"),
     "--cpus": ("N", parse_cpus, "sets its share of CPU (default: the slot's Cpus, or 1)"),
-    "--priority": (
-        "N",
-        lambda text: parse_integer(text, *PRIORITY_RANGE),
-        "higher is kept longer (default: 0)",
-    ),
+    "--priority": ("N", _priority, "higher is kept longer (default: 0)"),
     "--job-priority": ("EXPR", _text, "take the priority from this ClassAd expression over the HTCondor job"),
     "--report": ("FILE", _text, "write the JSON report here"),
     "--wait": ("DURATION", parse_duration, "queue this long for room, instead of exiting with 75"),
     "--warn-signal": ("SIG", parse_signal, "send this signal before a kill for memory"),
-    "--warn-target": (
-        "NAME",
-        _text,
-        "send it to `main`, or to the programs of this name (default: whoever asked)",
-    ),
+    "--warn-target": ("NAME", _text, "send it to `main`, or to programs so named (default: whoever asked)"),
     "--on-warning": ("COMMAND", _text, "run this shell command before a kill, with the payload frozen"),
     "--salvage": ("GLOB", _text, "save these files after a kill; may be repeated"),
     "--salvage-dir": ("DIR", _text, "copy them here (default: their tails go to standard error)"),
     "--seal": ("", bool, "put the limits out of the payload's reach, with namespaces"),
     "--exit-code": ("", bool, "exit with 128 + n, instead of dying by the payload's signal n"),
-    "--batch-job": (
-        "",
-        bool,
-        "the environment is a job's, so its hook and salvage stay within the job's reach",
-    ),
+    "--batch-job": ("", bool, "the environment is a job's, so its hook and salvage stay within its reach"),
     "--wrapper": ("PATH", _text, "start COMMAND through this program, which may put it in a container"),
     "--config": ("FILE", _text, "the policy file, when there is no manager to call"),
     "--state-dir": ("DIR", _text, "the manager's (default: $PILOTCG_STATE_DIR, else a private manager)"),
@@ -109,11 +101,8 @@ def _read_flags(request: Request, arguments: list[str]) -> Invalid | None:
             elif bool(metavar) != bool(equals):
                 raise Invalid(f"it needs a {metavar}" if metavar else "it takes no value")
             parsed = parse(value) if metavar else True
-            setattr(
-                request,
-                flag[2:].replace("-", "_"),
-                [*request.salvage, value] if flag == "--salvage" else parsed,
-            )
+            name = flag[2:].replace("-", "_")
+            setattr(request, name, [*request.salvage, value] if flag == "--salvage" else parsed)
         except Invalid as error:
             mistake = mistake or Invalid(f"{flag}: {error}")
     request.command = arguments
@@ -178,7 +167,7 @@ def main(arguments: list[str]) -> int:
     info = statedir.read_info(client.locate(request.state_dir)) if request.state_dir else {}
     if slurm.runs_apart_from(info.get("pool")):
         tell(
-            "this step is apart from the pilot's pool, so the payload gets a manager of its own and books nothing"
+            "this step is apart from the pilot's pool, so the payload gets its own manager and books nothing"
         )
         request.state_dir = None
     job = batch.wrapped_job(info.get("pilots_job_ad"), is_certain=request.batch_job)

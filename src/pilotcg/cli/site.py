@@ -10,11 +10,11 @@ import socket
 from pilotcg.base.text import printable
 from pilotcg.cli.parsing import Parser
 from pilotcg.errors import Invalid, PilotcgError
-from pilotcg.linux.sockets import reach
 from pilotcg.policy import file as policy_file
 from pilotcg.serving import server
 from pilotcg.serving.timers import log
 from pilotcg.site import check, pilots, service
+from pilotcg.wire.client import reach
 from pilotcg.wire.documents import Settings
 from pilotcg.wire.protocol import DEFAULT_SITE_SOCKET
 
@@ -37,12 +37,9 @@ def parser() -> Parser:
     formats = result.add_mutually_exclusive_group()
     formats.add_argument("--json", action="store_true", help="for status: print JSON")
     formats.add_argument("--prometheus", action="store_true", help="for status: print metrics")
-    result.add_argument(
-        "--config", metavar="FILE", default=DEFAULT_CONFIG, help=f"(default: {DEFAULT_CONFIG})"
-    )
-    result.add_argument(
-        "--socket", metavar="PATH", default=DEFAULT_SITE_SOCKET, help=f"(default: {DEFAULT_SITE_SOCKET})"
-    )
+    add = result.add_argument
+    add("--config", metavar="FILE", default=DEFAULT_CONFIG, help="(default: %(default)s)")
+    add("--socket", metavar="PATH", default=DEFAULT_SITE_SOCKET, help="(default: %(default)s)")
     return result
 
 
@@ -96,14 +93,12 @@ def main(arguments: list[str]) -> int:
     options = parser().parse_args(arguments)
     if options.action != "status" and (options.json or options.prometheus):
         raise Invalid(
-            f"--json and --prometheus are for `site status`. Leave them out of `site {options.action}`"
+            f"--json and --prometheus are for `site status`, not `site {options.action}`. Drop them"
         )
     if options.action == "check":
         return _check(options.config)
     if os.geteuid() != 0:
-        raise PilotcgError(
-            f"`site {options.action}` must run as root. Without root, `pilotcg start` uses delegated mode"
-        )
+        raise PilotcgError(f"`site {options.action}` must run as root. Without root, use `pilotcg start`")
     if options.action == "serve":
         _serve(options.config, options.socket)
         return 0

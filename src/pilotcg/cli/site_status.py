@@ -35,12 +35,8 @@ class NodeStatus(TypedDict):
 
 def _ask_pilot(directory: str) -> NodePilot:
     uid = int(os.path.basename(directory).partition("-")[0])
-    pilot: NodePilot = {
-        "uid": uid,
-        "user": str(uid),
-        "pool": statedir.read_info(directory).get("pool"),
-        "status": None,
-    }
+    pool = statedir.read_info(directory).get("pool")
+    pilot: NodePilot = {"uid": uid, "user": str(uid), "pool": pool, "status": None}
     with contextlib.suppress(KeyError):
         pilot["user"] = pwd.getpwuid(uid).pw_name
     with contextlib.suppress(PilotcgError):
@@ -63,10 +59,10 @@ def gather(socket: str) -> NodeStatus:
 
 
 def prometheus(node: NodeStatus) -> str:
-    service, answers = (
-        node["service"],
-        [({"user": p["user"], "pilot": s["pilot_id"]}, s) for p in node["pilots"] if (s := p["status"])],
-    )
+    service = node["service"]
+    answers = [({"user": p["user"], "pilot": s["pilot_id"]}, s) for p in node["pilots"] if (s := p["status"])]
+    pools = [(at, status["pool"]) for at, status in answers]
+    ended = [({**at, "outcome": o}, n) for at, s in answers for o, n in s["totals"]["outcomes"].items()]
     families: list[tuple[str, str, exports.Samples]] = [
         ("up", "Whether the site service answers", [({}, int(service is not None))]),
         ("problems", "What `site status` complains of", [({}, len(node["problems"]))]),
@@ -74,58 +70,30 @@ def prometheus(node: NodeStatus) -> str:
         ("starts_total", "Pilots served", [({}, service["starts"] if service else None)]),
         ("refusals_total", "Requests refused", [({}, service["refusals"] if service else None)]),
         ("payloads", "Running payloads", [(at, len(status["payloads"])) for at, status in answers]),
-        (
-            "allocation_bytes",
-            "Memory that the pilot was granted",
-            [(at, status["pool"]["allocation"]) for at, status in answers],
-        ),
-        (
-            "booked_bytes",
-            "Sum of its payloads' requests",
-            [(at, status["pool"]["booked"]) for at, status in answers],
-        ),
-        (
-            "used_bytes",
-            "Memory that its payloads use",
-            [(at, status["pool"]["used"]) for at, status in answers],
-        ),
-        (
-            "payloads_ended_total",
-            "Ended payloads",
-            [({**at, "outcome": o}, n) for at, s in answers for o, n in s["totals"]["outcomes"].items()],
-        ),
+        ("allocation_bytes", "Memory that the pilot was granted", [(at, p["allocation"]) for at, p in pools]),
+        ("booked_bytes", "Sum of its payloads' requests", [(at, p["booked"]) for at, p in pools]),
+        ("used_bytes", "Memory that its payloads use", [(at, p["used"]) for at, p in pools]),
+        ("payloads_ended_total", "Ended payloads", ended),
     ]
-    return "".join(
-        exports.family({}, f"site_{name}", purpose, samples) for name, purpose, samples in families
-    )
+    return "".join(exports.family({}, f"site_{name}", text, samples) for name, text, samples in families)
 
 
 def show(node: NodeStatus) -> None:
     console = terminal.console()
-    table = terminal.table(
-        "USER", ">PAYLOADS", ">ALLOCATION", ">BOOKED", ">USED", ">KILLED", ">EVICTED", "SLOT"
-    )
+    headers = "USER", ">PAYLOADS", ">ALLOCATION", ">BOOKED", ">USED", ">KILLED", ">EVICTED", "SLOT"
+    table = terminal.table(*headers)
     for pilot in node["pilots"]:
         figures = ["no answer", *"-----"]
         if status := pilot["status"]:
             pool, outcomes = status["pool"], status["totals"]["outcomes"]
             sizes = map(short_size, (pool["allocation"], pool["booked"], pool["used"]))
-            figures = [
-                str(len(status["payloads"])),
-                *sizes,
-                str(outcomes.get("memory_limit", 0)),
-                str(outcomes.get("evicted", 0)),
-            ]
-        table.add_row(
-            line(pilot["user"]),
-            *figures,
-            line(os.path.dirname(pilot["pool"] or "").removeprefix("/sys/fs/cgroup")),
-        )
+            ended = (str(outcomes.get(outcome, 0)) for outcome in ("memory_limit", "evicted"))
+            figures = [str(len(status["payloads"])), *sizes, *ended]
+        slot = os.path.dirname(pilot["pool"] or "").removeprefix("/sys/fs/cgroup")
+        table.add_row(line(pilot["user"]), *figures, line(slot))
     console.print(table if node["pilots"] else "no pilots")
     for refusal in node["service"]["recent_refusals"][-10:] if node["service"] else ():
-        console.print(
-            line(f"{clock(refusal['time'])} refused uid {refusal['uid']}: {refusal['reason']}", "yellow"),
-            soft_wrap=True,
-        )
+        text = f"{clock(refusal['time'])} refused uid {refusal['uid']}: {refusal['reason']}"
+        console.print(line(text, "yellow"), soft_wrap=True)
     for problem in node["problems"]:
         console.print(line(problem, "red"), soft_wrap=True)

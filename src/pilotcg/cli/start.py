@@ -27,46 +27,19 @@ def parser() -> Parser:
         'eval "$(pilotcg start)"',
         'eval "$(pilotcg start --config policy.yaml --memory 16G --overbook 1.25 --pilot-pid $$)"',
     )
-    add = result.add_argument
+    add, pid = result.add_argument, checked(lambda text: parse_integer(text, 1, 2**22))
+    size, cpus = text_for(parse_size), checked(parse_cpus)
+    factor = text_for(lambda text: parse_value("pool.overbook", text))
     add("--config", metavar="FILE", help="the policy file")
-    add(
-        "--state-dir",
-        metavar="DIR",
-        help="for the socket and journal (default: $PILOTCG_STATE_DIR, or a new one)",
-    )
-    add(
-        "--memory",
-        metavar="SIZE",
-        type=text_for(parse_size),
-        help="the allocation (default: what the site granted)",
-    )
-    add(
-        "--cpus",
-        metavar="N",
-        type=checked(parse_cpus),
-        help="the pilot's CPUs (default: what the site granted)",
-    )
-    add(
-        "--overbook",
-        metavar="X",
-        type=text_for(lambda text: parse_value("pool.overbook", text)),
-        help="overrides pool.overbook: a factor, or auto",
-    )
-    add(
-        "--overbook-cpus",
-        metavar="X",
-        type=text_for(lambda text: parse_value("pool.overbook_cpus", text)),
-        help="overrides pool.overbook_cpus: a factor, or auto",
-    )
+    add("--state-dir", metavar="DIR", help="for the socket and journal (default: $PILOTCG_STATE_DIR, or new)")
+    add("--memory", metavar="SIZE", type=size, help="the allocation (default: what the site granted)")
+    add("--cpus", metavar="N", type=cpus, help="the pilot's CPUs (default: what the site granted)")
+    add("--overbook", metavar="X", type=factor, help="overrides pool.overbook: a factor, or auto")
+    add("--overbook-cpus", metavar="X", type=factor, help="overrides pool.overbook_cpus: a factor, or auto")
     add("--observe", action="store_true", help="measure and report, but limit, warn, refuse and kill nothing")
     add("--mode", choices=("auto", *modes.MODES), default="auto", help="auto takes the strongest")
     add("--cgroup", metavar="PATH", help="the slot, for delegated mode; root must name it")
-    add(
-        "--pilot-pid",
-        metavar="PID",
-        type=checked(lambda t: parse_integer(t, 1, 2**22)),
-        help="end when it does",
-    )
+    add("--pilot-pid", metavar="PID", type=pid, help="end when it does")
     add("--foreground", action="store_true", help="log to standard error, and stay until the manager ends")
     return result
 
@@ -121,9 +94,8 @@ def main(arguments: list[str]) -> int:
         "PILOTCG_MODE": status["mode"],
         "PILOTCG_ADVERTISE_MEMORY": str(pool["most_bookable"] // MIB),
     }
-    sys.stdout.buffer.write(
-        os.fsencode("".join(f"export {k}={shlex.quote(v)}\n" for k, v in exports.items()))
-    )
+    script = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in exports.items())
+    sys.stdout.buffer.write(os.fsencode(script))
     sys.stdout.buffer.flush()
     if options.foreground:
         _stay(pilot, info, stop_signals)

@@ -20,11 +20,8 @@ def parser() -> Parser:
         "pilotcg stop",
         'pilotcg stop --print-journal --site "$SITE"',
     )
-    result.add_argument(
-        "--print-journal",
-        action="store_true",
-        help="also print the journal to standard error, packed into about 1 MiB at most, for `fleet`",
-    )
+    purpose = "also print the journal to standard error, packed into about 1 MiB at most, for `fleet`"
+    result.add_argument("--print-journal", action="store_true", help=purpose)
     result.add_argument("--site", metavar="NAME", default="", help="the site's name in that journal")
     result.add_state_dir()
     return result
@@ -32,9 +29,8 @@ def parser() -> Parser:
 
 def _summary(status: Status) -> list[str]:
     pool, totals = status["pool"], status["totals"]
-    outcomes = ", ".join(
-        f"{totals['outcomes'][name]} {name}" for name in OUTCOMES if name in totals["outcomes"]
-    )
+    counts = totals["outcomes"]
+    outcomes = ", ".join(f"{counts[name]} {name}" for name in OUTCOMES if name in counts)
     return [
         f"stopped after {format_duration(totals.get('seconds'))} in {status['mode']} mode",
         f"  payloads  {outcomes or 'none'}",
@@ -56,10 +52,10 @@ def stop_manager(pilot: Pilot) -> Status:
 
 
 def _print_journal(state_dir: str, status: Status | None, site: str, unwritten: list[Entry]) -> bool:
-    from pilotcg.cli.packing import packed_journal
+    from pilotcg.analysis import packed
 
     with open(2, "wb", closefd=False) as log:
-        return bool(log.write(packed_journal(state_dir, status, site, unwritten)))
+        return bool(log.write(packed.of_state_directory(state_dir, status, site, unwritten)))
 
 
 def main(arguments: list[str]) -> int:

@@ -28,9 +28,7 @@ _REQUEST: AskStatus = {"op": "status", "fresh": True}
 
 
 def parser() -> Parser:
-    result = Parser(
-        "top", "Watch the pool live. Press q to leave. When piped, print one view.", "pilotcg top"
-    )
+    result = Parser("top", "Watch the pool live; q leaves. When piped, print one view.", "pilotcg top")
     result.add_state_dir()
     return result
 
@@ -72,9 +70,8 @@ def _follow(state_dir: str, status: Status, console: Console) -> bool:
     banner, info = None, statedir.read_info(state_dir)
     with _single_keys(), Live(console=console, screen=True, auto_refresh=False) as live:
         while True:
-            live.update(
-                dashboard.render(status, console, height=console.height, cpu=cpu, banner=banner), refresh=True
-            )
+            view = dashboard.render(status, console, height=console.height, cpu=cpu, banner=banner)
+            live.update(view, refresh=True)
             if _wants_to_leave():
                 return False
             try:

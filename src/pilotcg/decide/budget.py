@@ -162,9 +162,8 @@ def draw_up(
     share = fair_share(around.ceiling, claim, other_claims)
     # Its share at most, or two pilots would each book the whole slot.
     own_part = min(allocation, share) if other_claims else allocation
-    reserve = floor = (
-        min(PRIVATE_RESERVE, share // 4) if private else planned_reserve(policy, share, supervisors)
-    )
+    floor = min(PRIVATE_RESERVE, share // 4) if private else planned_reserve(policy, share, supervisors)
+    reserve = floor
     margin = margin_for(share, around.pilots_use)
     if not private:  # a pilot that outgrows its reserve takes the difference from its pool
         all_shares = min(around.ceiling, claim + sum(other_claims))

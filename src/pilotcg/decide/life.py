@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+from typing import Any
 
 import attrs
 
@@ -61,9 +62,8 @@ class Life:
         return self.killed_at or self.ended_at or 0.0
 
     def paused_seconds(self, now: float) -> float:
-        return self.earlier_pauses_seconds + (
-            0 if self.paused_at is None else (self.ended_at or now) - self.paused_at
-        )
+        present_pause = 0 if self.paused_at is None else (self.ended_at or now) - self.paused_at
+        return self.earlier_pauses_seconds + present_pause
 
     def running_seconds(self, now: float) -> float:
         return (self.ended_at or now) - self.started - self.paused_seconds(now)
@@ -71,15 +71,15 @@ class Life:
     def has_had(self, grace: float, now: float) -> bool:
         return self.warned_at is None or now >= self.warned_at + grace
 
-    def moved(self, state: State) -> Life:
+    def moved(self, state: State, **changes: Any) -> Life:
         assert state in MOVES[self.state], f"a payload cannot go from {self.state} to {state}"
-        return attrs.evolve(self, state=state)
+        return attrs.evolve(self, state=state, **changes)
 
     def told(self, cause: Cause, now: float, hook_seconds: float | None) -> Life:
         """It has been sent a warning."""
-        hook_until = None if hook_seconds is None else now + hook_seconds
+        until = None if hook_seconds is None else now + hook_seconds
         return attrs.evolve(
-            self, warnings=self.warnings + 1, warned_at=now, warned_of=cause, hook_until=hook_until
+            self, warnings=self.warnings + 1, warned_at=now, warned_of=cause, hook_until=until
         )
 
     def thawed(self) -> Life:
@@ -89,29 +89,23 @@ class Life:
         return attrs.evolve(self, hook_until=None, swapping_since=now if self.state is State.PAUSED else None)
 
     def doomed(self, cause: Cause, used: int) -> Life:
-        return attrs.evolve(self.moved(State.DOOMED), intent=cause, use_when_doomed=used)
+        return self.moved(State.DOOMED, intent=cause, use_when_doomed=used)
 
     def spared(self) -> Life:
-        return attrs.evolve(self.moved(State.RELEASED), intent=None)
+        return self.moved(State.RELEASED, intent=None)
 
     def paused(self, size: int, now: float) -> Life:
-        life = attrs.evolve(self.moved(State.PAUSED), hook_until=None, is_awake=False)
-        return attrs.evolve(
-            life, pauses=self.pauses + 1, paused_at=now, swapping_since=now, size_when_paused=size
-        )
+        life = self.moved(State.PAUSED, hook_until=None, is_awake=False, pauses=self.pauses + 1)
+        return attrs.evolve(life, paused_at=now, swapping_since=now, size_when_paused=size)
 
     def woken(self) -> Life:
         return attrs.evolve(self, is_awake=True)
 
     def resumed(self, now: float) -> Life:
-        return attrs.evolve(
-            self.moved(State.RUNNING), paused_at=None, earlier_pauses_seconds=self.paused_seconds(now)
-        )
+        return self.moved(State.RUNNING, paused_at=None, earlier_pauses_seconds=self.paused_seconds(now))
 
     def killed(self, cause: Cause, now: float) -> Life:
-        return attrs.evolve(self.moved(State.KILLED), intent=cause, killed_at=now, hook_until=None)
+        return self.moved(State.KILLED, intent=cause, killed_at=now, hook_until=None)
 
     def ended(self, now: float, exit_code: int | None, signal: int | None) -> Life:
-        return attrs.evolve(
-            self.moved(State.ENDED), ended_at=now, exit_code=exit_code, signal=signal, hook_until=None
-        )
+        return self.moved(State.ENDED, ended_at=now, exit_code=exit_code, signal=signal, hook_until=None)

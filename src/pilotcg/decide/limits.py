@@ -48,9 +48,8 @@ def unlimited(usable: int) -> Limits:
 def own_limit(policy: Policy, demand: Demand) -> int | None:
     if demand.users_limit is not None:
         return demand.users_limit or None
-    bounds = [
-        bound for bound in (policy.strict and demand.request * policy.headroom, policy.memory_max) if bound
-    ]
+    requested = demand.request * policy.headroom if policy.strict else None
+    bounds = [bound for bound in (requested, policy.memory_max) if bound]
     return max(PAGE, whole_pages(min(bounds))) if bounds else None
 
 
@@ -69,10 +68,8 @@ def derive(
     usable = min(own or room, room)
     reprieve = (0.0, 0.0)
     if life.warned_at is not None:
-        reprieve = (
-            life.warned_at + min(policy.grace, warnings.SHORTEST_GRACE),
-            life.warned_at + min(policy.grace, _SECONDS_TO_HEAR),
-        )
+        spans = min(policy.grace, warnings.SHORTEST_GRACE), min(policy.grace, _SECONDS_TO_HEAR)
+        reprieve = life.warned_at + spans[0], life.warned_at + spans[1]
     limits = Limits(
         own=own,
         usable=usable,
@@ -92,9 +89,8 @@ def derive(
     is_asleep = life.state is State.PAUSED and not life.is_awake
     swap = whole_pages(policy.swap_max + max(usable, life.size_when_paused)) + _WAKING_MEMORY
     brake = None if is_asleep or life.is_ending else _WAKING_MEMORY + whole_pages(life.size_when_paused / 64)
-    return attrs.evolve(
-        limits, swap=swap, brake=brake, is_frozen=is_asleep or limits.is_frozen, is_swapped_out=is_asleep
-    )
+    is_frozen = is_asleep or limits.is_frozen
+    return attrs.evolve(limits, swap=swap, brake=brake, is_frozen=is_frozen, is_swapped_out=is_asleep)
 
 
 def _backstop(own: int) -> int:
@@ -118,13 +114,5 @@ def for_side_task(payloads: Limits, budget: Budget, life: Life) -> Limits:
         room = max(room, payloads.usable)
     limit = whole_pages(max(least, min(most, room)))
     backstop = limit if payloads.backstop == payloads.own else _backstop(limit)
-    return attrs.evolve(
-        payloads,
-        own=limit,
-        usable=limit,
-        backstop=backstop,
-        is_swapped_out=False,
-        brake=None,
-        is_frozen=False,
-        reprieve=(0.0, 0.0),
-    )
+    unheld = attrs.evolve(payloads, is_swapped_out=False, brake=None, is_frozen=False, reprieve=(0.0, 0.0))
+    return attrs.evolve(unheld, own=limit, usable=limit, backstop=backstop)

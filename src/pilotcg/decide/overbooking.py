@@ -19,14 +19,12 @@ from pilotcg.policy.keys import AUTO, Policy
 _ENOUGH_FINISHED = 3
 YOUNG = 0.1  # of a typical duration
 _MEMORY = 3.0  # typical durations, over which the ratios of use to request are averaged
-_SLOW_START = (
-    1.0  # a factor rises by this much in a typical duration, because the first to finish are the smallest
-)
+# A factor rises by this much in a typical duration, because the first to finish are the smallest.
+_SLOW_START = 1.0
 _TOLERATED_LOSS = 0.005
 _FIRST_MARGIN, _WIDEST_MARGIN = 0.1, 0.25  # of the pool
-_JUMPS = (
-    0.33  # any payload may jump towards its request, but few do so at once, so those risks add in quadrature
-)
+# Any payload may jump towards its request, but few do so at once, so those risks add in quadrature.
+_JUMPS = 0.33
 _CUSHION_WITH_PAUSING = 0.7
 _CROWDED_CPUS = 0.5  # the share of the time in which some task waits for a core
 
@@ -63,11 +61,8 @@ def for_fixed_slots(policy: Policy) -> Offer:
     """A fixed factor makes each slot larger. Nothing else can be done with slots that cannot change."""
     if policy.overbook != AUTO and policy.overbook_cpus == 1:
         return Offer(policy.overbook, None, "fixed by the policy")
-    return Offer(
-        policy.overbook or 1.0,
-        None,
-        "the startd's slots are static, so pilotcg adds none and learns no factor. Use one partitionable slot",
-    )
+    reason = "the startd's slots are static, so pilotcg adds none and learns no factor"
+    return Offer(policy.overbook or 1.0, None, f"{reason}. Use one partitionable slot")
 
 
 @attrs.define
@@ -88,9 +83,8 @@ class Learner:
         self.experience += elapsed
         weight = min(1.0, elapsed / min(self.experience, _MEMORY))
         self.ratio += weight * (sum(t.used for t in elders) / sum(t.request for t in elders) - self.ratio)
-        self.cpu_ratio += weight * (
-            sum(t.cpu_rate for t in elders) / sum(t.cpus for t in elders) - self.cpu_ratio
-        )
+        cpu_ratio = sum(t.cpu_rate for t in elders) / sum(t.cpus for t in elders)
+        self.cpu_ratio += weight * (cpu_ratio - self.cpu_ratio)
 
     def note_finished(self, seconds: float, share_of_pool: float) -> None:
         """`share_of_pool` is its part of the cores that were booked."""
@@ -103,16 +97,11 @@ class Learner:
 
     def _steer(self, pool_seconds_lost: float) -> None:
         if self.typical_seconds:
-            self.margin = min(
-                _WIDEST_MARGIN, max(0.0, self.margin + pool_seconds_lost / self.typical_seconds)
-            )
+            wanted = self.margin + pool_seconds_lost / self.typical_seconds
+            self.margin = min(_WIDEST_MARGIN, max(0.0, wanted))
 
     def offer(self, policy: Policy, tenants: Sequence[Tenant], capacity: Capacity) -> Offer:
-        cpus = (
-            self._cpu_factor(policy, tenants, capacity)
-            if policy.overbook_cpus == AUTO
-            else policy.overbook_cpus
-        )
+        cpus = policy.overbook_cpus or self._cpu_factor(policy, tenants, capacity)
         if policy.overbook != AUTO:
             return Offer(policy.overbook, cpus, "fixed by the policy")
         ratio, young = min(1.0, max(0.01, self.ratio)), YOUNG * self.typical_seconds
@@ -120,9 +109,8 @@ class Learner:
             t.request if t.is_returning else max(t.used, ratio * t.request) if t.age < young else t.used
             for t in tenants
         )
-        cushion = self.margin * capacity.limit + _JUMPS * math.hypot(
-            *(max(0, t.request - t.used) for t in tenants)
-        )
+        jumps = math.hypot(*(max(0, t.request - t.used) for t in tenants))
+        cushion = self.margin * capacity.limit + _JUMPS * jumps
         spare = capacity.limit - expected - cushion * (_CUSHION_WITH_PAUSING if capacity.can_pause else 1)
         fits = (sum(tenant.request for tenant in tenants) + spare / ratio) / capacity.allocation
         factor = max(1.0, min(policy.overbook_max, self._ceiling, fits))
@@ -135,18 +123,11 @@ class Learner:
     def _reason(self, factor: float, fits: float, policy: Policy) -> str:
         if self.finished < _ENOUGH_FINISHED:
             return f"learning: {self.finished} of the first {_ENOUGH_FINISHED} payloads have finished"
-        use = f"payloads use {self.ratio:.0%} of their requests"
         if factor < fits:
-            return (
-                f"{use}; at the policy's most"
-                if factor == policy.overbook_max
-                else f"{use}; still rising slowly"
-            )
-        return (
-            f"{use}; backed off after evictions"
-            if self.margin > _FIRST_MARGIN
-            else f"{use}; no more would fit safely"
-        )
+            bound = "at the policy's most" if factor == policy.overbook_max else "still rising slowly"
+        else:
+            bound = "backed off after evictions" if self.margin > _FIRST_MARGIN else "no more would be safe"
+        return f"payloads use {self.ratio:.0%} of their requests; {bound}"
 
     def _cpu_factor(self, policy: Policy, tenants: Sequence[Tenant], capacity: Capacity) -> float:
         young, booked = YOUNG * self.typical_seconds, sum(tenant.cpus for tenant in tenants)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from pilotcg.base.units import MIB, format_size
 from pilotcg.decide import victims
 from pilotcg.decide.life import Life
@@ -36,9 +34,7 @@ def why_give_up(policy: Policy, life: Life, resident: int, now: float) -> str | 
     return None
 
 
-def next_to_resume(
-    paused: Sequence[Candidate], used: int, limit: int, *, has_company: bool
-) -> Candidate | None:
+def next_to_resume(paused: list[Candidate], used: int, limit: int, *, has_company: bool) -> Candidate | None:
     """The most valuable one, if there is room for what it used when it was paused."""
     first = victims.in_eviction_order(paused)[-1]
     return first if used + first.used < _RESUME_BELOW * limit or not has_company else None

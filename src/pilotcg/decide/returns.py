@@ -30,10 +30,7 @@ def is_hopeless(job: SentBack, budget: Budget) -> bool:
 
 def must_leave(sent_back: list[SentBack], job_id: str | None, claim: str | None) -> bool:
     """A job that checkpoints when it is evicted restarts in its slot. If the shortage lasts, once is enough."""
-    evictions = [
-        job for job in sent_back if (job.job_id, job.claim, job.outcome) == (job_id, claim, "evicted")
-    ]
-    return len(evictions) > 1
+    return sum((j.job_id, j.claim, j.outcome) == (job_id, claim, "evicted") for j in sent_back) > 1
 
 
 def is_barred(job: SentBack, now: float, budget: Budget, admit_below: float, used: int) -> bool:

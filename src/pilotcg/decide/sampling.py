@@ -8,6 +8,7 @@ from pilotcg.base.units import GIB
 
 FASTEST = 0.01
 _FASTEST_GROWTH_PER_SECOND = 2 * GIB
+_IDLE_AFTER_SECONDS = 5.0
 PROFILE_POINTS = 32
 
 
@@ -23,30 +24,25 @@ class Pace:
     may_be_stuck: bool
     ran_since_inspection: bool
 
-    @property
-    def is_idle(self) -> bool:
-        return not (self.ran_since_inspection or self.may_be_stuck)
 
-
-def kernel_interval(payloads: int, age: float, stall_after: float, *, is_idle: bool) -> float:
+def with_cgroups(pace: Pace) -> tuple[float, float]:
     """The kernel enforces and wakes the manager, so these looks only feed history and stall checks."""
-    crowd = payloads / (2 if is_idle else 8)
-    return min(max(crowd, min(1.0, max(0.25, age / 8))), max(0.25, stall_after / 4))
+    is_idle = pace.idle_for > _IDLE_AFTER_SECONDS and not pace.may_be_stuck
+    crowd = pace.payloads / (2 if is_idle else 8)
+    look = min(max(crowd, min(1.0, max(0.25, pace.age / 8))), max(0.25, pace.stall_after / 4))
+    return look, _between_inspections(pace, when_idle=min(pace.stall_after * 0.9, 2.0 * pace.payloads))
 
 
-def polling_interval(payloads: int, headroom: int, idle_for: float) -> float:
-    """Soon enough that full-speed growth cannot cross `headroom` unseen, unless it is not running at all."""
-    slowest = min(max(0.25, payloads / 100), 5.0)
-    return min(slowest, max(FASTEST, headroom / _FASTEST_GROWTH_PER_SECOND, idle_for / 10))
+def when_polling(pace: Pace, pools_headroom: int) -> tuple[float, float]:
+    """Soon enough that full-speed growth cannot cross the headroom unseen, unless it is not running at all."""
+    headroom, slowest = min(pace.headroom, pools_headroom), min(max(0.25, pace.payloads / 100), 5.0)
+    look = min(slowest, max(FASTEST, headroom / _FASTEST_GROWTH_PER_SECOND, pace.idle_for / 10))
+    return look, _between_inspections(pace, when_idle=min(pace.stall_after / 4, max(1.0, pace.payloads / 4)))
 
 
-def inspection_interval(payloads: int, stall_after: float, *, is_idle: bool, is_kernel: bool) -> float:
+def _between_inspections(pace: Pace, when_idle: float) -> float:
     """A thread must run to get stuck. A cgroup counts every microsecond of that, but /proc only whole ticks."""
-    if not is_idle:
-        return min(1.0, stall_after / 4) / 2
-    if is_kernel:
-        return min(stall_after * 0.9, 2.0 * payloads)
-    return min(stall_after / 4, max(1.0, payloads / 4))
+    return min(1.0, pace.stall_after / 4) / 2 if pace.ran_since_inspection or pace.may_be_stuck else when_idle
 
 
 def extend_profile(profile: list[tuple[float, int]], age: float, used: int) -> None:

@@ -31,9 +31,7 @@ class Member:
 
 @attrs.frozen
 class Step:
-    action: Literal[
-        "condemn", "kill", "spare"
-    ]  # a condemned payload has its grace first, if it asked for one
+    action: Literal["condemn", "kill", "spare"]  # a condemned payload first has any grace that it asked for
     id: str
     cause: Cause
     reason: str = ""
@@ -47,18 +45,15 @@ def resolve(members: Sequence[Member], used: int, budget: Budget, grace: float, 
     staying = used - sum(member.candidate.frees for member in members if is_dying(member.life, now))
     steps, promised = [], 0
     for member in members:
-        if (
-            member.life.state is State.PAUSED
-        ):  # it is on its way to swap, or it will be evicted for being slow
+        if member.life.state is State.PAUSED:  # it is on its way to swap, or will be evicted for being slow
             promised += 0 if member.life.is_awake else member.candidate.used
         if member.life.state is not State.DOOMED:
             continue
         assert member.life.intent
         is_urgent = staying >= budget.last_call
         is_due = member.life.has_had(min(grace, warnings.SHORTEST_GRACE) if is_urgent else grace, now)
-        if member.life.paused_at is None and staying < budget.limit - (
-            0 if is_due else victims.relief(budget.limit)
-        ):
+        room_to_spare = 0 if is_due else victims.relief(budget.limit)
+        if member.life.paused_at is None and staying < budget.limit - room_to_spare:
             steps.append(Step("spare", member.candidate.id, member.life.intent))
         elif is_due:
             steps.append(Step("kill", member.candidate.id, member.life.intent))
@@ -67,9 +62,7 @@ def resolve(members: Sequence[Member], used: int, budget: Budget, grace: float, 
             promised += member.candidate.frees
     if (excess := staying - promised - budget.limit) < 0:
         return steps
-    running = [
-        m for m in members if not m.life.is_ending and m.life.state not in (State.DOOMED, State.PAUSED)
-    ]
+    running = [m for m in members if m.life.state in (State.RUNNING, State.WARNED, State.RELEASED)]
     shortage = f"the pool used {format_size(used)} of {format_size(budget.limit)}"
     return steps + _condemn(running, excess + victims.relief(budget.limit), budget, shortage)
 
@@ -105,25 +98,20 @@ class Thrashing:
         before, elapsed = self.strain, now - self.time
         if before and elapsed < 0.9:
             return self
-        if (
-            before is None
-            or share_of_limit < _THRASHING_SHARE_OF_LIMIT
-            or strain.brake_touches == before.brake_touches
-        ):
+        is_full = share_of_limit >= _THRASHING_SHARE_OF_LIMIT
+        if before is None or not is_full or strain.brake_touches == before.brake_touches:
             return Thrashing(now, strain)
         faults = strain.major_faults - before.major_faults
         if strain.seconds_waited is None or before.seconds_waited is None:
             is_waiting = faults > _THRASHING_FAULTS_PER_SECOND * elapsed
         else:
-            is_waiting = (
-                faults > 0 and strain.seconds_waited - before.seconds_waited >= _THRASHING_PRESSURE * elapsed
-            )
+            waited = strain.seconds_waited - before.seconds_waited
+            is_waiting = faults > 0 and waited >= _THRASHING_PRESSURE * elapsed
         return Thrashing(now, strain, self.seconds + elapsed if is_waiting else 0.0)
 
     def narrow(self, budget: Budget) -> Budget:
         """While it lasts, the pool is short until the files have room again."""
         if self.seconds < _THRASHING_SECONDS:
             return budget
-        return attrs.evolve(
-            budget, limit=int(budget.limit * _THRASHING_SHARE_OF_LIMIT), backstop=2 * budget.limit
-        )
+        limit = int(budget.limit * _THRASHING_SHARE_OF_LIMIT)
+        return attrs.evolve(budget, limit=limit, backstop=2 * budget.limit)

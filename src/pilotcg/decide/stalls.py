@@ -18,9 +18,7 @@ _THRASHING_SHARE_OF_LIMIT = 0.75
 @attrs.frozen
 class Look:
     time: float
-    blocked: Mapping[
-        int, tuple[str, int]
-    ]  # thread that waits for storage: its wchan, and its context switches
+    blocked: Mapping[int, tuple[str, int]]  # thread that waits for storage: its wchan and context switches
     major_faults: int
     refaults: int | None
     share_of_limit: float

@@ -24,12 +24,12 @@ class MemoryStat:
             kernel = total("slab_unreclaimable", "kernel_stack", "pagetables", "percpu")
         self.shmem = total("shmem")
         files_held = total("file") - self.shmem
-        locked = max(0, min(total("unevictable"), files_held - total("active_file", "inactive_file")))
+        on_the_file_lists = total("active_file", "inactive_file")
+        locked = max(0, min(total("unevictable"), files_held - on_the_file_lists))
         # Pages freed with MADV_FREE still count as anonymous, but have moved to the file lists.
         off_the_anon_lists = total("anon") + self.shmem - total("active_anon", "inactive_anon", "unevictable")
-        lazily_freed = max(
-            0, min(total("active_file", "inactive_file") - files_held + locked, off_the_anon_lists + locked)
-        )
+        from_the_anon_lists = min(on_the_file_lists - files_held, off_the_anon_lists)
+        lazily_freed = max(0, from_the_anon_lists + locked)
         self.used = max(0, total("anon", "sock") - lazily_freed + self.shmem + locked + kernel)
         self.cache = max(0, files_held - locked)
         self.swap_cached = total("swapcached")

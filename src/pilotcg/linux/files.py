@@ -109,9 +109,7 @@ def absolute(path: str) -> str:
     try:
         return os.path.abspath(path)
     except FileNotFoundError:
-        raise Invalid(
-            f"the current directory has been deleted, so {path} leads nowhere. Give an absolute path"
-        ) from None
+        raise Invalid(f"the current directory has been deleted. Give {path} as an absolute path") from None
 
 
 def fill_standard_fds() -> None:

@@ -26,11 +26,9 @@ class View:
 
     def __init__(self, pid: int) -> None:
         self.pid, self.status, own = pid, proc.status(pid), proc.status(os.getpid())
+        known = filter(lambda kind: os.path.exists(f"/proc/self/ns/{kind}"), _KINDS)
         self.namespaces = [
-            kind
-            for kind in _KINDS
-            if os.path.exists(f"/proc/self/ns/{kind}")
-            and _identity(f"/proc/{pid}/ns/{kind}") != _identity(f"/proc/self/ns/{kind}")
+            k for k in known if _identity(f"/proc/{pid}/ns/{k}") != _identity(f"/proc/self/ns/{k}")
         ]
         self.has_own_root = _identity(f"/proc/{pid}/root") != _identity("/")
         self.is_apart = bool(self.namespaces) or self.has_own_root

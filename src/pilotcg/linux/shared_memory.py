@@ -25,11 +25,8 @@ def nameless_bytes(pids: list[int]) -> int:
     lasting = _lasting_segments()
     for pid in pids:
         for row in (line.split(None, 5) for line in (try_read(f"/proc/{pid}/maps") or "").splitlines()):
-            if (
-                len(row) == 6
-                and _is_nameless(row[5])
-                and not (row[5].startswith("/SYSV") and int(row[4]) in lasting)
-            ):
+            is_nameless = len(row) == 6 and _is_nameless(row[5])
+            if is_nameless and not (row[5].startswith("/SYSV") and int(row[4]) in lasting):
                 start, end = (int(address, 16) for address in row[0].split("-"))
                 sizes[int(row[4])] = max(sizes.get(int(row[4]), 0), end - start)
         for link in (f"/proc/{pid}/fd/{fd}" for fd in try_list(f"/proc/{pid}/fd")[:1024]):

@@ -15,17 +15,9 @@ __all__ = ["ignore_notices", "parse_signal", "signal"]
 
 def ignore_notices() -> None:
     """Batch systems send these to every process of a job, as a notice of its time limit or at its owner's wish."""
-    named = (
-        signal.SIGUSR1,
-        signal.SIGUSR2,
-        signal.SIGXCPU,
-        signal.SIGALRM,
-        signal.SIGVTALRM,
-        signal.SIGPROF,
-        signal.SIGIO,
-        signal.SIGPWR,
-    )
-    for number in (*named, *range(signal.SIGRTMIN, signal.SIGRTMAX + 1)):
+    for name in ("USR1", "USR2", "XCPU", "ALRM", "VTALRM", "PROF", "IO", "PWR"):
+        signal.signal(parse_signal(name), signal.SIG_IGN)
+    for number in range(signal.SIGRTMIN, signal.SIGRTMAX + 1):
         signal.signal(number, signal.SIG_IGN)
 
 

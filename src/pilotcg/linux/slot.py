@@ -15,7 +15,7 @@ import time
 from collections.abc import Iterator
 
 from pilotcg.errors import PilotcgError
-from pilotcg.linux import files
+from pilotcg.linux import files, proc
 from pilotcg.linux.cgroup import Cgroup
 from pilotcg.linux.mounts import Mounts
 
@@ -111,6 +111,15 @@ def free_swap(cgroup: Cgroup) -> int:
         if (most := each.number("memory.swap.max")) is not None:
             free.append(most - (each.number("memory.swap.current") or 0))
     return max(0, min(free))
+
+
+def memory_ceiling(slot: Cgroup | None = None) -> int:
+    """What the host and the cgroups above allow, in any cgroup version. By default, those above this process."""
+    mounts, (total, _) = Mounts(), proc.host_memory()
+    if slot is None and (path := mounts.cgroup_of()):
+        slot = Cgroup(path.removesuffix(f"/{PILOT_LEAF}"))  # the brake there is no limit of the site's
+    tightest = slot.tightest_limit() if slot else None
+    return min(total, (tightest[0] if tightest else mounts.v1_memory_limit()) or total)
 
 
 def pool_name(pilot_id: str, claim: int) -> str:

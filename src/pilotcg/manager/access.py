@@ -1,8 +1,9 @@
-"""Who may ask the manager for what. Callers are known by uid and cgroup, never by their word."""
+"""The table of requests, and who may make each. Callers are known by uid and cgroup, never by their word."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 import attrs
 
@@ -10,19 +11,46 @@ from pilotcg.backends.base import InPayload, Place
 from pilotcg.errors import Denied
 from pilotcg.linux import proc
 from pilotcg.manager.core.books import Books
+from pilotcg.manager.core.events import Asked
 from pilotcg.manager.core.payload import Payload
-from pilotcg.serving.server import Peer, Quota
+from pilotcg.serving.server import Caller, Peer, Quota, Route, anyone
 from pilotcg.wire import messages as m
 
 PILOT_QUOTA = Quota("pilot", connections=4096, requests_per_second=2000)
 # For each payload with all that it nests, and for all the callers outside the slot together.
 OTHERS_QUOTA = Quota("outside", connections=64, requests_per_second=200)
+_LASTING = ("launch", "attach", "finish", "hold", "watch", "stop")  # their callers may then stay silent
+_FROM_PAYLOADS = ("launch", "own", "set")  # their handlers must know which payload the caller is in
 
 
 class Access:
     def __init__(self, books: Books) -> None:
         self._payloads, self._backend = books.payloads, books.backend
         self._uid, self._is_roots = books.plan["uid"], books.plan["mode"] == "admin"
+
+    def routes(self, submit: Callable[[Asked], None]) -> list[Route[Any]]:
+        """A request that passes its rule becomes an event for the core."""
+
+        def handle(caller: Caller, request: Any) -> None:
+            if request["op"] in _LASTING:
+                caller.keep()
+            inside = self.enclosing_payload(caller.peer) if request["op"] in _FROM_PAYLOADS else None
+            pid = request["op"] in ("launch", "aide") and request["pid"]
+            submit(Asked(caller, request, inside, self.child_of(caller.peer, pid) if pid else None))
+
+        rules: dict[type, Callable[[Any, Any], object]] = {
+            m.Launch: self.parent_of_the_process,
+            **dict.fromkeys((m.Attach, m.Wake, m.SideTask, m.Finish), self.its_supervisor),
+            m.AskOwn: anyone,
+            m.AskStatus: anyone,
+            m.SetFile: anyone,  # a payload may change only itself, which the core sees to
+            m.SetPriority: self.pilot_only("change a priority"),
+            m.Resize: self.pilot_only("resize a payload"),
+            m.HoldJob: self.pilot_only("have a job held"),
+            m.Watch: self.pilot_only("watch the pilot"),
+            m.Stop: self.pilot_only("stop the manager"),
+        }
+        return [Route(shape, rule, handle) for shape, rule in rules.items()]
 
     def admit(self, peer: Peer) -> Quota:
         if peer.uid not in (self._uid, 0):

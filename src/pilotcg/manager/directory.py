@@ -9,16 +9,12 @@ import contextlib
 import os
 import shutil
 import socket
-from typing import TYPE_CHECKING
 
 from pilotcg.errors import explain
 from pilotcg.linux import files
 from pilotcg.serving import server
 from pilotcg.wire import client, journal, protocol, statedir
-from pilotcg.wire.documents import Entry, ManagerInfo, Status
-
-if TYPE_CHECKING:
-    from pilotcg.wire.plan import Plan
+from pilotcg.wire.documents import Entry, ManagerInfo, Plan, Status
 
 _LOG_BYTES = 1024 * 1024
 
@@ -27,9 +23,7 @@ class Directory:
     def __init__(self, plan: Plan, info: ManagerInfo) -> None:
         self._plan, self._info = plan, info
         self._journal = journal.Journal(plan["directory"])
-        self._journalled: set[str | None] | None = (
-            None  # by a predecessor, which may not have lived to note it
-        )
+        self._journalled: set[str | None] | None = None  # by a predecessor that did not live to note it
         self._socket: os.stat_result | None = None
         self.has_info = False
 
@@ -38,9 +32,7 @@ class Directory:
 
     def _socket_is_ours(self) -> bool:
         try:
-            return self._socket is not None and os.path.samestat(
-                os.stat(self._path(statedir.SOCKET)), self._socket
-            )
+            return bool(self._socket and os.path.samestat(os.stat(self._path(statedir.SOCKET)), self._socket))
         except FileNotFoundError:
             return False
 
@@ -57,9 +49,8 @@ class Directory:
             return None
         os.makedirs(self._plan["directory"], 0o700, exist_ok=True)
         # In admin mode the directory admits only the pilot's group, and the manager checks each uid.
-        listener = server.listen(
-            self._path(statedir.SOCKET), 0o666 if self._plan["mode"] == "admin" else 0o600
-        )
+        mode = 0o666 if self._plan["mode"] == "admin" else 0o600
+        listener = server.listen(self._path(statedir.SOCKET), mode)
         self._socket, self.has_info = os.stat(self._path(statedir.SOCKET)), False
         return listener
 

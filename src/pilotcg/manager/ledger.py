@@ -29,9 +29,8 @@ class Ledger:
         for page in range(os.fstat(fd).st_size // PAGE_BYTES):
             if text := os.pread(fd, PAGE_BYTES, page * PAGE_BYTES).strip(b" \0"):
                 key, record = json.loads(text)
-                protocol.require_version(
-                    "the manager's saved state", record.setdefault("version", 1), VERSION
-                )
+                version = record.setdefault("version", 1)
+                protocol.require_version("the manager's saved state", version, VERSION)
                 self._page_of[key], self.inherited[key] = page, record
             else:
                 self._free.append(page)

@@ -19,7 +19,7 @@ from pilotcg.backends.base import Cue, Topic
 from pilotcg.base.clock import Clock
 from pilotcg.errors import PilotcgError, explain
 from pilotcg.linux import libc, proc
-from pilotcg.manager import api, watchdog
+from pilotcg.manager import watchdog
 from pilotcg.manager.access import Access
 from pilotcg.manager.core import Core
 from pilotcg.manager.core import events as e
@@ -56,21 +56,16 @@ class Manager:
         # Each payload takes a connection and perhaps a watch, and some descriptors must stay free.
         most_payloads = max(1, (resource.getrlimit(resource.RLIMIT_NOFILE)[0] * 3 // 4 - 24) // 2)
         host = Host(loop.clock, time.time, most_payloads, os.getpid(), os.getppid())
-        self._books = books = Books(
-            self._plan, backends.for_plan(loop, self._plan, self._submit), host, ledger.inherited
-        )
+        backend = backends.for_plan(loop, self._plan, self._submit)
+        self._books = books = Books(self._plan, backend, host, ledger.inherited)
         self._driver = Driver(Core(books), loop, ledger, self)
         self._ranking = Ranking(loop, books, self._submit)
         self._system_log, self._disk = SystemLog(), Worker()
 
-        routes = api.routes(access := Access(books), self._submit)
-        self._server = server.Server(
-            loop, routes, access.admit, lambda caller: self._submit(e.HungUp(caller))
-        )
-        # All that a payload can ask without the manager's files.
-        self._for_containers = server.Server(
-            loop, [r for r in routes if r.shape is m.AskOwn], access.admit_payload
-        )
+        routes = (access := Access(books)).routes(self._submit)
+        self._server = server.Server(loop, routes, access.admit, lambda who: self._submit(e.HungUp(who)))
+        for_payloads = [route for route in routes if route.shape is m.AskOwn]  # this needs none of our files
+        self._for_containers = server.Server(loop, for_payloads, access.admit_payload)
         keepers = filter(None, map(proc.Process.find, (os.getppid(), os.getpid())))
         info: ManagerInfo = {
             "keepers": [process.identity for process in keepers],
@@ -102,9 +97,8 @@ class Manager:
         loop, is_first = self._loop, self._books.totals["managers"] == 1
         if is_first and (listener := self._directory.new_listener()):  # so that a failure fails the start
             self._server.serve(listener)
-        loop.on_signals(
-            [*_STOPS, signal.SIGHUP], lambda n: self._submit(Cue(_STOPS[n])) if n in _STOPS else None
-        )
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
+        loop.on_signals(_STOPS, lambda number: self._submit(Cue(_STOPS[number])))
         loop.watch(self._heartbeat, self._lose_watchdog, select.EPOLLERR)
         self._submit(Cue("start"))
         self._serve_containers()
@@ -119,10 +113,8 @@ class Manager:
 
     def _become_ready(self, deadline: float, is_first: bool) -> None:
         """Another pilot in the slot must shrink its pool before this one can have its share."""
-        is_waiting = self._books.storing_from is not None or (
-            is_first and self._books.budget.waits_for_neighbour
-        )
-        if is_waiting and self._loop.now() < deadline:
+        lacks_its_share = is_first and self._books.budget.waits_for_neighbour
+        if (lacks_its_share or self._books.storing_from is not None) and self._loop.now() < deadline:
             self._loop.after(0.005, lambda: self._become_ready(deadline, is_first))
         else:
             self._beat(watchdog.READY)
@@ -137,10 +129,8 @@ class Manager:
         self._ranking.outdate(effect.newcomer)
 
     def audit(self, effect: e.Audit) -> None:
-        if self._plan["mode"] == "admin":
-            self._system_log.write(
-                effect.event, pilot=self._plan["id"], uid=self._plan["uid"], **effect.fields
-            )
+        if (plan := self._plan)["mode"] == "admin":
+            self._system_log.write(effect.event, pilot=plan["id"], uid=plan["uid"], **effect.fields)
 
     def store(self, effect: e.Store) -> None:
         def on_the_disk() -> None:

@@ -146,7 +146,7 @@ class Watchdog:
             return False
         saved = Ledger(int(self._shared_fds[1])).inherited.values()
         supervisors = [
-            proc.Process(*each["supervisor_identity"]) for each in saved if "supervisor_identity" in each
+            proc.Process(*each["supervisor_identity"]) for each in saved if "main_identity" in each
         ]
         pids = [each.pid for each in supervisors if each.is_alive()] or [(self._plan["pilot"] or (0, 0))[0]]
         return all(map(proc.is_stopped, pids))

@@ -157,33 +157,24 @@ def _files(node: yaml.MappingNode) -> Value:
 
 def _groups(node: yaml.Node) -> Value:
     """Each group as settings of its own, with its `users` as site.users."""
-    if not (
-        isinstance(node, yaml.SequenceNode) and all(isinstance(item, yaml.MappingNode) for item in node.value)
-    ):
+    is_list = isinstance(node, yaml.SequenceNode)
+    if not (is_list and all(isinstance(item, yaml.MappingNode) for item in node.value)):
         return _value(node)
     groups: list[dict[str, Any]] = []
     for item in node.value:
         if any(name.value == "site" for name, _ in item.value):
             raise _Mistake(item.start_mark.line + 1, "a group has no `site` of its own. Give it `users`")
-        users, others = (
-            [pair for pair in item.value if (pair[0].value == "users") == wanted] for wanted in (True, False)
-        )
-        groups.append(
-            {
-                **dict(_entries(yaml.MappingNode("", users), "site.")),
-                **dict(_entries(yaml.MappingNode("", others), "")),
-            }
-        )
+        users = yaml.MappingNode("", [pair for pair in item.value if pair[0].value == "users"])
+        others = yaml.MappingNode("", [pair for pair in item.value if pair[0].value != "users"])
+        groups.append(dict([*_entries(users, "site."), *_entries(others, "")]))
     return groups
 
 
 def _nearest(key: str) -> str:
     def likeness(known: str) -> float:
         whole = difflib.SequenceMatcher(None, key.lower(), known).ratio()
-        return (
-            whole
-            + 2 * difflib.SequenceMatcher(None, key.lower().split(".")[-1], known.split(".")[-1]).ratio()
-        )
+        last_word = difflib.SequenceMatcher(None, key.lower().split(".")[-1], known.split(".")[-1]).ratio()
+        return whole + 2 * last_word
 
     section, _, name = max([*DEFAULTS, *sorted(_SECTIONS)], key=likeness).rpartition(".")
     return f"{name!r}, indented under `{section}:`" if section else repr(name)

@@ -14,34 +14,14 @@ from pilotcg.errors import Invalid
 from pilotcg.wire.documents import Factors, JobHooks, OnFailure, OnMemoryLimit, Settings, Value
 
 AUTO = 0.0  # stands for a factor that is learnt
-GUARDED_FILES = frozenset(
-    {
-        "memory.max",
-        "memory.high",
-        "memory.swap.max",
-        "memory.oom.group",
-        "cpuset.cpus.partition",
-        "cpuset.cpus.exclusive",
-    }
-)
-_FILES_WITH_KEYS = (
-    "memory.max",
-    "memory.high",
-    "memory.swap.max",
-    "memory.oom.group",
-    "pids.max",
-    "cpu.weight",
-)
+_MEMORY_LIMITS = ("memory.max", "memory.high", "memory.swap.max", "memory.oom.group")
+GUARDED_FILES = (*_MEMORY_LIMITS, "cpuset.cpus.partition", "cpuset.cpus.exclusive")
+_FILES_WITH_KEYS = (*_MEMORY_LIMITS, "pids.max", "cpu.weight")
 _CPU_PERIOD = 100_000
+_IO_MAX, _IO_WEIGHT = r"\d+:\d+( +[rw](bps|iops)=(\d+|max))+", r"((default|\d+:\d+) +)?([1-9]\d{0,3}|10000)"
 _LINE_FORMS = {
-    "io.max": (
-        r"\d+:\d+( +[rw](bps|iops)=(\d+|max))+",
-        "a device and its caps, such as `8:0 wbps=1048576 riops=200`",
-    ),
-    "io.weight": (
-        r"((default|\d+:\d+) +)?([1-9]\d{0,3}|10000)",
-        "a number from 1 to 10000, or a device and one",
-    ),
+    "io.max": (_IO_MAX, "a device and its caps, such as `8:0 wbps=1048576 riops=200`"),
+    "io.weight": (_IO_WEIGHT, "a number from 1 to 10000, or a device and one"),
 }
 
 
@@ -146,9 +126,8 @@ def file_value(file: str, text: str, cpus: float) -> str:
     if file != "cpu.max" or re.fullmatch(r"(max|[1-9]\d{3,})( [1-9]\d{3,})?", text):
         return text
     if not (match := re.fullmatch(r"(\S*?)\s*cores", text)):
-        raise Invalid(
-            f"{text!r} is no cpu.max. Write `cores`, `1.5 cores`, or microseconds such as `200000 100000`"
-        )
+        forms = "`cores`, `1.5 cores`, or microseconds such as `200000 100000`"
+        raise Invalid(f"{text!r} is no cpu.max. Write {forms}")
     return f"{max(1000, round(parse_number(match[1] or '1', 0.01, 1000) * cpus * _CPU_PERIOD))} {_CPU_PERIOD}"
 
 
@@ -156,14 +135,10 @@ def _files(value: Value) -> tuple[tuple[str, str], ...]:
     if value is not None and not isinstance(value, dict):
         raise Invalid("it needs `file: value` lines, such as `cpu.max: cores`")
     for file, text in (value or {}).items():
-        if (
-            not re.fullmatch(r"[a-z]+(\.\w+)+", file, re.ASCII)
-            or file.startswith("cgroup.")
-            or file in _FILES_WITH_KEYS
-        ):
-            raise Invalid(
-                f"{file!r} is no cgroup file that can be set here. Give one such as cpu.max, io.max or io.weight"
-            )
+        is_a_file = re.fullmatch(r"[a-z]+(\.\w+)+", file, re.ASCII)
+        if not is_a_file or file.startswith("cgroup.") or file in _FILES_WITH_KEYS:
+            examples = "cpu.max, io.max or io.weight"
+            raise Invalid(f"{file!r} is no cgroup file that can be set here. Give one such as {examples}")
         file_value(file, text, 1)
     return tuple((value or {}).items())
 
@@ -231,14 +206,9 @@ class Policy:
 
     @property
     def factors(self) -> Factors:
-        def name(factor: float) -> str:
-            return "1" if self.observe else "auto" if factor == AUTO else f"{factor:g}"
-
-        return {
-            "observing": self.observe,
-            "overbook": name(self.overbook),
-            "overbook_cpus": name(self.overbook_cpus),
-        }
+        factors = (1, 1) if self.observe else (self.overbook, self.overbook_cpus)
+        memory, cpus = ("auto" if factor == AUTO else f"{factor:g}" for factor in factors)
+        return {"observing": self.observe, "overbook": memory, "overbook_cpus": cpus}
 
     @classmethod
     def of(cls, settings: Mapping[str, Value]) -> Policy:
@@ -259,10 +229,8 @@ class Policy:
             return False
         if file in GUARDED_FILES:
             return file in self.user_writable
-        return any(
-            fnmatch.fnmatchcase(file, pattern) or file.split(".")[0] == pattern
-            for pattern in self.user_writable
-        )
+        controller, patterns = file.split(".")[0], self.user_writable
+        return any(fnmatch.fnmatchcase(file, pattern) or controller == pattern for pattern in patterns)
 
 
 _FIELDS = {field.metadata["key"]: field for field in attrs.fields(Policy)}

@@ -5,20 +5,9 @@ from __future__ import annotations
 from pilotcg.policy.keys import AUTO, DEFAULTS, parse_value
 from pilotcg.wire.documents import Settings
 
-PILOT_MAY_LOWER = frozenset(
-    {
-        "pool.overbook_max",
-        "pool.overbook_cpus_max",
-        "pool.burst",
-        "payload.memory_max",
-        "payload.headroom",
-        "payload.swap_max",
-        "payload.pids_max",
-    }
-)
-SITE_ONLY = frozenset(
-    {"observe", "pool.on_shortage", "payload.files", "user_writable", "pool.burst", "payload.strict"}
-)
+PILOT_MAY_LOWER = {"pool.overbook_max", "pool.overbook_cpus_max", "pool.burst"}
+PILOT_MAY_LOWER |= {"payload.memory_max", "payload.headroom", "payload.swap_max", "payload.pids_max"}
+SITE_ONLY = {"observe", "pool.on_shortage", "payload.files", "user_writable", "pool.burst", "payload.strict"}
 
 
 def _cap_factor(merged: Settings, site: Settings, pilot: Settings, key: str) -> None:
@@ -31,9 +20,8 @@ def _cap_factor(merged: Settings, site: Settings, pilot: Settings, key: str) -> 
         merged[key] = pilot[key]
     if bounds and key in merged:
         capped = most if parse_value(key, merged[key]) == AUTO else key
-        merged[capped] = min(
-            [merged.get(capped, DEFAULTS[capped]), *bounds], key=lambda text: parse_value(most, text)
-        )
+        bounds.insert(0, merged.get(capped, DEFAULTS[capped]))
+        merged[capped] = min(bounds, key=lambda text: parse_value(most, text))
 
 
 def _observes(settings: Settings) -> bool:

@@ -33,9 +33,8 @@ def variants(settings: Settings) -> list[Settings]:
 
 def controllers_needed(policy: Policy) -> dict[str, str]:
     """Each controller that the policy names, and where."""
-    named = [(name, "user_writable") for name in policy.user_writable] + [
-        (name, "payload.files") for name, _ in policy.files
-    ]
+    named = [(name, "user_writable") for name in policy.user_writable]
+    named += [(name, "payload.files") for name, _ in policy.files]
     needed = {name.split(".")[0]: f"{key}'s {name}" for name, key in named}
     return {**needed, "pids": "payload.pids_max"} if policy.pids_max else needed
 
@@ -50,9 +49,8 @@ def _clashes(settings: Settings) -> Iterator[str]:
         if is_checked and not fnmatch.filter(_SETTINGS, name):
             nearest = difflib.get_close_matches(name, _SETTINGS, n=1, cutoff=0)[0]
             yield f"{name} is no cgroup file that can be written, so it has no effect. Did you mean {nearest}?"
-    fixed = {file: key for key, file in _FILE_OF_KEY.items() if settings.get(key)} | {
-        file: "payload.files" for file, _ in policy.files
-    }
+    fixed = {file: key for key, file in _FILE_OF_KEY.items() if settings.get(key)}
+    fixed |= {file: "payload.files" for file, _ in policy.files}
     for file, key in fixed.items():
         if policy.user_may_write(file):
             yield f"{file} is set by {key} and is also in user_writable, so the user can undo it. Keep one of the two"

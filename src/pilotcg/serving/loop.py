@@ -25,9 +25,8 @@ class Loop(Timers):
         self._running = True
         self._on_signal: Callable[[int], object] = lambda _: None
         self._from_threads: collections.deque[Callback] = collections.deque()
-        self._woken, self._wake = os.pipe2(
-            os.O_NONBLOCK | os.O_CLOEXEC
-        )  # a signal's number, or 0 from a thread
+        # What comes through this pipe is a signal's number, or 0 from a thread.
+        self._woken, self._wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         self.watch(self._woken, self._wake_up)
 
     def watch(self, fd: int, callback: Callback, events: int = select.EPOLLIN) -> None:

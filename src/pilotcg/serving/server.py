@@ -17,10 +17,10 @@ import attrs
 
 from pilotcg.errors import Busy, Denied, Incompatible, Invalid, PilotcgError, explain
 from pilotcg.linux import proc
-from pilotcg.linux.sockets import reach
 from pilotcg.serving.loop import Loop
 from pilotcg.serving.timers import log
 from pilotcg.wire import protocol, shapes
+from pilotcg.wire.client import reach
 from pilotcg.wire.messages import Event, Reply
 
 R = TypeVar("R")

@@ -40,7 +40,6 @@ class SystemLog:
         line = format_line(event, {**fields, "dropped": self._dropped or None})
         self._allowance, self._dropped = self._allowance - 1, 0
         with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as log:
-            log.sendto(
-                f"<{_DAEMON_INFO}>pilotcg[{os.getpid()}]: {line}".encode(), socket.MSG_DONTWAIT, "/dev/log"
-            )
+            message = f"<{_DAEMON_INFO}>pilotcg[{os.getpid()}]: {line}"
+            log.sendto(message.encode(), socket.MSG_DONTWAIT, "/dev/log")
         return line

@@ -99,9 +99,8 @@ class Alarm:
         began = self._timers.cpu_seconds()
         try:
             self._callback()
-            self._rest = (
-                (self._timers.cpu_seconds() - began) / self._share_of_time if self._share_of_time else 0
-            )
+            cost = self._timers.cpu_seconds() - began
+            self._rest = cost / self._share_of_time if self._share_of_time else 0
         except OSError:
             self.cancel()
             self._timer = rung  # it will be tried again, unless it is cancelled first

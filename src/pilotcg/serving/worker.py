@@ -30,17 +30,16 @@ class Worker:
     def submit(self, task: Callback) -> None:
         """A task that finds too many ahead of it is dropped."""
         with contextlib.suppress(queue.Full, OSError):
-            (self._tasks.put_nowait if self._thread.is_alive() else _at_once)(task)
+            if self._thread.is_alive():
+                self._tasks.put_nowait(task)
+            else:
+                task()
 
     def wait(self, seconds: float) -> None:
         """For the tasks so far."""
         done = threading.Event()
         self.submit(done.set)
         done.wait(seconds)
-
-
-def _at_once(task: Callback) -> None:
-    task()
 
 
 class LogHandler(logging.Handler):

@@ -83,9 +83,8 @@ def slot_of(peer: Peer, policy: Policy) -> Cgroup:
         raise Denied("the caller is inside a payload, which may not book more. Start from the pilot")
     top = mounts.top_of(own.path) or ""
     for cgroup in own.lineage()[:-1]:
-        if any(
-            matches(p, path) for p in policy.site_slots for path in (cgroup.path, cgroup.path[len(top) :])
-        ):
+        spellings = cgroup.path, cgroup.path[len(top) :]
+        if any(matches(pattern, path) for pattern in policy.site_slots for path in spellings):
             _require_fit(safe := slurm.safe_slot(cgroup), peer.uid)
             return safe
     raise Denied(

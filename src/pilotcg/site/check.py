@@ -23,18 +23,15 @@ def unknown_users(site: SitePolicy) -> list[str]:
 
 def missing_controllers(policy: Policy, offered: list[str]) -> dict[str, str]:
     needed = {"memory": "every limit", **review.controllers_needed(policy)}
-    return {
-        name: where for name, where in needed.items() if name in review.CONTROLLERS and name not in offered
-    }
+    return {name: why for name, why in needed.items() if name in review.CONTROLLERS and name not in offered}
 
 
 def _deepest_matches(top: str, pattern: str) -> tuple[list[Cgroup], int]:
     """The cgroups that match as much of the glob as any do now, and how many of its names are left over."""
     names = (pattern[len(top) :] if is_within(pattern, top) else pattern).strip("/").split("/")
     for depth in range(len(names), 0, -1):
-        if found := [
-            Cgroup(path) for path in glob.glob(os.path.join(top, *names[:depth])) if os.path.isdir(path)
-        ]:
+        paths = glob.glob(os.path.join(top, *names[:depth]))
+        if found := [Cgroup(path) for path in paths if os.path.isdir(path)]:
             return found, len(names) - depth
     return [], len(names)
 
@@ -57,16 +54,13 @@ def examine(settings: Settings) -> tuple[list[str], list[str]]:
         is_any_likely = True
         if left:
             notes.append(f"{pattern} matches no job now; run this again while one runs")
-        offered = (
-            found[0].words("cgroup.subtree_control")
-            if left
-            else slurm.safe_slot(found[0]).words("cgroup.controllers")
-        )
+            offered = found[0].words("cgroup.subtree_control")
+        else:
+            offered = slurm.safe_slot(found[0]).words("cgroup.controllers")
         for each in review.variants(settings) if offered else ():
             for name, where in missing_controllers(Policy.of(each), offered).items():
-                problems.append(
-                    f"{where} has no effect in {pattern}: the batch system does not enable the {name} controller there"
-                )
+                cause = f"the batch system does not enable the {name} controller there"
+                problems.append(f"{where} has no effect in {pattern}: {cause}")
     if site.common.site_slots and not is_any_likely:
         problems.append("no glob in site.slots fits this node. `pilotcg doctor` in a job suggests one")
     return list(dict.fromkeys(problems)), notes

@@ -22,7 +22,7 @@ _POOL_RECORD = "pool"  # names the pool, for as long as anything of it may be le
 def directories(uid: int | None = None) -> list[str]:
     prefix = "" if uid is None else f"{uid}-"
     return [
-        f"{DIRECTORIES}/{name}" for name in sorted(files.try_list(DIRECTORIES)) if name.startswith(prefix)
+        f"{DIRECTORIES}/{each}" for each in sorted(files.try_list(DIRECTORIES)) if each.startswith(prefix)
     ]
 
 

@@ -33,6 +33,7 @@ REQUESTS_PER_SECOND = 50
 PILOTS_PER_USER = 512
 PILOTS_PER_SLOT = 16
 START_SECONDS = 120
+_CUT_SHORT = "the start was cut short"
 
 
 class Service:
@@ -122,10 +123,8 @@ class Service:
         return merge(self._site.settings_for(peer), pilots_own)
 
     def _probe(self, caller: Caller, request: m.Probe) -> m.Probed:
-        return {
-            "slot": self._slot_of(caller.peer).path,
-            "settings": self._merged(caller.peer, request["settings"]),
-        }
+        slot = self._slot_of(caller.peer)
+        return {"slot": slot.path, "settings": self._merged(caller.peer, request["settings"])}
 
     def _describe(self, caller: Caller, request: m.AskSite) -> m.SiteState:
         return {
@@ -139,10 +138,8 @@ class Service:
         cgroup = Mounts().cgroup_of(caller.peer.process.pid) or ""
         for directory in pilots.directories(caller.peer.uid):
             info = statedir.read_info(directory)
-            is_its_own = info.get("state_dir") == request["tag"] and is_within(
-                cgroup, os.path.dirname(info["pool"] or "")
-            )
-            if is_its_own and statedir.is_tended(info):
+            is_named = info.get("state_dir") == request["tag"] and statedir.is_tended(info)
+            if is_named and is_within(cgroup, os.path.dirname(info["pool"] or "")):
                 return {"home": directory}
         raise PilotcgError("the site service has no manager for that state directory")
 
@@ -164,13 +161,10 @@ class Service:
     def _start(self, caller: Caller, request: m.Start) -> None:
         peer, slot = caller.peer, self._slot_of(caller.peer)
         request["settings"] = self._merged(peer, request["settings"])
-        if (
-            pilots.forget_old(peer.uid, self._starting) >= PILOTS_PER_USER
-            or len(pools_in(slot)) >= PILOTS_PER_SLOT
-        ):
-            raise self._refuse(
-                peer, PilotcgError(f"a user may have {PILOTS_PER_USER} pilots, and a slot {PILOTS_PER_SLOT}")
-            )
+        running = pilots.forget_old(peer.uid, self._starting)
+        if running >= PILOTS_PER_USER or len(pools_in(slot)) >= PILOTS_PER_SLOT:
+            bounds = f"a user may have {PILOTS_PER_USER} pilots, and a slot {PILOTS_PER_SLOT}"
+            raise self._refuse(peer, PilotcgError(bounds))
         if sum(f"/{peer.uid}-" in directory for directory in self._starting) >= CONNECTIONS_PER_USER:
             raise Busy("too many pilots are starting. Try again")
         directory = f"{pilots.DIRECTORIES}/{peer.uid}-{time.time_ns()}"
@@ -183,20 +177,15 @@ class Service:
 
         def relay() -> None:
             line = os.read(answer, 1 << 16)
-            reply: Any = (
-                protocol.decode(line) if line else protocol.failure(PilotcgError("the start was cut short"))
-            )
+            reply: Any = protocol.decode(line) if line else protocol.failure(PilotcgError(_CUT_SHORT))
             if "error" in reply:
                 self._refuse(peer, PilotcgError(reply["error"]))
                 caller.send(reply)
             else:
                 self._starts += 1
-                lacks = check.missing_controllers(
-                    Policy.of(request["settings"]), slot.words("cgroup.controllers")
-                )
-                self._audit(
-                    "start", uid=peer.uid, slot=slot.path, without_effect=", ".join(lacks.values()) or None
-                )
+                policy, offered = Policy.of(request["settings"]), slot.words("cgroup.controllers")
+                lacking = ", ".join(check.missing_controllers(policy, offered).values())
+                self._audit("start", uid=peer.uid, slot=slot.path, without_effect=lacking or None)
                 caller.reply(reply)
             caller.close()
             deadline.cancel()

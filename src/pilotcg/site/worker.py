@@ -37,14 +37,8 @@ def _work(
         os.environ.pop("NOTIFY_SOCKET", None)
         files.close_all_but({0, 1, 2, answer})
         _join_pilot(peer, slot)
-        plan = launch.make_plan(
-            request,
-            "admin",
-            directory,
-            (peer.uid, peer.gid),
-            slot,
-            ownership_records=pilots.OWNERSHIP_RECORDS,
-        )
+        user = peer.uid, peer.gid
+        plan = launch.make_plan(request, "admin", directory, user, slot, pilots.OWNERSHIP_RECORDS)
         pilots.record_pool(directory, plan["pool"] or "")
         launch.launch(plan)
     except PilotcgError as error:

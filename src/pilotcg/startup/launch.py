@@ -6,23 +6,19 @@ import contextlib
 import json
 import os
 import subprocess
-from typing import TYPE_CHECKING
 
 from pilotcg import boot
 from pilotcg.base.units import format_size
 from pilotcg.decide import budget
 from pilotcg.errors import Invalid, PilotcgError
-from pilotcg.linux import host, libc, ownership, proc, slot
+from pilotcg.linux import libc, ownership, proc, slot
 from pilotcg.linux.cgroup import Cgroup
 from pilotcg.linux.mounts import Mounts, is_within
 from pilotcg.policy.keys import Policy
 from pilotcg.wire import plan as plans
 from pilotcg.wire import statedir
-from pilotcg.wire.documents import Mode
+from pilotcg.wire.documents import Mode, Plan
 from pilotcg.wire.messages import Start
-
-if TYPE_CHECKING:
-    from pilotcg.wire.plan import Plan
 
 _watchdogs: list[subprocess.Popen[bytes]] = []  # kept until they have ended, so that they can be reaped
 
@@ -33,10 +29,11 @@ def make_plan(
     directory: str,
     user: tuple[int, int],
     in_slot: Cgroup | None,
-    ownership_records: str | None = None,
+    records: str | None = None,
 ) -> Plan:
+    """`records` is where root notes how a slot that it takes from its user was before."""
     policy = Policy.of(request["settings"])
-    ceiling = host.memory_ceiling(in_slot)
+    ceiling = slot.memory_ceiling(in_slot)
     allocation = request.get("allocation") or ceiling
     if mode == "admin":  # or a pilot could overbook by overstating what it was granted
         allocation = min(allocation, ceiling)
@@ -70,7 +67,7 @@ def make_plan(
         "pilots_job_ad": request.get("pilots_job_ad"),
         "pool": in_slot.child(slot.pool_name(pilot_id, claim)).path if in_slot else None,
         "started_in_slot": in_slot is not None and is_within(Mounts().cgroup_of() or "", in_slot.path),
-        "ownership_records": ownership_records,
+        "ownership_records": records,
         "owns_payload_brakes": not policy.user_may_write("memory.high"),
         "controllers_before": [],
         "kill_first": in_slot is not None and request.get("kill_first", False),
@@ -129,9 +126,8 @@ def _require_roots_leaves(taken: Cgroup) -> None:
     """The service has checked, but until the slot was taken the user could still make one."""
     for leaf in map(taken.child, slot.LEAVES):
         if leaf.exists() and os.stat(leaf.path).st_uid != 0:
-            raise PilotcgError(
-                f"{leaf.path} is not root's. Start pilotcg before the pilot makes cgroups of its own"
-            )
+            advice = "Start pilotcg before the pilot makes cgroups of its own"
+            raise PilotcgError(f"{leaf.path} is not root's. {advice}")
 
 
 def _undo(plan: Plan, pool: Cgroup) -> None:

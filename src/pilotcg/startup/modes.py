@@ -40,9 +40,8 @@ def ask_site(request: m.Start | m.Probe, patience: float = _SITE_PATIENCE) -> An
 
 
 def _start_admin(request: m.Start) -> str:
-    ask_site(
-        {"op": "probe", "settings": request["settings"]}, _PROBE_PATIENCE
-    )  # a broken service costs only this
+    # A broken service then costs only the probe's short wait.
+    ask_site({"op": "probe", "settings": request["settings"]}, _PROBE_PATIENCE)
     found: m.Found = ask_site(request)
     directory = found["home"]
     if request.get("private_request") is None:

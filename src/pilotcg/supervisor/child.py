@@ -119,9 +119,8 @@ def execute(command: list[str], environment: dict[str, str]) -> None:
             if error.errno not in (errno.ENOENT, errno.ENOTDIR) and ("/" in program or os.path.isfile(path)):
                 failure = error
     if failure:
-        raise CannotRun(
-            f"cannot execute {program}: {failure.strerror}. Check its mode and type", NOT_EXECUTABLE
-        )
+        message = f"cannot execute {program}: {failure.strerror}. Check its mode and type"
+        raise CannotRun(message, NOT_EXECUTABLE)
     raise CannotRun(f"{program}: command not found. Check the name and PATH", NOT_FOUND)
 
 

@@ -27,11 +27,16 @@ def _has_started(pids: list[int], main_pid: int, wrapper: str | None, command: l
         if in_front is None:
             if pid == main_pid and words and wrapper not in words:
                 return True  # no longer the wrapper, nor any other launcher of the command
-        elif wrapper not in in_front and (
-            len(in_front) < 2 or (len(in_front) == 2 and in_front[1].startswith("-"))
-        ):
+            continue
+        is_interpreted = len(in_front) < 2 or (len(in_front) == 2 and in_front[1].startswith("-"))
+        if is_interpreted and wrapper not in in_front:
             return True  # the command itself, perhaps behind its interpreter
     return False
+
+
+def _depth(view: View) -> tuple[object, ...]:
+    restraints = view.has_other_restraints, not view.has_capabilities
+    return view.has_own_root, len(view.namespaces), *restraints, proc.resident(view.pid)
 
 
 def container_of(pids: list[int], main_pid: int, wrapper: str | None, command: list[str]) -> View | None:
@@ -50,16 +55,7 @@ def container_of(pids: list[int], main_pid: int, wrapper: str | None, command: l
         is_ready = jobs and _has_started(pids, main_pid, wrapper, command)
         if not is_ready or any(map(_is_a_runtime, pids)):
             raise PilotcgError("pilotcg cannot tell whether the job is in a container")
-    innermost = max(
-        jobs,
-        key=lambda v: (
-            v.has_own_root,
-            len(v.namespaces),
-            v.has_other_restraints,
-            not v.has_capabilities,
-            proc.resident(v.pid),
-        ),
-    )
+    innermost = max(jobs, key=_depth)
     if innermost.has_other_restraints and not innermost.is_apart:
         raise PilotcgError("the job runs under restraints that pilotcg cannot give its hook")
     return innermost if innermost.is_apart else None

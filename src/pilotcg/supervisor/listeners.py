@@ -68,9 +68,8 @@ class _Process:
 
     def awaits(self, number: int) -> bool:
         """Through sigwait or a signalfd. One that blocks every signal is a supervisor, or about to fork."""
-        return proc.has_signal(self.status, number, "SigBlk") and not proc.has_signal(
-            self.status, signal.SIGSYS, "SigBlk"
-        )
+        blocks_all = proc.has_signal(self.status, signal.SIGSYS, "SigBlk")
+        return proc.has_signal(self.status, number, "SigBlk") and not blocks_all
 
     def _text_of(self, path: str) -> str:
         if path.startswith("/") and os.path.isfile(path := f"/proc/{self.pid}/root{path}"):
@@ -79,11 +78,8 @@ class _Process:
         return ""
 
     def script_traps(self, number: int) -> bool:
-        names = [
-            name[3:]
-            for name in dir(signal)
-            if name.isalnum() and name.startswith("SIG") and getattr(signal, name) == number
-        ]
+        known = (name for name in dir(signal) if name.isalnum() and name.startswith("SIG"))
+        names = [name[3:] for name in known if getattr(signal, name) == number]
         scripts = [_link(f"/proc/{self.pid}/fd/{fd}") for fd in (255, 10)]  # where shells keep theirs
         texts = [*self.words, *map(self._text_of, scripts)]
         homes = [_link(f"/proc/{self.pid}/cwd"), *map(os.path.dirname, filter(None, scripts))]
@@ -103,23 +99,17 @@ class _Process:
         maps = try_read(f"/proc/{self.pid}/maps") or ""
         if any(number in numbers and file.search(maps) for file, numbers in _RUNTIMES.items()):
             return True
-        return any(
-            _link(f"/proc/{self.pid}/fd/{fd}") == "/dev/fuse" for fd in try_list(f"/proc/{self.pid}/fd")[:256]
-        )
+        fds = try_list(f"/proc/{self.pid}/fd")[:256]
+        return any(_link(f"/proc/{self.pid}/fd/{fd}") == "/dev/fuse" for fd in fds)
 
     def only_serves(self, others: list[_Process]) -> bool:
         def ends_with(words: list[str]) -> bool:
             return 0 < len(words) < len(self.words) and self.words[-len(words) :] == words
 
-        children = (
-            other.words for other in others if other.parent == self.pid and other.program != self.program
-        )
-        is_launcher = any(
-            ends_with(words) or ends_with(words[1:] if len(words) > 2 else []) for words in children
-        )
-        is_watcher = len(self.words) > 2 and any(
-            f"--pid {o.pid} " in " ".join([*self.words, ""]) for o in others
-        )
+        children = (o.words for o in others if o.parent == self.pid and o.program != self.program)
+        is_launcher = any(ends_with(w) or ends_with(w[1:] if len(w) > 2 else []) for w in children)
+        line = " ".join([*self.words, ""])
+        is_watcher = len(self.words) > 2 and any(f"--pid {other.pid} " in line for other in others)
         is_aside = (is_launcher or is_watcher) and not self.holds_the_memory
         return is_aside or bool(_LAUNCHERS.fullmatch(os.path.basename(self.program)))
 
@@ -135,13 +125,10 @@ def _has_asked(process: _Process, number: int, family: list[_Process]) -> bool:
 
 def _is_harmless_to_tell(process: _Process, number: int, family: list[_Process]) -> bool:
     """A blocked signal just waits, and a Go program ignores a user signal that it did not ask for."""
-    is_go = process.catches(*_NEVER_WANTED, _A_REAL_TIME_SIGNAL) and number in (
-        signal.SIGUSR1,
-        signal.SIGUSR2,
-    )
-    return (is_go or process.awaits(number)) and not (
-        process.is_shell or process.has_other_use_for(number) or process.only_serves(family)
-    )
+    is_go = process.catches(*_NEVER_WANTED, _A_REAL_TIME_SIGNAL)
+    if not (process.awaits(number) or (is_go and number in (signal.SIGUSR1, signal.SIGUSR2))):
+        return False
+    return not (process.is_shell or process.has_other_use_for(number) or process.only_serves(family))
 
 
 def _ancestors(process: _Process, by_pid: dict[int, _Process]) -> list[_Process]:
@@ -160,14 +147,7 @@ def find(pids: list[int], number: int, target: str | None, main_pid: int) -> lis
     for process in family:
         process.holds_the_memory = process.size > max(_NOTABLE_MEMORY, in_all // 2)
     if target:
-        chosen = [
-            p
-            for p in family
-            if any(
-                fnmatch.fnmatchcase(os.path.basename(name), target)
-                for name in (p.status.get("Name", ""), p.program, p.words[0], *_script_of(p))
-            )
-        ]
+        chosen = [p for p in family if fnmatch.filter(_names_of(p), target)]
     else:
         chosen = [p for p in family if _has_asked(p, number, family)]
         chosen = chosen or [p for p in family if _is_harmless_to_tell(p, number, family)]
@@ -188,6 +168,8 @@ def _runs_another_script(inner: _Process, outer: _Process) -> bool:
     return inner.holds_the_memory and not script.startswith("-") and script not in ("", *outer.words[1:2])
 
 
-def _script_of(process: _Process) -> list[str]:
-    """An interpreter's first argument."""
-    return [] if process.only_serves([]) else process.words[1:2]
+def _names_of(process: _Process) -> list[str]:
+    """With an interpreter's first argument, which is its script."""
+    script = [] if process.only_serves([]) else process.words[1:2]
+    names = process.status.get("Name", ""), process.program, process.words[0], *script
+    return [os.path.basename(name) for name in names]

@@ -11,12 +11,8 @@ if TYPE_CHECKING:
 
 def lines(report: Report, *, had_signal: bool) -> list[str]:
     memory, told = report["memory"], []
-    if (
-        report["cause"]
-        or report["oom_kills"]
-        or report["leftover_processes"]
-        or report["outcome"] in ("refused", "unknown")
-    ):
+    is_notable = report["cause"] or report["oom_kills"] or report["leftover_processes"]
+    if is_notable or report["outcome"] in ("refused", "unknown"):
         told.append(f"{report['name']}: {report['message']}")
     if (report["cause"] or report["oom_kills"]) and memory["peak"] is not None:
         limit = f"limit {format_size(memory['limit'])}" if memory["limit"] else "no limit of its own"
@@ -32,9 +28,8 @@ def lines(report: Report, *, had_signal: bool) -> list[str]:
             told.append(f"  it was warned {format_duration(report['grace_seconds'])} before its end")
         if report["warnings"] and had_signal:
             names = ", ".join(f"{each['name']} (pid {each['pid']})" for each in report["signalled"])
-            told.append(
-                f"  the signal went to {names or 'nobody, since no process had asked for it; name one with --warn-target'}"
-            )
+            nobody = "nobody, since no process had asked for it; name one with --warn-target"
+            told.append(f"  the signal went to {names or nobody}")
     if (memory["left_behind"] or 0) >= MIB:
         told.append(
             f"{report['name']} left {format_size(memory['left_behind'])} in tmpfs or shared memory, "
@@ -42,8 +37,6 @@ def lines(report: Report, *, had_signal: bool) -> list[str]:
         )
     if report["tampered"]:
         told.append(f"{report['name']} changed {', '.join(report['tampered'])}, which pilotcg put back")
-    if report["survivors"]:
-        told.append(
-            f"stuck in the kernel, and could not be killed: {' '.join(map(str, report['survivors']))}"
-        )
+    if survivors := " ".join(map(str, report["survivors"])):
+        told.append(f"stuck in the kernel, and could not be killed: {survivors}")
     return told

@@ -16,12 +16,8 @@ if TYPE_CHECKING:
 
 def ask_helper(request: Request, *, start: bool) -> PrivateAnswer:
     """Policy files and managers need libraries that a supervisor must not carry, so a helper does this."""
-    orders: PrivateOrders = {
-        "start": start,
-        "config": request.config,
-        "memory": request.memory,
-        "pilot_pid": os.getpid(),
-    }
+    orders: PrivateOrders
+    orders = {"start": start, "config": request.config, "memory": request.memory, "pilot_pid": os.getpid()}
     command = [*boot.command_for("pilotcg.startup.private"), protocol.encode(orders).decode()]
     answer, helpers_end = os.pipe()
     to_pipe = [(os.POSIX_SPAWN_DUP2, helpers_end, 1)]

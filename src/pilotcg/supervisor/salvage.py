@@ -58,9 +58,8 @@ def _matches(pattern: str, target: str | None, within: str | None) -> Iterator[t
         return
     target_is_above = os.path.realpath(base).startswith(inside_target)
     for path in _expand(base, pattern[len(base) :].lstrip("/").split("/")):
-        if _is_allowed(path, within) and (
-            target_is_above or not os.path.realpath(path).startswith(inside_target)
-        ):
+        is_a_copy = not target_is_above and os.path.realpath(path).startswith(inside_target)
+        if _is_allowed(path, within) and not is_a_copy:
             yield path, os.path.relpath(path, base or ".")
 
 
@@ -127,11 +126,15 @@ def salvage(patterns: list[str], directory: str | None, within: str | None, resu
     """Write one line to `results` for each file as it is done, so that a later hang loses nothing."""
     files.close_all_but({results})
     with open(results, "wb", buffering=0, closefd=False) as output:
+
+        def note(text: str) -> None:
+            output.write(protocol.encode({"note": text}))
+
         if directory:
             try:
                 os.makedirs(directory, exist_ok=True)
             except OSError as error:
-                output.write(protocol.encode({"note": f"cannot salvage into {explain(error)}"}))
+                note(f"cannot salvage into {explain(error)}")
                 directory = None
         result: Result
         allowance, path_bytes = COPY_BYTES if directory else ALL_TAILS_BYTES, 0
@@ -147,16 +150,12 @@ def salvage(patterns: list[str], directory: str | None, within: str | None, resu
                         yield path, relative
                 if not is_found:
                     where = " in the job's sandbox" if within else ""
-                    output.write(
-                        protocol.encode(
-                            {"note": f"salvage found no file that matches {pattern[:200]}{where}"}
-                        )
-                    )
+                    note(f"salvage found no file that matches {pattern[:200]}{where}")
 
         for count, (path, relative) in enumerate(each_file()):
             path_bytes += len(protocol.encode({"": os.path.join(directory or path, relative)}))
             if count >= MOST_FILES or allowance <= 0 or path_bytes > _MOST_PATH_BYTES:
-                output.write(protocol.encode({"note": f"salvage reached its bounds before {path}"}))
+                note(f"salvage reached its bounds before {path}")
                 return
             try:
                 result, spent = _save(path, relative, directory, within, allowance)

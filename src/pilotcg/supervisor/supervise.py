@@ -125,11 +125,8 @@ class Supervisor:
                 "join": self._job.joins,
             }
 
-        return self._link.call(
-            launch,
-            request.wait + client.PATIENCE_SECONDS,
-            unless=lambda: request.wait and self._payload.has_ended,
-        )
+        patience = request.wait + client.PATIENCE_SECONDS
+        return self._link.call(launch, patience, unless=lambda: request.wait and self._payload.has_ended)
 
     def _launch(self) -> Report | None:
         """Release the payload, or return the report of why not."""
@@ -167,7 +164,7 @@ class Supervisor:
             self._payload.kill()
             self._link.wait(lambda: self._payload.has_ended)
             return self._finish(
-                "it cannot be sealed without a cgroup. See `pilotcg doctor`, or do without seal"
+                "it cannot be sealed without a cgroup. See `pilotcg doctor`, or drop the seal"
             )
         self._payload.release({"seal": seal, "variables": self._variables()})
         self.tell_pilot({"id": self._id})
@@ -246,10 +243,8 @@ class Supervisor:
     def _warn(self, warning: m.WarningEvent, count: int) -> None:
         from pilotcg.supervisor import warn
 
-        if self._request.warn_signal:
-            told = warn.send_signal(
-                self._request, self._request.warn_signal, warning["pids"], self._payload.pid
-            )
+        if number := self._request.warn_signal:
+            told = warn.send_signal(self._request, number, warning["pids"], self._payload.pid)
             self._signalled = (told + [each for each in self._signalled if each not in told])[:16]
         self._job.note_warnings(count)
         if self._request.on_warning and self._admitted:
@@ -273,12 +268,9 @@ class Supervisor:
         self.exit_code, self.fatal_signal = (code, None) if code >= 0 else (None, -code)
         self.is_jobs_fault = code in (child.NOT_EXECUTABLE, child.NOT_FOUND) and never_ran is not None
         self._relay.dismiss_witnesses()
-        if (
-            self._admitted
-            and self._admitted["linger"] is not None
-            and not (self._was_given_up or code == -signal.SIGKILL)
-        ):
-            self._leftover_processes = self._leftovers.let_finish(self._admitted["linger"], self._link)
+        linger = self._admitted["linger"] if self._admitted else None
+        if linger is not None and not (self._was_given_up or code == -signal.SIGKILL):
+            self._leftover_processes = self._leftovers.let_finish(linger, self._link)
 
         will_salvage = bool(self._request.salvage) and not never_ran
         report = self._ask_for_report(never_ran, None if will_salvage else [])
@@ -326,9 +318,7 @@ class Supervisor:
                 salvage.SECONDS,
             )
             results.seek(0)
-            outcomes: list[salvage.Result] = [
-                protocol.decode(line) for line in results if line.endswith(b"\n")
-            ]
+            outcomes: list[salvage.Result] = [protocol.decode(row) for row in results if row.endswith(b"\n")]
         for outcome in outcomes:
             if note := outcome.get("note"):
                 tell(note)
@@ -340,20 +330,11 @@ class Supervisor:
 
     def await_hold(self, report: Report) -> None:
         """The startd can hold only a job that is still running. It then signals this process."""
-        wants_hold = (
-            report["outcome"] == "memory_limit"
-            and not report.get("checkpointed")
-            and self._admitted
-            and self._admitted["on_memory_limit"] == "hold"
-        )
-        if not (wants_hold and self._job.can_be_held):
+        job, policy_holds = self._job, self._admitted and self._admitted["on_memory_limit"] == "hold"
+        is_over_its_limit = report["outcome"] == "memory_limit" and not report.get("checkpointed")
+        if not (is_over_its_limit and policy_holds and job.can_be_held):
             return
-        hold: m.HoldJob = {
-            "op": "hold",
-            "job_id": self._job.id,
-            "slot": self._job.slot,
-            "reason": report["message"],
-        }
+        hold: m.HoldJob = {"op": "hold", "job_id": job.id, "slot": job.slot, "reason": report["message"]}
         signals_before = self._relay.signals_received
         try:
             self._link.call(lambda: hold)

@@ -30,9 +30,8 @@ def recover(admitted: Admitted, reviver: revival.Reviver, frozen: list[proc.Proc
     except OSError:
         pass
     if admitted["cgroup"]:
-        pool = next(
-            each for each in Cgroup(admitted["cgroup"]).lineage() if not each.name.startswith("payload-")
-        )
+        lineage = Cgroup(admitted["cgroup"]).lineage()
+        pool = next(each for each in lineage if not each.name.startswith("payload-"))
         brakes.release_payloads(pool, own_their_brakes=True, for_good=True)
         brakes.release_pilot(pool.parent)
     for process in [] if admitted["cgroup"] else frozen:
@@ -46,23 +45,17 @@ def finish(request: Request, admitted: Admitted | None, ending: Finish, leftover
     outcome: Outcome = "exited"
     cause: Cause | None = None
     message = f"The payload exited with {ending['exit_code']}."
-    if (
-        ending["signal"] == 9
-        and cgroup
-        and any(each.counters("memory.events.local").get("oom") for each in (cgroup, cgroup.child("job")))
-    ):
+    own_limits = (cgroup, cgroup.child("job")) if cgroup else ()
+    if ending["signal"] == 9 and any(each.counters("memory.events.local").get("oom") for each in own_limits):
         outcome, cause = "memory_limit", "own_limit"
         message = "The payload went over its memory limit and was killed; ask for more memory."
     elif ending["signal"] == 9:
         outcome, message = "unknown", "The payload was killed, and no manager was there to tell why."
     elif ending["signal"]:
         outcome, message = "signaled", f"The payload was ended by signal {ending['signal']}."
+    message += leftovers_sentence(ending["leftover_processes"])
     report = new_report(
-        request.name,
-        admitted["mode"] if admitted else None,
-        request.memory,
-        outcome,
-        message + leftovers_sentence(ending["leftover_processes"]),
+        request.name, admitted["mode"] if admitted else None, request.memory, outcome, message
     )
     report["signalled"], report["leftover_processes"] = ending["signalled"], ending["leftover_processes"]
     report["exit_code"], report["signal"] = ending["exit_code"], ending["signal"]

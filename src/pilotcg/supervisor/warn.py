@@ -38,11 +38,8 @@ def _place_for(request: Request, rule: JobHooks, pids: list[int], main_pid: int)
 
 def _pid_seen_from(view: View | None, pid: int) -> str:
     """Empty if it cannot be seen from there."""
-    depth = (
-        len(view.status.get("NSpid", "0").split())
-        if view
-        else len(proc.status(os.getpid()).get("NSpid", "0").split())
-    )
+    onlooker = view.status if view else proc.status(os.getpid())
+    depth = len(onlooker.get("NSpid", "0").split())
     return "".join(proc.status(pid).get("NSpid", str(pid)).split()[depth - 1 : depth])
 
 
@@ -54,11 +51,10 @@ def exec_hook(
         view = _place_for(request, rule, warning["pids"], main_pid)
         inherited = child.variables_in(proc.environment(view.pid)) if view else request.environment
         environment = {**inherited, **variables}
+        visible = filter(None, (_pid_seen_from(view, pid) for pid in warning["pids"][:4096]))
         environment.update(
             PILOTCG_PID=_pid_seen_from(view, view.pid if view else main_pid),
-            PILOTCG_PIDS=" ".join(
-                filter(None, (_pid_seen_from(view, pid) for pid in warning["pids"][:4096]))
-            ),
+            PILOTCG_PIDS=" ".join(visible),
             PILOTCG_WARNING_REASON=warning["reason"],
             PILOTCG_MEMORY_USED=str(warning["used"]),
             PILOTCG_MEMORY_LIMIT=str(warning["limit"]),

@@ -21,19 +21,13 @@ class Witness:
 
     def _start(self) -> None:
         stdin, self._pipe = os.pipe()
-        actions = [
-            (os.POSIX_SPAWN_DUP2, stdin, 0),
-            (os.POSIX_SPAWN_DUP2, stdin, 1),
-            (os.POSIX_SPAWN_CLOSE, 2),
-        ]
-        name, _, value = WITNESS_MARK.partition("=")
+        actions = [*((os.POSIX_SPAWN_DUP2, stdin, fd) for fd in (0, 1)), (os.POSIX_SPAWN_CLOSE, 2)]
+        mark = dict([WITNESS_MARK.split("=")])
         try:
             if self._apart:
-                self.pid = os.posix_spawn(
-                    "/bin/cat", ["cat"], {name: value}, file_actions=actions, setpgroup=0
-                )
+                self.pid = os.posix_spawn("/bin/cat", ["cat"], mark, file_actions=actions, setpgroup=0)
             else:
-                self.pid = os.posix_spawn("/bin/cat", ["cat"], {name: value}, file_actions=actions)
+                self.pid = os.posix_spawn("/bin/cat", ["cat"], mark, file_actions=actions)
         except OSError:
             self.forget()
         os.close(stdin)

@@ -9,11 +9,11 @@ import sys
 import time
 
 from pilotcg.errors import Busy, PilotcgError, Unreachable, explain
-from pilotcg.linux.sockets import reach
 from pilotcg.wire import protocol, statedir
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any, overload
 
     from pilotcg.wire import messages as m
@@ -21,6 +21,19 @@ if TYPE_CHECKING:
 # Longer than the watchdog takes to replace a silent manager on a crowded node.
 PATIENCE_SECONDS = 60.0
 RETRY_SECONDS = 0.1
+_LONGEST_ADDRESS = 107
+
+
+def reach(bind_or_connect: Callable[[str], None], path: str) -> None:
+    """Use `path` as an address even if it is too long for one, as paths in job sandboxes often are."""
+    if len(os.fsencode(path)) <= _LONGEST_ADDRESS:
+        bind_or_connect(path)
+        return
+    directory = os.open(os.path.dirname(path), os.O_PATH)
+    try:
+        bind_or_connect(f"/proc/self/fd/{directory}/{os.path.basename(path)}")
+    finally:
+        os.close(directory)
 
 
 class Connection:
@@ -108,10 +121,8 @@ def ask(state_dir: str, request: m.Request, patience: float = PATIENCE_SECONDS) 
         try:
             return ask_once(os.path.join(directory, statedir.SOCKET), request, patience)
         except (OSError, Busy) as error:
-            hopeless = isinstance(error, PermissionError) or not statedir.is_tended(
-                statedir.read_info(directory)
-            )
-            if hopeless or time.monotonic() > deadline:
+            will_return = statedir.is_tended(statedir.read_info(directory))
+            if isinstance(error, PermissionError) or not will_return or time.monotonic() > deadline:
                 raise unreachable(state_dir, explain(error)) from None
         time.sleep(RETRY_SECONDS)
 

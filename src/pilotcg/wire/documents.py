@@ -9,17 +9,8 @@ Mode = Literal["admin", "delegated", "polling"]
 Outcome = Literal[
     "exited", "signaled", "memory_limit", "evicted", "host_oom", "stalled", "refused", "unknown"
 ]
-Cause = Literal[
-    "own_limit",
-    "nested_limit",
-    "pool",
-    "host_short",
-    "host",
-    "stall",
-    "pilot_stopped",
-    "supervisor_lost",
-    "parent_ended",
-]
+_ForMemory = Literal["own_limit", "nested_limit", "pool", "host_short", "host"]
+Cause = Literal[_ForMemory, "stall", "pilot_stopped", "supervisor_lost", "parent_ended"]
 StallKind = Literal["d_state", "memory_thrash"]
 ShownState = Literal["running", "warned", "stalled", "paused"]
 OnFailure = Literal["refuse", "run_unmanaged"]
@@ -248,6 +239,34 @@ class PilotSummary(Factors, Sums):
     allocation: int
     cpus: float
     left_out: int  # the payloads whose entries do not follow
+
+
+class Plan(TypedDict):
+    """Everything that is fixed when a pilot starts. Each of its managers works from the same plan."""
+
+    version: int
+    id: str
+    mode: Mode
+    directory: str  # holds the socket and the journal: the state directory, or root's stand-in for it
+    state_dir: str
+    settings: Settings
+    uid: int
+    gid: int
+    allocation: int
+    claim: int  # how much of the slot this pilot wants, as other pilots in it see
+    cpus: float
+    oom_floor: int
+    pilot: Optional[tuple[int, int]]  # the pid and start time of the process to end with
+    is_private: bool
+    pilots_job_ad: Optional[str]
+    pool: Optional[str]
+    pilot_cgroup: Optional[str]  # the child of the slot that the pilot is in, if it is to be braked
+    manager_cgroup: Optional[str]
+    started_in_slot: bool
+    controllers_before: list[str]
+    ownership_records: Optional[str]
+    owns_payload_brakes: bool
+    kill_first: bool  # the site marks the whole pilot if the kernel kills anything in it
 
 
 class ManagerInfo(TypedDict, total=False):

@@ -300,7 +300,6 @@ class PlainEvent(TypedDict):
 
 Event = Union[WarningEvent, StallEvent, PlainEvent]
 PlainRequest = Union[SideTask, HoldJob, SetFile, SetPriority, Resize, Release]
-Request = Union[
-    Launch, Attach, Wake, Finish, AskOwn, AskStatus, Watch, Stop, Start, Find, AskSite, Probe, PlainRequest
-]
+_ForTheSite = Union[Start, Find, AskSite, Probe]
+Request = Union[Launch, Attach, Wake, Finish, AskOwn, AskStatus, Watch, Stop, PlainRequest, _ForTheSite]
 Reply = Union[Admitted, Refused, Finished, Own, HasStatus, Found, Probed, SiteState, Done]

@@ -27,9 +27,7 @@ PRIORITY_RANGE = (-1_000_000, 1_000_000)
 DEFAULT_SITE_SOCKET = "/run/pilotcg/site.sock"
 PROGRESS_FLAG = "--progress-fd"  # `pilotcg.pilot` gives `run` this first, with a pipe for `messages.Progress`
 ENVIRONMENT_FLAG = "--environment-fd"  # the job wrapper gives this first, with the job's environment in hex
-OWN_SOCKET_PREFIX = (
-    "pilotcg-own-"  # of the abstract socket on which a payload in a container can ask for its figures
-)
+OWN_SOCKET_PREFIX = "pilotcg-own-"  # of the abstract socket on which a payload in a container can ask
 ID_VARIABLE = "PILOTCG_PAYLOAD_ID"
 WITNESS_MARK = "PILOTCG_WITNESS=1"  # in the environment of a supervisor's child that is no payload
 

@@ -6,18 +6,9 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from pilotcg.wire.documents import Mode, Outcome, Report
 
-OUTCOMES: tuple[Outcome, ...] = (
-    "exited",
-    "signaled",
-    "memory_limit",
-    "evicted",
-    "host_oom",
-    "stalled",
-    "refused",
-    "unknown",
-)
 LOST_TO_A_SHORTAGE: tuple[Outcome, ...] = ("evicted", "host_oom")
 NOT_THE_JOBS_FAULT: tuple[Outcome, ...] = (*LOST_TO_A_SHORTAGE, "stalled", "refused")
+OUTCOMES: tuple[Outcome, ...] = ("exited", "signaled", "memory_limit", *NOT_THE_JOBS_FAULT, "unknown")
 
 
 def new_report(name: str, mode: Mode | None, request: int | None, outcome: Outcome, message: str) -> Report:
@@ -60,8 +51,5 @@ def refusal(name: str, mode: Mode | None, request: int | None, reason: str) -> R
 
 
 def leftovers_sentence(count: int) -> str:
-    return (
-        f" {count} of its processes still ran after that, and were ended; it should wait for them."
-        if count
-        else ""
-    )
+    sentence = f" {count} of its processes still ran after that, and were ended; it should wait for them."
+    return sentence if count else ""

@@ -52,11 +52,8 @@ class Reviver:
     def attempt(self, *, adopts_orphans: bool = False) -> bool:
         """Whether a manager is on its way."""
         # A watchdog that gives up empties the plan, and a manager that stops removes pilot.json.
-        if (
-            len(self._files) < 2
-            or not os.stat(self._files[0]).st_size
-            or not statedir.read_info(self._directory)
-        ):
+        has_plan = len(self._files) == 2 and os.stat(self._files[0]).st_size
+        if not (has_plan and statedir.read_info(self._directory)):
             return is_under_way(self._directory)
         if (lock := files.try_lock(self._directory)) is None:
             return True
@@ -74,9 +71,7 @@ class Reviver:
         """The helper inherits the lock. It must be no descendant of a supervisor, or it would pass for a payload."""
         paths = [f"/proc/{os.getpid()}/fd/{fd}" for fd in self._files]
         command = [*boot.command_for("pilotcg.startup.revive"), *paths]
-        kept = {
-            name: value for name, value in os.environ.items() if name in ("PATH", "LD_LIBRARY_PATH", "TZ")
-        }
+        kept = {name: os.environ[name] for name in ("PATH", "LD_LIBRARY_PATH", "TZ") if name in os.environ}
         from pilotcg.linux import libc
 
         os.set_inheritable(lock, True)

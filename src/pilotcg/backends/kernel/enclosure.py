@@ -106,11 +106,8 @@ class CgroupEnclosure(Enclosure):
                 for line in text.splitlines():  # io.max takes one device at a time
                     self._cgroup.write(file, line)
             except OSError as error:
-                cause = (
-                    "its controller is not enabled for the slot"
-                    if error.errno == errno.ENOENT
-                    else error.strerror
-                )
+                is_absent = error.errno == errno.ENOENT
+                cause = "its controller is not enabled for the slot" if is_absent else error.strerror
                 self._context.refused_files[file] = f"payload.files' {file} is not enforced: {cause}"
 
     def _is_users(self, file: str) -> bool:
@@ -207,13 +204,9 @@ class CgroupEnclosure(Enclosure):
     def repair(self) -> list[str]:
         if self._context.user:
             return []
-        changed = [
-            file
-            for file, value in self._written.items()
-            if self._is_guarded(file)
-            and self._cgroup.read(file) not in (value, None)
-            and self._cgroup.try_write(file, value)
-        ]
+        guarded = filter(self._is_guarded, self._written)
+        differing = (file for file in guarded if self._cgroup.read(file) not in (self._written[file], None))
+        changed = [file for file in differing if self._cgroup.try_write(file, self._written[file])]
         main = self._spec.main
         if not self.holds(main.pid) and main.is_alive() and self._job.try_write("cgroup.procs", main.pid):
             changed.append("cgroup.procs")
@@ -273,9 +266,7 @@ class CgroupEnclosure(Enclosure):
         try:
             self._cgroup.write(file, value)
         except FileNotFoundError:
-            raise PilotcgError(
-                f"the payload has no {file}: its controller is not enabled for the slot"
-            ) from None
+            raise PilotcgError(f"the payload has no {file}: its slot lacks that controller") from None
         except (OSError, UnicodeError) as error:
             cause = getattr(error, "strerror", "not text")
             raise Invalid(f"the kernel refused {value!r} for {file} ({cause}). Check its format") from None

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from pilotcg.backends import base
 from pilotcg.backends.kernel.enclosure import PREFIX, CgroupEnclosure, Context
@@ -18,11 +17,7 @@ from pilotcg.linux.cgroup import Cgroup
 from pilotcg.linux.mounts import Mounts, is_within
 from pilotcg.policy.keys import Policy
 from pilotcg.serving.loop import Loop
-
-if TYPE_CHECKING:
-    from pilotcg.wire.plan import Plan
-
-_IDLE_AFTER_SECONDS = 5.0
+from pilotcg.wire.documents import Plan
 
 
 class KernelBackend(base.Backend):
@@ -48,25 +43,19 @@ class KernelBackend(base.Backend):
         self._gauge = Gauge(self._pool)
         self._brake: int | None = None
         self._around: Surroundings | None = None
-        self._pilot_brake = (
-            PilotBrake(loop, self._slot, Cgroup(path)) if (path := plan["pilot_cgroup"]) else None
-        )
+        pilots = plan["pilot_cgroup"]
+        self._pilot_brake = PilotBrake(loop, self._slot, Cgroup(pilots)) if pilots else None
 
     def limitations(self) -> list[str]:
         watches = self._context.write_watches
-        return (
-            self._missing
-            + list(self._context.refused_files.values())
-            + ([watches.problem] if watches and watches.problem else [])
-        )
+        no_inotify = [watches.problem] if watches and watches.problem else []
+        return [*self._missing, *self._context.refused_files.values(), *no_inotify]
 
     def survey(self) -> Surroundings:
         total, available = proc.host_memory()
         ceiling, holder = self._slot.tightest_limit() or (total, self._slot)
-        if (
-            len(pools := slot.pools_in(self._slot)) > 1
-            and (lock := files.try_lock(self._slot.path)) is not None
-        ):
+        pools = slot.pools_in(self._slot)
+        if len(pools) > 1 and (lock := files.try_lock(self._slot.path)) is not None:
             try:
                 slot.sweep(self._slot)
             finally:
@@ -80,6 +69,8 @@ class KernelBackend(base.Backend):
         in_pools = sum(map(max, before, after))
         own = self._gauge.read(self._brake)
         pinned = self._pilot_brake.pinned if self._pilot_brake else 0
+        others = [pool for pool in pools if pool.path != self._pool.path]
+        brake_touches = self._pool.counters("memory.events.local").get("high", 0)
         self._around = Surroundings(
             ceiling=min(ceiling, total),
             host_total=total,
@@ -88,16 +79,8 @@ class KernelBackend(base.Backend):
             pilots_use=max(0, in_slot - in_pools) + pinned,
             others_use=max(0, under_ceiling - in_pools) + pinned,
             braked_use=min(braked_before, self._braked_use()),
-            neighbours=tuple(
-                Neighbour(slot.claim_of(pool), pool.number("memory.max") or 0)
-                for pool in pools
-                if pool.path != self._pool.path
-            ),
-            strain=Strain(
-                self._pool.seconds_waited("memory"),
-                own.major_faults,
-                self._pool.counters("memory.events.local").get("high", 0),
-            ),
+            neighbours=tuple(Neighbour(slot.claim_of(p), p.number("memory.max") or 0) for p in others),
+            strain=Strain(self._pool.seconds_waited("memory"), own.major_faults, brake_touches),
         )
         return self._around
 
@@ -119,9 +102,8 @@ class KernelBackend(base.Backend):
     def set_pool(self, budget: Budget, brake: int) -> None:
         """Lowering memory.max below what is in use would kill everything, so that waits for evictions."""
         if self._brake_watch is None:
-            self._brake_watch = BrakeWatch(
-                self._context.loop, self._pool, lambda: self._context.cue(base.Cue("shortage"))
-            )
+            loop, cue = self._context.loop, self._context.cue
+            self._brake_watch = BrakeWatch(loop, self._pool, lambda: cue(base.Cue("shortage")))
         self._brake = brake
         if self._pool.number("memory.high") != brake:
             self._pool.write("memory.high", brake)
@@ -138,9 +120,8 @@ class KernelBackend(base.Backend):
         if not (self._pilot_brake and self._around):
             return False
         pools = slot.pools_in(self._slot)
-        if has_payloads or any(
-            pool.is_populated() for pool in pools if pool.path != self._pool.path and slot.is_tended(pool)
-        ):
+        tended = (pool for pool in pools if pool.path != self._pool.path and slot.is_tended(pool))
+        if has_payloads or any(pool.is_populated() for pool in tended):
             return self._pilot_brake.set(self._around, pools, lambda: self._context.cue(base.Cue("survey")))
         self._pilot_brake.lift()
         return False
@@ -148,14 +129,8 @@ class KernelBackend(base.Backend):
     def enclosure(self, spec: base.Spec) -> CgroupEnclosure:
         return CgroupEnclosure(self._context, spec)
 
-    def look_interval(self, pace: sampling.Pace) -> float:
-        is_idle = pace.idle_for > _IDLE_AFTER_SECONDS and not pace.may_be_stuck
-        return sampling.kernel_interval(pace.payloads, pace.age, pace.stall_after, is_idle=is_idle)
-
-    def inspection_interval(self, pace: sampling.Pace) -> float:
-        return sampling.inspection_interval(
-            pace.payloads, pace.stall_after, is_idle=pace.is_idle, is_kernel=True
-        )
+    def intervals(self, pace: sampling.Pace) -> tuple[float, float]:
+        return sampling.with_cgroups(pace)
 
     def is_free_to_move(self, child: int, parent: int) -> bool:
         return self.whereabouts(child) == self.whereabouts(parent)

@@ -78,9 +78,8 @@ class TreeMemory:
         self._collect()
         if not self._walker and (exact or (self._has_changed and now >= self._next_walk)):
             self._start_walk(now)
-        is_settled = (
-            self._last_whole_walk >= self._doubt_began or now > self._doubt_began + _LONGEST_DOUBT_SECONDS
-        )
+        is_overdue = now > self._doubt_began + _LONGEST_DOUBT_SECONDS
+        is_settled = self._last_whole_walk >= self._doubt_began or is_overdue
         self._looks_left -= 1
         if exact:
             self._doubt_renewed, self._looks_left = now, 0 if is_settled else _FRESH_LOOKS
@@ -123,18 +122,15 @@ class TreeMemory:
         parent, child = self._readings.get(stat.parent), self._readings[pid]
         if not (stat.only_forked and parent):
             return False
-        return (
-            child.files == parent.files and abs(child.anonymous - parent.anonymous) <= parent.anonymous // 8
-        )
+        is_as_large = abs(child.anonymous - parent.anonymous) <= parent.anonymous // 8
+        return is_as_large and child.files == parent.files
 
     def _start_walk(self, now: float) -> None:
         self._has_changed, self._walk_began, self._found = False, now, {}
         sizes = {pid: reading.resident for pid, reading in self._readings.items()}
         most_processes, most_bytes = _QUICK_WALK
-        if (
-            len(sizes) <= most_processes
-            and sum(r.resident + r.files for r in self._readings.values()) <= most_bytes
-        ):
+        mapped = sum(reading.resident + reading.files for reading in self._readings.values())
+        if len(sizes) <= most_processes and mapped <= most_bytes:
             _walk(sizes, self._found)
             self._take_results()
             return

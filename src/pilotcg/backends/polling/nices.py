@@ -40,10 +40,8 @@ class Nices:
         self._update.within(0.02 + len(self._weights) / 1000)
 
     def _renice_all(self) -> None:
-        current = {
-            self._weights[threads]: nice
-            for threads, nice in sorted(self._nices.items(), key=lambda pair: pair[1])
-        }
+        nicest_last = sorted(self._nices.items(), key=lambda pair: pair[1])
+        current = {self._weights[threads]: nice for threads, nice in nicest_last}
         self._by_weight = shares.nice_values(set(self._weights.values()), current, self._own)
         for threads, weight in list(self._weights.items()):
             if self._nices.get(threads) != self._by_weight[weight]:

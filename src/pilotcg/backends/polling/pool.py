@@ -8,7 +8,7 @@ from pilotcg.backends.polling.nices import Nices
 from pilotcg.backends.polling.tree import ProcessTree, Shared
 from pilotcg.decide import sampling
 from pilotcg.decide.budget import Budget, Surroundings
-from pilotcg.linux import host, proc
+from pilotcg.linux import proc, slot
 from pilotcg.serving.timers import Timers
 
 BEST_EFFORT = (
@@ -19,7 +19,7 @@ BEST_EFFORT = (
 
 class PollingBackend(Backend):
     def __init__(self, timers: Timers) -> None:
-        self._ceiling = host.memory_ceiling()
+        self._ceiling = slot.memory_ceiling()
         self._shared = Shared(Census(), Nices(timers))
 
     def limitations(self) -> list[str]:
@@ -40,14 +40,8 @@ class PollingBackend(Backend):
     def enclosure(self, spec: Spec) -> ProcessTree:
         return ProcessTree(self._shared, spec)
 
-    def look_interval(self, pace: sampling.Pace) -> float:
-        headroom = min(pace.headroom, self._shared.brake - self._shared.used)
-        return sampling.polling_interval(pace.payloads, headroom, pace.idle_for)
-
-    def inspection_interval(self, pace: sampling.Pace) -> float:
-        return sampling.inspection_interval(
-            pace.payloads, pace.stall_after, is_idle=pace.is_idle, is_kernel=False
-        )
+    def intervals(self, pace: sampling.Pace) -> tuple[float, float]:
+        return sampling.when_polling(pace, self._shared.brake - self._shared.used)
 
     def whereabouts(self, pid: int) -> Place:
         tree = self._shared.census.place(pid)

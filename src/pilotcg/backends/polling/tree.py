@@ -94,15 +94,9 @@ class ProcessTree(Enclosure):
         if self._stopped:
             self._stop_newborn(living)
         used, files, is_in_doubt = self._memory.measure(living, exact=exact)
-        self._record(
-            Usage(
-                used=used,
-                cache=files,
-                cpu_seconds=max(self._usage.cpu_seconds or 0, sum(s.cpu_seconds for s in living.values())),
-                major_faults=sum(stat.major_faults for stat in living.values()),
-                is_in_doubt=is_in_doubt,
-            )
-        )
+        cpu = max(self._usage.cpu_seconds or 0, sum(stat.cpu_seconds for stat in living.values()))
+        faults = sum(stat.major_faults for stat in living.values())
+        self._record(Usage(used, files, cpu_seconds=cpu, major_faults=faults, is_in_doubt=is_in_doubt))
         return self._usage
 
     def _record(self, usage: Usage) -> None:

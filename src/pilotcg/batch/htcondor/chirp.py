@@ -67,7 +67,7 @@ class Chirp:
             connection.settimeout(deadline - time.monotonic())
             connection.bind(
                 (host, 0)
-            )  # fails unless it is this machine's, as the starter's is; a job can name the file
+            )  # a job can name the file, but this fails for another machine's address
             connection.connect((host, port))
             connection.sendall(b"\n".join(lines) + b"\n", _socket.MSG_NOSIGNAL)
             replies = b""

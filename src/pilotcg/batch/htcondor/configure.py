@@ -45,28 +45,18 @@ def _wrapper(state_dir: str, policy: Policy, chain: list[str]) -> str:
     if "=" in python[0]:
         raise Invalid(f"`env` cannot start {python[0]}, which has a = in its path. Use another Python")
     libraries = os.environ.get("LD_LIBRARY_PATH")  # the pilot's, which its Python may need
-    run = [
-        *([f"LD_LIBRARY_PATH={libraries}"] if libraries else []),
-        *python,
-        "run",
-        ENVIRONMENT_FLAG,
-        "9",
-        "--state-dir",
-        state_dir,
-        "--batch-job",
-        *([f"--job-priority={policy.priority}"] if policy.priority else []),
-        *(f"--wrapper={path}" for path in chain),
-        "--",
-    ]
+    variables = [f"LD_LIBRARY_PATH={libraries}"] if libraries else []
+    flags = [ENVIRONMENT_FLAG, "9", "--state-dir", state_dir, "--batch-job"]
+    flags += [f"--job-priority={policy.priority}"] if policy.priority else []
+    flags += [f"--wrapper={path}" for path in chain]
+    unmanaged = shlex.join(["exec", *chain]) + ' "$@"'
     return _WRAPPER_TEXT.format(
         # Without -p, bash would take options and functions from the job's environment.
         privileged=" -p" if os.path.realpath("/bin/sh").endswith("/bash") else "",
         python=shlex.quote(python[0]),
         boot=shlex.quote(os.path.abspath(boot.__file__)),
-        without_pilotcg=shlex.join(["exec", *chain]) + ' "$@"'
-        if policy.on_failure == "run_unmanaged"
-        else _SEND_BACK_TEXT,
-        run=shlex.join(run),
+        without_pilotcg=unmanaged if policy.on_failure == "run_unmanaged" else _SEND_BACK_TEXT,
+        run=shlex.join([*variables, *python, "run", *flags, "--"]),
     )
 
 
@@ -94,10 +84,8 @@ def configure(
         f"printf %s {shlex.quote(fragment.OFFER_ADS)}\n",
     }
     contents = {f"{scripts}/{name}": (text, 0o755) for name, text in programs.items()}
-    contents[os.path.join(os.path.dirname(scripts), FRAGMENT)] = (
-        fragment.render(scripts, status, policy, memory_factor),
-        0o644,
-    )
+    settings = fragment.render(scripts, status, policy, memory_factor)
+    contents[os.path.join(os.path.dirname(scripts), FRAGMENT)] = settings, 0o644
     os.makedirs(scripts, exist_ok=True)
     for path, (text, mode) in contents.items():
         files.replace(path, os.fsencode(text), mode)

@@ -14,6 +14,7 @@ from pilotcg.errors import PilotcgError
 from pilotcg.linux.signals import ignore_notices
 from pilotcg.wire import client, statedir
 from pilotcg.wire.documents import Status
+from pilotcg.wire.messages import Watch
 
 FIXED_SLOTS = "fixed-slots"  # the startd has no partitionable slot to overbook
 _QUIET_SECONDS = 2.0
@@ -24,7 +25,7 @@ _SHORTEST_GAP_SECONDS = 0.2
 class _Cron:
     def __init__(self, state_dir: str, *, has_fixed_slots: bool) -> None:
         self._state_dir, self._startd = state_dir, os.getppid()
-        self._has_fixed_slots = has_fixed_slots
+        self._watch: Watch = {"op": "watch", "is_startd_cron": True, "has_fixed_slots": has_fixed_slots}
         self._publisher, self._pushes = Publisher(), Pushes()
         self._manager: client.Connection | None = None
         self._is_outdated = False
@@ -40,17 +41,11 @@ class _Cron:
         """The connection is kept, since making another would wait for the state directory if that hangs."""
         try:
             if self._manager is None:
-                client.ask(
-                    self._state_dir, {"op": "status"}, _PATIENCE_SECONDS
-                )  # which waits through a restart
-                self._manager = client.Connection(
-                    os.path.join(client.locate(self._state_dir), statedir.SOCKET)
-                )
+                client.ask(self._state_dir, {"op": "status"}, _PATIENCE_SECONDS)  # waits through a restart
+                self._manager = client.Connection(f"{client.locate(self._state_dir)}/{statedir.SOCKET}")
             self._manager.socket.settimeout(_PATIENCE_SECONDS)
             # The watch comes before the status, so that no change falls between the two.
-            self._manager.send(
-                {"op": "watch", "is_startd_cron": True, "has_fixed_slots": self._has_fixed_slots}
-            )
+            self._manager.send(self._watch)
             self._manager.send({"op": "status"})
             heard: list[Any] = []
             while not any("status" in message for message in heard):

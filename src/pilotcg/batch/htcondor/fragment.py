@@ -154,9 +154,8 @@ def render(scripts: str, status: Status, policy: Policy, memory_factor: float) -
     text = _COMMON.format(scripts=scripts)
     if policy.observe:
         moves_jobs = status["pool"]["cgroup"] is not None
-        return text + (_WRAPPER_UNLESS_THE_STARTD_LIMITS_JOBS if moves_jobs else _WRAPPER).format(
-            scripts=scripts
-        )
+        wrapper = _WRAPPER_UNLESS_THE_STARTD_LIMITS_JOBS if moves_jobs else _WRAPPER
+        return text + wrapper.format(scripts=scripts)
     hold = _HOLD if policy.on_memory_limit == "hold" else ""
     return text + _WRAPPER.format(scripts=scripts) + _enforcing(scripts, status, policy, memory_factor) + hold
 
@@ -166,9 +165,8 @@ def _enforcing(scripts: str, status: Status, policy: Policy, memory_factor: floa
     # Root's manager books no more than the policy allows, whatever slots the pilot adds.
     extra = "0" if status["mode"] == "admin" else "$(EXTRA_MEMORY_MB:0)"
     books_cores = "pool.overbook_cpus" in status["policy"]
-    cores = _CORES.format(
-        most=max(1, int(pool["cpus"] * policy.most_overbook_cpus + 0.01)), widest=math.ceil(pool["cpus"])
-    )
+    most = max(1, int(pool["cpus"] * policy.most_overbook_cpus + 0.01))
+    sure = max(1, int(pool["cpus"] * (policy.overbook_cpus or 1) + 0.01))
     share = pool["most_bookable"] / policy.most_overbook / MIB
     certain = share * (policy.overbook or 1)
     one_slot = _ONE_SLOT.format(
@@ -178,10 +176,8 @@ def _enforcing(scripts: str, status: Status, policy: Policy, memory_factor: floa
         bookable=int(certain),
         allocation=pool["allocation"] // MIB,
         extra=extra,
-        cores=cores if books_cores else "",
-        bookable_cpus=max(1, int(pool["cpus"] * (policy.overbook_cpus or 1) + 0.01))
-        if books_cores
-        else "MY.TotalSlotCpus",
+        cores=_CORES.format(most=most, widest=math.ceil(pool["cpus"])) if books_cores else "",
+        bookable_cpus=sure if books_cores else "MY.TotalSlotCpus",
     )
     return _ENFORCING.format(
         claim_key=CLAIM_KEY_LENGTH,

@@ -46,9 +46,7 @@ class HTCondorJob(Job):
         speaks_for_job = not self.joins and (is_certain or not (is_pilot or ID_VARIABLE in os.environ))
         self.sets_environment = "_CONDOR_JOB_AD" in os.environ and not is_pilot
         ads_directory = os.path.dirname(os.environ.get("_CONDOR_JOB_AD", ""))
-        if scratch := os.environ.get(
-            "_CONDOR_SCRATCH_DIR"
-        ):  # the starter may give its path inside a container
+        if scratch := os.environ.get("_CONDOR_SCRATCH_DIR"):  # this may be its path inside a container
             self.sandbox = scratch if os.path.isdir(scratch) else ads_directory
         self._ad = job if speaks_for_job else Ad()
         self.own_request = int((self._ad.positive_number("RequestMemory") or 0) * MIB) or None
@@ -86,9 +84,8 @@ class HTCondorJob(Job):
         self._update(Warnings=count)
 
     def note_stall(self, is_stalled: bool, detail: str) -> None:
-        self._update(
-            StallReason=detail, StalledAt=int(time.time()) if is_stalled else None, Stalled=is_stalled
-        )
+        since = int(time.time()) if is_stalled else None
+        self._update(StallReason=detail, StalledAt=since, Stalled=is_stalled)
 
     def _update(self, **attributes: object) -> None:
         if self._chirp:
@@ -97,12 +94,8 @@ class HTCondorJob(Job):
     def _losses(self, report: Report) -> dict[str, object]:
         """Over all runs. A starter drops the delayed updates of a run that it sends back, so those would undercount."""
         is_lost = report["outcome"] in LOST_TO_A_SHORTAGE
-        this_run = {
-            "ChirpPilotcgEvictions": 1,
-            "ChirpPilotcgCpuSecondsLost": 0
-            if report.get("checkpointed")
-            else round(report["cpu_seconds"] or 0),
-        }
+        seconds_lost = 0 if report.get("checkpointed") else round(report["cpu_seconds"] or 0)
+        this_run = {"ChirpPilotcgEvictions": 1, "ChirpPilotcgCpuSecondsLost": seconds_lost}
         return {
             name: int(self._ad.positive_number(name) or 0) + more * is_lost
             for name, more in this_run.items()
@@ -153,15 +146,9 @@ def _running_job() -> int | None:
     A restarted job's old pids are dead.
     """
     own_ad = f"_CONDOR_JOB_AD={os.environ.get('_CONDOR_JOB_AD')}"
-    for word in os.environ.get("_CONDOR_JOB_PIDS", "").split():
-        found = (
-            proc.stat(int(word)) if word.isdecimal() and len(word) < 8 and int(word) != os.getpid() else None
-        )
-        if (
-            found
-            and not found.ended
-            and found.parent == os.getppid()
-            and own_ad in proc.environment(int(word))
-        ):
-            return int(word)
+    words = os.environ.get("_CONDOR_JOB_PIDS", "").split()
+    for pid in {int(word) for word in words if word.isdecimal() and len(word) < 8} - {os.getpid()}:
+        found = proc.stat(pid)
+        if found and not found.ended and found.parent == os.getppid() and own_ad in proc.environment(pid):
+            return pid
     return None

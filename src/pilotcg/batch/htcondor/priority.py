@@ -50,13 +50,11 @@ def _ask(starter: str, expression: str) -> int:
     lib = os.path.join(os.path.dirname(os.path.dirname(starter)), "lib")
     with open(libc.memory_file("pilotcg-priority"), "wb", buffering=0) as config:
         config.write(os.fsencode(f"ASKED = {expression}\nSTARTER_LOG = /dev/null/answer=$INT(ASKED)\n"))
+        libraries, path = f"{lib}:{lib}/condor", f"/proc/self/fd/{config.fileno()}"
         try:
             output = subprocess.run(
                 [starter, "-classad"],
-                env={
-                    "CONDOR_CONFIG": f"/proc/self/fd/{config.fileno()}",
-                    "LD_LIBRARY_PATH": f"{lib}:{lib}/condor",
-                },
+                env={"CONDOR_CONFIG": path, "LD_LIBRARY_PATH": libraries},
                 pass_fds=[config.fileno()],
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
@@ -92,10 +90,8 @@ def check(expression: str) -> str | None:
     """Refuses a bad expression. Returns a caution if there is no HTCondor here to ask."""
     if not (starter := _installed_starter(os.environ.get("PATH", os.defpath))):
         return "htcondor.priority was not checked, since there is no condor_starter on PATH. A bad one gives every job 0"
-    samples = [
-        Ad("".join(f"{name} = {value}\n" for name in _names_in(expression)))
-        for value in ("undefined", 1, '"a"')
-    ]
+    names = _names_in(expression)
+    samples = [Ad("".join(f"{name} = {value}\n" for name in names)) for value in ("undefined", 1, '"a"')]
     always_fails = " && ".join(f"isError({_over(sample, expression)})" for sample in samples)
     is_whole = f"{_quoted(f'size({{{expression}}})')} =?= 1"
     try:

@@ -46,11 +46,8 @@ class Pushes:
         if heard := self._heard:
             # A bar begins as its job ends, so the startd reports it.
             self._heard = heard._replace(barred=heard.barred | offer.barred)
-            if (
-                heard.gates == offer.gates
-                and abs(heard.bookable - offer.bookable) <= notable
-                and heard.barred <= offer.barred
-            ):
+            is_as_large = abs(heard.bookable - offer.bookable) <= notable
+            if heard.gates == offer.gates and is_as_large and heard.barred <= offer.barred:
                 self._stale_since = None
                 return False
             self._stale_since = now if self._stale_since is None else self._stale_since

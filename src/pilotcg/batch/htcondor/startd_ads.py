@@ -9,14 +9,8 @@ from pilotcg.batch.htcondor.ads import format_ad, literal
 from pilotcg.wire.documents import Status
 from pilotcg.wire.report import OUTCOMES
 
-_POOL_SIZES: tuple[Literal["allocation", "limit", "bookable", "booked", "used", "room"], ...] = (
-    "allocation",
-    "limit",
-    "bookable",
-    "booked",
-    "used",
-    "room",
-)
+_Size = Literal["allocation", "limit", "bookable", "booked", "used", "room"]
+_POOL_SIZES: tuple[_Size, ...] = ("allocation", "limit", "bookable", "booked", "used", "room")
 UNHEALTHY: dict[str, object] = {"PilotcgHealthy": False}
 # Only the slots that can take a job. The pilot's own ad applies to every slot, so it is never pushed.
 PUSH_FREE_SLOTS = 'SlotMergeConstraint = State != "Claimed"\nPilotcgPushes = true\n- free update:true\n'
@@ -79,9 +73,7 @@ class Publisher:
         output = ""
         for slot, attributes in ads.items():
             before = self._published.get(slot, {})
-            is_news = any(
-                before.get(name) != v for name, v in attributes.items() if not name.endswith("Used")
-            )
+            is_news = any(before.get(k) != v for k, v in attributes.items() if not k.endswith("Used"))
             if is_news or (with_figures and attributes != before):
                 states = {before.get("PilotcgState"), attributes.get("PilotcgState")}
                 push = len(states) > 1 and not states.isdisjoint({"stalled", "paused"})
@@ -105,11 +97,8 @@ class Publisher:
                 }
         for hold in status["holds"]:
             if hold["slot"] and hold["job_id"]:
-                ads[hold["slot"]] = {
-                    **_IDLE_SLOT,
-                    "PilotcgHoldJob": hold["job_id"],
-                    "PilotcgHoldReason": hold["reason"],
-                }
+                held = {"PilotcgHoldJob": hold["job_id"], "PilotcgHoldReason": hold["reason"]}
+                ads[hold["slot"]] = {**_IDLE_SLOT, **held}
         return ads
 
 

@@ -32,6 +32,7 @@ from pilotcg.manager.core.payload import Payload
 from pilotcg.wire import messages as m
 from pilotcg.wire import protocol
 
+_SCORE_REFUSED = "the kernel refused an oom_score_adj: its OOM killer may pick out of order"
 # By op. A handler that returns no reply answers later, or never.
 _REQUESTS: dict[str, Callable[[Books, e.Asked], m.Reply | None]] = {
     "launch": admission.launch,
@@ -58,9 +59,7 @@ _POOL_CUES: dict[Topic, Callable[[Books], object]] = {
     "shortage": arbiter.review,
     "queue": admission.serve_queue,
     "paused": pauser.tend,
-    "score refused": lambda books: books.notice(
-        "the kernel refused an oom_score_adj: its OOM killer may pick out of order"
-    ),
+    "score refused": lambda books: books.notice(_SCORE_REFUSED),
 }
 _PAYLOAD_CUES: dict[Topic, Callable[[Books, Payload], object]] = {
     "look": monitor.look_and_plan,

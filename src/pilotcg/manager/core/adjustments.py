@@ -32,13 +32,11 @@ def resize(books: Books, asked: e.Asked) -> m.Done:
     if (more := request - payload.demand.request) > 0:
         if reason := budget.why_never(policy, books.budget, request):
             raise (Invalid if request > (policy.memory_max or request) else NoRoom)(reason)
-        if not payload.parent and (
-            reason := budget.why_not_bookable(booking.bookable(books), books.booked, more)
-        ):
+        reason = budget.why_not_bookable(booking.bookable(books), books.booked, more)
+        if reason and not payload.parent:
             raise NoRoom(f"{reason}. Try again when a payload has ended")
-    limit = (
-        limits.own_limit(policy, attrs.evolve(payload.demand, request=request, users_limit=None)) or request
-    )
+    resized = attrs.evolve(payload.demand, request=request, users_limit=None)
+    limit = limits.own_limit(policy, resized) or request
     if more < 0 or limit < (payload.limits.own or limit):
         payloads.measure(books, payload, exact=True)
         if payload.size >= min(limit, request) or not payload.enclosure.fits_in(limit):

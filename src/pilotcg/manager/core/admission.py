@@ -89,9 +89,8 @@ def why_too_many(books: Books) -> str | None:
 
 def _eviction_to_complete(books: Books, demand: Demand) -> Report | None:
     """The report that sends a restarted job back to its queue, now that its checkpoint is safe."""
-    if demand.checkpoint_status is None or not returns.must_leave(
-        books.sent_back, demand.job_id, demand.claim
-    ):
+    must_leave = returns.must_leave(books.sent_back, demand.job_id, demand.claim)
+    if demand.checkpoint_status is None or not must_leave:
         return None
     reports = (entry["report"] for _, entry in reversed(books.entries.values()))
     last = next((report for report in reports if report["job_id"] == demand.job_id), None)
@@ -108,9 +107,8 @@ def _why_never(books: Books, record: Record) -> str | None:
     parent = books.payloads[record.origin.parent_id]
     if parent.life.is_ending:
         return "the payload that it would run inside has ended"
-    return (
-        f"payloads nest at most {_DEEPEST_NESTING} deep" if len(parent.lineage()) > _DEEPEST_NESTING else None
-    )
+    is_too_deep = len(parent.lineage()) > _DEEPEST_NESTING
+    return f"payloads nest at most {_DEEPEST_NESTING} deep" if is_too_deep else None
 
 
 def serve_queue(books: Books) -> None:
@@ -146,17 +144,14 @@ def refuse(books: Books, record: Record, caller: Caller, error: PilotcgError) ->
 
 
 def _answer_refused(books: Books, caller: Caller, report: Report, kind: str) -> None:
-    journalling.answer(
-        books, caller, {"report": report, "refusal": kind, "on_failure": books.policy.on_failure}
-    )
+    reply: m.Refused = {"report": report, "refusal": kind, "on_failure": books.policy.on_failure}
+    journalling.answer(books, caller, reply)
 
 
 def admit(books: Books, record: Record, caller: Caller) -> Payload:
     findings = Findings(pool_ooms_seen=books.backend.pool_ooms(), clock_lag=books.host.clock.lag)
-    demand = booking.take_in(books, record.demand)
-    payload = payloads.add(
-        books, attrs.evolve(record, demand=demand, life=Life(books.now()), findings=findings)
-    )
+    demand, life = booking.take_in(books, record.demand), Life(books.now())
+    payload = payloads.add(books, attrs.evolve(record, demand=demand, life=life, findings=findings))
     books.has_unsaved_totals = True
     arbiter.rebudget(books, survey=len(books.payloads) == 1)  # the first payload brings the pilot its brake
     limit = format_size(payload.limits.shown) if payload.limits.shown else "none of its own"

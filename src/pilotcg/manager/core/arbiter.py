@@ -45,9 +45,7 @@ def rebudget(books: Books, *, survey: bool = True) -> None:
         return
     set_pool(books)
     if survey:
-        is_shared = (
-            len(books.payloads) > 1
-        )  # a lone payload that thrashes has a stall, and nobody to make room
+        is_shared = len(books.payloads) > 1  # a lone payload that thrashes has nobody to make room for it
         fullness = is_shared * books.around.pool_used / max(drawn.limit, 1)
         books.thrashing = books.thrashing.advanced(books.now(), books.around.strain, fullness)
         books.emit(e.RestrainPilot(bool(books.payloads)))

@@ -85,9 +85,8 @@ def offer(books: Books) -> overbooking.Offer:
         return overbooking.for_fixed_slots(policy)
     may_pause = policy.is_learning and policy.on_shortage == "pause"
     can_pause = may_pause and books.backend.free_swap() > drawn.limit // 8
-    capacity = overbooking.Capacity(
-        drawn.share, drawn.attainable, books.plan["cpus"], can_pause, books.cpu_pressure
-    )
+    cpus, pressure = books.plan["cpus"], books.cpu_pressure
+    capacity = overbooking.Capacity(drawn.share, drawn.attainable, cpus, can_pause, pressure)
     made = books.learner.offer(policy, _tenants(books), capacity)
     # A pilot that says nothing about cores decides for itself how many payloads share them.
     return made if "pool.overbook_cpus" in books.plan["settings"] else made._replace(cpus=None)
@@ -104,14 +103,9 @@ def why_not(books: Books, demand: Demand, booked: int, booked_cpus: float) -> st
     if books.paused():
         return "there is no room: a paused payload must go on first"
     coming_back = sum(payload.measured.usage.swapped for payload in books.top_level())
-    return budget.why_not_now(
-        bookable(books),
-        books.policy.warn_at,
-        budget.Load(booked, books.backend.pool_used() + coming_back, booked_cpus),
-        demand.request,
-        demand.cpus,
-        is_returning=_key(demand) in books.evicted,
-    )
+    load = budget.Load(booked, books.backend.pool_used() + coming_back, booked_cpus)
+    drawn, below, is_back = bookable(books), books.policy.warn_at, _key(demand) in books.evicted
+    return budget.why_not_now(drawn, below, load, demand.request, demand.cpus, is_returning=is_back)
 
 
 def why_not_now(books: Books, demand: Demand) -> str | None:

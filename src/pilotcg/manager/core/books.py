@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import attrs
 
@@ -21,10 +21,7 @@ from pilotcg.manager.core.payload import Payload, Record
 from pilotcg.policy.keys import Policy
 from pilotcg.serving.server import Caller
 from pilotcg.wire import messages as m
-from pilotcg.wire.documents import Entry, Happening, Hold
-
-if TYPE_CHECKING:
-    from pilotcg.wire.plan import Plan
+from pilotcg.wire.documents import Entry, Happening, Hold, Plan
 
 TOTALS_KEY, LEARNT_KEY = "totals", "learnt"
 
@@ -122,15 +119,9 @@ class Books:
         return [payload for payload in self.payloads.values() if payload.life.state is State.PAUSED]
 
     def draw_up_budget(self) -> budget.Budget:
-        return budget.draw_up(
-            self.policy,
-            self.plan["allocation"],
-            self.plan["claim"],
-            self.around,
-            len(self.payloads),
-            private=self.plan["is_private"],
-            leftovers=self.left_behind.size,
-        )
+        plan, supervisors, left = self.plan, len(self.payloads), self.left_behind.size
+        sizes = plan["allocation"], plan["claim"], self.around
+        return budget.draw_up(self.policy, *sizes, supervisors, private=plan["is_private"], leftovers=left)
 
     def pilot_has_gone(self) -> bool:
         watched = self.plan["pilot"]

@@ -155,6 +155,5 @@ class Leave(NamedTuple):
 
 
 _OnPayloads = Union[Confine, Apply, WriteFile, Repair, Kill, KillOne, Remove, Rank]
-Effect = Union[
-    Save, Remind, Answer, Tell, Log, Audit, Store, Leave, SetPool, RestrainPilot, Sweep, _OnPayloads
-]
+_OnThePool = Union[SetPool, RestrainPilot, Sweep]
+Effect = Union[Save, Remind, Answer, Tell, Log, Audit, Store, Leave, _OnThePool, _OnPayloads]

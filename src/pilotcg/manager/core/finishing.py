@@ -19,14 +19,10 @@ MOST_JOURNALLED_REFUSALS = 100
 
 
 def finish(
-    books: Books,
-    payload: Payload,
-    exit_code: int | None,
-    fatal_signal: int | None,
-    salvaged: list[str] | None,
+    books: Books, payload: Payload, code: int | None, killed_by: int | None, salvaged: list[str] | None
 ) -> None:
     """Its supervisor will get the report. While `salvaged` is None that is a draft, and the payload stays."""
-    _end(books, payload, exit_code, fatal_signal)
+    _end(books, payload, code, killed_by)
     for child in payload.nested:
         if not child.origin.is_login:
             payloads.kill(books, child, "parent_ended")
@@ -144,23 +140,17 @@ def _count(books: Books, record: Record, report: Report, lacked_room: bool) -> N
     demand, is_nested = record.demand, record.origin.parent_id is not None
     totals.add_report(books.totals, report, is_nested=is_nested)
     books.has_unsaved_totals = True
-    if demand.job_id and report["outcome"] in NOT_THE_JOBS_FAULT and not is_nested:
+    if demand.job_id and (outcome := report["outcome"]) in NOT_THE_JOBS_FAULT and not is_nested:
         peak, request = report["memory"]["peak"] or 0, demand.job_request or demand.request
-        job = returns.SentBack(
-            demand.job_id, report["outcome"], books.now(), peak, request, demand.claim, lacked_room
-        )
+        job = returns.SentBack(demand.job_id, outcome, books.now(), peak, request, demand.claim, lacked_room)
         books.sent_back, books.has_changed = [*books.sent_back, job][-returns.MOST_REMEMBERED :], True
 
 
 def _lift_bars(books: Books) -> None:
     """Once lifted, a bar stays lifted. Otherwise it would follow the pool's use, and each change would cost a push."""
     if books.sent_back:
-        now, used = books.now(), books.backend.pool_used()
-        barred = [
-            job
-            for job in books.sent_back
-            if returns.is_barred(job, now, books.budget, books.policy.warn_at, used)
-        ]
+        now, used, below = books.now(), books.backend.pool_used(), books.policy.warn_at
+        barred = [job for job in books.sent_back if returns.is_barred(job, now, books.budget, below, used)]
         if barred != books.sent_back:
             books.sent_back = barred
             books.has_unsaved_totals = books.has_changed = True

@@ -29,10 +29,8 @@ def inspect(books: Books, payload: Payload) -> None:
         payloads.update(books, payload)  # to save its profile and its peak
         return
     if stall:
-        event = f"stalled: {stall.detail}"
-        payloads.update(
-            books, payload, is_stalled=True, stall_kind=stall.kind, stall_detail=stall.detail, event=event
-        )
+        kind, detail, event = stall.kind, stall.detail, f"stalled: {stall.detail}"
+        payloads.update(books, payload, is_stalled=True, stall_kind=kind, stall_detail=detail, event=event)
     else:
         payloads.update(books, payload, is_stalled=False, event="no longer stalled")
     books.follow_up("stall", payload)
@@ -45,9 +43,8 @@ def _progress(books: Books, payload: Payload) -> stalls.History:
         return stalls.History()
     threads = notes.threads_to_go or payload.enclosure.thread_ids()
     now_due, notes.threads_to_go = threads[:_THREADS_AT_A_TIME], threads[_THREADS_AT_A_TIME:]
-    blocked = books.backend.blocked_threads(
-        {*list(notes.history.blocked_since)[:_THREADS_AT_A_TIME], *now_due}
-    )
+    suspects = list(notes.history.blocked_since)[:_THREADS_AT_A_TIME]
+    blocked = books.backend.blocked_threads({*suspects, *now_due})
     on_nfs = next((tid for tid, wait in blocked.items() if stalls.waits_for_nfs(wait)), None)
     look = stalls.Look(
         time=notes.inspected_at,
@@ -63,10 +60,8 @@ def _progress(books: Books, payload: Payload) -> stalls.History:
 
 def act_on_stall(books: Books, payload: Payload) -> None:
     """When a stall begins or ends."""
-    is_stalled = payload.findings.is_stalled
-    payloads.notify(
-        books, payload, {"event": "stall", "stalled": is_stalled, "detail": payload.findings.stall_detail}
-    )
+    is_stalled, detail = payload.findings.is_stalled, payload.findings.stall_detail
+    payloads.notify(books, payload, {"event": "stall", "stalled": is_stalled, "detail": detail})
     if is_stalled and books.policy.stall_action == "kill":
         payloads.kill(books, payload, "stall")
 

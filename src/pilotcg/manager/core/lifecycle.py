@@ -11,13 +11,13 @@ from pilotcg.manager.core import (
     journalling,
     monitor,
     payloads,
-    records,
-    status,
     totals,
 )
 from pilotcg.manager.core import events as e
 from pilotcg.manager.core.books import Books
 from pilotcg.manager.core.payload import Payload
+from pilotcg.manager.core.records import decode
+from pilotcg.manager.core.status import describe
 
 _SUPERVISORS_PATIENCE = 15.0  # to salvage and report, when the pilot stops
 
@@ -36,7 +36,7 @@ def start(books: Books) -> None:
 def _take_over(books: Books) -> None:
     journalling.recall(books)
     saved, books.inherited = books.inherited, {}
-    in_order = sorted(map(records.decode, saved.values()), key=lambda record: record.life.started)
+    in_order = sorted(map(decode, saved.values()), key=lambda record: record.life.started)
     adopted = [payloads.add(books, record) for record in in_order]
     payloads.set_budget(books, books.draw_up_budget())
     books.emit(e.Sweep(set(books.payloads)))
@@ -56,9 +56,8 @@ def _adopt(books: Books, payload: Payload) -> None:
     if life.state is State.DOOMED and life.paused_at is not None:
         payloads.kill(books, payload, "pool")
     else:
-        payloads.update(
-            books, payload, life=life.spared() if life.state in (State.WARNED, State.DOOMED) else life
-        )
+        has_grace = life.state in (State.WARNED, State.DOOMED)
+        payloads.update(books, payload, life=life.spared() if has_grace else life)
     inspector.check_files(books, payload)
     monitor.look_and_plan(books, payload)
 
@@ -107,4 +106,4 @@ def wind_down(books: Books) -> None:
         return
     _meter(books)
     books.audit("stop", payloads=sum(books.totals["outcomes"].values()))
-    books.emit(e.Leave(status.describe(books), journalling.unwritten(books), books.awaiting_stop))
+    books.emit(e.Leave(describe(books), journalling.unwritten(books), books.awaiting_stop))

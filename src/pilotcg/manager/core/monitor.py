@@ -46,9 +46,9 @@ def plan_look(books: Books, payload: Payload) -> None:
         may_be_stuck=notes.history.is_suspect or bool(notes.threads_to_go) or payload.findings.is_stalled,
         ran_since_inspection=changed_at > notes.inspected_at,
     )
-    if payload.measured.profile and now - notes.inspected_at >= books.backend.inspection_interval(pace):
+    interval, between_inspections = books.backend.intervals(pace)
+    if payload.measured.profile and now - notes.inspected_at >= between_inspections:
         books.remind("inspect", 0, payload)
-    interval = books.backend.look_interval(pace)
     if life.state is State.WARNED or life.hook_until is not None:
         interval = min(interval, warner.LOOK_SECONDS_IN_GRACE)
     books.remind("look", interval, payload)

@@ -57,9 +57,8 @@ def _show_no_overbooking(books: Books, status: Status) -> None:
 
 def _note(books: Books, payload: Payload, outcome: Outcome) -> None:
     if payload.findings.would_have is None:
-        payloads.update(
-            books, payload, would_have=outcome, event=f"enforcement would have ended it as {outcome}"
-        )
+        event = f"enforcement would have ended it as {outcome}"
+        payloads.update(books, payload, would_have=outcome, event=event)
 
 
 def _survivors(books: Books) -> list[Payload]:
@@ -78,9 +77,8 @@ def _launch(books: Books, asked: e.Asked) -> None:
         others, drawn, request = _survivors(books), booking.bookable(books), record.demand.request
         load = budget.Load(sum(p.demand.request for p in others), sum(p.used for p in others))
         payload = admission.admit(books, record, asked.caller)
-        if budget.why_never(policy, drawn, request) or budget.why_not_now(
-            drawn, policy.warn_at, load, request
-        ):
+        no_room = budget.why_not_now(drawn, policy.warn_at, load, request)
+        if no_room or budget.why_never(policy, drawn, request):
             _note(books, payload, "refused")
 
 

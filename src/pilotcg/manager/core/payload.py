@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import collections
+from collections import deque
 from collections.abc import Sequence
 
 import attrs
@@ -66,10 +66,7 @@ class Measurements:
     profile: list[tuple[float, int]] = attrs.field(factory=list)
     usage: Usage = attrs.field(init=False, factory=Usage)
     changed_at: float = attrs.field(init=False, default=0.0)
-    trend: collections.deque[int] = attrs.field(
-        init=False, factory=lambda: collections.deque(maxlen=TREND_POINTS)
-    )
-
+    trend: deque[int] = attrs.field(init=False, factory=lambda: deque(maxlen=TREND_POINTS))
     _marks: list[tuple[float, int]] = attrs.field(init=False, factory=list)  # its use, about a second apart
 
     @property
@@ -129,9 +126,7 @@ class Payload(Record):
     limits: Limits  # as last derived
     enclosure: Enclosure
     supervisor: Caller | None = None
-    undelivered: collections.deque[m.Event] = attrs.field(
-        factory=lambda: collections.deque(maxlen=_MOST_UNDELIVERED)
-    )
+    undelivered: deque[m.Event] = attrs.field(factory=lambda: deque(maxlen=_MOST_UNDELIVERED))
     notes: Notes = attrs.field(factory=Notes)
 
     @property
@@ -145,11 +140,9 @@ class Payload(Record):
 
     @property
     def candidate(self) -> Candidate:
-        demand, lasting = self.demand, self.measured.usage.lasting
+        demand, started, lasting = self.demand, self.life.started, self.measured.usage.lasting
         growth = min(self.measured.growth, max(0, self.limits.usable - self.used))
-        return Candidate(
-            self.id, demand.priority, demand.request, self.used, self.life.started, lasting, growth
-        )
+        return Candidate(self.id, demand.priority, demand.request, self.used, started, lasting, growth)
 
     @property
     def logins(self) -> list[Payload]:

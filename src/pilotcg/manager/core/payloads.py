@@ -82,9 +82,8 @@ def kill(books: Books, payload: Payload, cause: Cause) -> None:
     theirs = "parent_ended" if cause == "own_limit" and not payload.findings.is_journalled else cause
     for member in reversed(payload.family()):
         if not member.life.is_ending:
-            update(
-                books, member, life=member.life.killed(cause if member is payload else theirs, books.now())
-            )
+            life = member.life.killed(cause if member is payload else theirs, books.now())
+            update(books, member, life=life)
 
 
 def set_budget(books: Books, budget: Budget) -> None:

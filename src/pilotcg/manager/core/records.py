@@ -25,11 +25,8 @@ def _defaults(kind: Any) -> list[tuple[str, object]]:
 
 def flatten(part: Any) -> dict[str, Any]:
     """The fields of an attrs class that differ from their defaults."""
-    return {
-        name: value
-        for name, default in _defaults(part.__class__)
-        if (value := getattr(part, name)) != default
-    }
+    defaults = _defaults(part.__class__)
+    return {name: value for name, default in defaults if (value := getattr(part, name)) != default}
 
 
 def rebuild(kind: type[T], saved: dict[str, Any]) -> T:
@@ -54,13 +51,9 @@ def encode(record: Record) -> dict[str, Any]:
 def decode(saved: dict[str, Any]) -> Record:
     if saved["version"] == 1:
         saved = _from_version_1(saved)
+    main, supervisor = Process(*saved["main_identity"]), Process(*saved["supervisor_identity"])
     return Record(
-        origin=Origin(
-            Process(*saved["main_identity"]),
-            Process(*saved["supervisor_identity"]),
-            saved["parent_id"],
-            saved.get("is_login", False),
-        ),
+        origin=Origin(main, supervisor, saved["parent_id"], saved.get("is_login", False)),
         demand=rebuild(Demand, saved),
         life=rebuild(Life, saved),
         findings=rebuild(Findings, saved),

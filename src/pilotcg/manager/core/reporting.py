@@ -57,9 +57,8 @@ def judge(books: Books, payload: Payload) -> Report:
     assert life.ended_at is not None
     ending = _ending(books, payload)
     cause, limit = verdict.find_cause(ending), payload.limits.usable
-    was_held_at_the_limit = cause == "own_limit" and (
-        payload.enclosure.evidence().own_ooms or payload.limits.backstop != payload.limits.own
-    )
+    is_held = payload.enclosure.evidence().own_ooms or payload.limits.backstop != payload.limits.own
+    was_held_at_the_limit = cause == "own_limit" and is_held
     has_survivors = must_be_emptied(books, payload) and not payload.enclosure.is_empty(nested=False)
     suspended_seconds = books.host.clock.lag - findings.clock_lag
     return {

@@ -34,15 +34,9 @@ def finish(books: Books, asked: e.Asked) -> None:
     if exit_code is None and request.get("signal") is None:
         raise Invalid("the message needs an exit_code or a signal")
     payloads.attach(books, payload, asked.caller)
-    payloads.update(
-        books,
-        payload,
-        reaped_cpu=request["cpu_seconds"],
-        signalled=[
-            {"pid": each["pid"], "name": each["name"][:16]} for each in request.get("signalled", [])[:16]
-        ],
-        leftover_processes=request.get("leftover_processes", 0),
-    )
+    signalled = [{"pid": p["pid"], "name": p["name"][:16]} for p in request.get("signalled", [])[:16]]
+    cpu, left = request["cpu_seconds"], request.get("leftover_processes", 0)
+    payloads.update(books, payload, reaped_cpu=cpu, signalled=signalled, leftover_processes=left)
     fatal_signal = request.get("signal") if exit_code is None else None
     finishing.finish(books, payload, exit_code, fatal_signal, request.get("salvaged"))
     if reason := request.get("never_ran"):

@@ -22,7 +22,8 @@ def _shown_state(payload: Payload) -> ShownState:
 
 
 def _describe_payload(payload: Payload, now: float, with_pressure: bool, is_overfull: bool) -> PayloadStatus:
-    demand, findings, measured = payload.demand, payload.findings, payload.measured
+    demand, measured, kind = payload.demand, payload.measured, payload.findings.stall_kind
+    detail = payload.findings.stall_detail
     return {
         "id": payload.id,
         "name": demand.name,
@@ -31,9 +32,7 @@ def _describe_payload(payload: Payload, now: float, with_pressure: bool, is_over
         "supervisor_pid": payload.origin.supervisor.pid,
         "parent": payload.origin.parent_id,
         "state": _shown_state(payload),
-        "stall": {"kind": findings.stall_kind, "detail": findings.stall_detail}
-        if findings.is_stalled and findings.stall_kind
-        else None,
+        "stall": {"kind": kind, "detail": detail} if payload.findings.is_stalled and kind else None,
         "priority": demand.priority,
         "cpu_weight": demand.weight,
         "cpu_seconds": measured.usage.cpu_seconds,
@@ -88,6 +87,7 @@ def describe(books: Books, *, with_pressure: bool = False) -> Status:
     drawn, is_overfull = books.budget, booking.is_overfull(books)
     no_room = None if drawn.is_usable else arbiter.no_usable_room(drawn)
     next_victims = victims.choose(running, victims.relief(drawn.limit))
+    shown = [payload for payload in books.payloads.values() if not payload.findings.is_journalled]
     return {
         "schema": 1,
         "version": __version__,
@@ -97,11 +97,7 @@ def describe(books: Books, *, with_pressure: bool = False) -> Status:
         "manager_pid": books.host.manager_pid,
         "watchdog_pid": books.host.watchdog_pid,
         "pool": _describe_pool(books),
-        "payloads": [
-            _describe_payload(p, books.now(), with_pressure, is_overfull)
-            for p in books.payloads.values()
-            if not p.findings.is_journalled
-        ],
+        "payloads": [_describe_payload(each, books.now(), with_pressure, is_overfull) for each in shown],
         "next_victim": next_victims[0].id if next_victims else None,
         "totals": books.totals,
         "limitations": books.backend.limitations() + books.notices,
@@ -109,9 +105,7 @@ def describe(books: Books, *, with_pressure: bool = False) -> Status:
         "events": list(books.events),
         "barred_jobs": [job.job_id for job in books.sent_back],
         "barred_claims": [job.claim for job in books.sent_back if job.claim],
-        "barred_requests": sorted(
-            {job.request for job in books.sent_back if returns.is_hopeless(job, drawn)}
-        ),
+        "barred_requests": sorted({j.request for j in books.sent_back if returns.is_hopeless(j, drawn)}),
         "holds": list(books.holds.values()),
         "policy": books.plan["settings"],
     }

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, cast
 
 from pilotcg.base.units import MIB
 from pilotcg.wire.documents import Report, Totals
@@ -13,9 +13,8 @@ def carry_on(saved: dict[str, Any], time_of_day: float) -> Totals:
     """The totals of a new manager, which may be the first."""
     first = {**dict.fromkeys(Totals.__annotations__, 0), "started_at": time_of_day, "outcomes": {}}
     totals: Any = {name: saved.get(name, value) for name, value in first.items()}
-    result: Totals = totals
-    result["managers"] += 1
-    return result
+    totals["managers"] += 1
+    return cast(Totals, totals)
 
 
 def add_time(totals: Totals, seconds: float, booked: int, booked_cpus: float, used: int) -> None:

@@ -32,18 +32,17 @@ def _time_its_warning(books: Books, payload: Payload) -> None:
         return
     if state is not State.WARNED:
         payloads.update(books, payload, life=life.moved(state))
-    elif (
-        not payloads.measure(books, payload, exact=True).is_in_doubt and _next_state(books, payload) is state
-    ):
+        return
+    is_in_doubt = payloads.measure(books, payload, exact=True).is_in_doubt
+    if not is_in_doubt and _next_state(books, payload) is state:
         text = f"using {format_size(payload.size)} of its {format_size(payload.limits.usable)}"
         _warn(books, payload, life.moved(state), text)
 
 
 def _next_state(books: Books, payload: Payload) -> State:
-    is_over = payload.life.has_had(books.policy.grace, books.now())
-    return warnings.next_state(
-        payload.life.state, payload.size, payload.limits.usable, books.policy.warn_at, grace_is_over=is_over
-    )
+    state, is_over = payload.life.state, payload.life.has_had(books.policy.grace, books.now())
+    limit, warn_at = payload.limits.usable, books.policy.warn_at
+    return warnings.next_state(state, payload.size, limit, warn_at, grace_is_over=is_over)
 
 
 def condemn(books: Books, payload: Payload, cause: Cause) -> None:
@@ -95,8 +94,6 @@ def _enforce_limit(books: Books, payload: Payload) -> None:
     if pid is None:
         payloads.kill(books, payload, "own_limit")
     elif is_new:
-        event = f"process {pid} was killed for the payload's limit"
-        payloads.update(
-            books, payload, limit_kills=payload.findings.limit_kills + 1, killed_pid=pid, event=event
-        )
+        event, kills = f"process {pid} was killed for the payload's limit", payload.findings.limit_kills + 1
+        payloads.update(books, payload, limit_kills=kills, killed_pid=pid, event=event)
         books.emit(e.KillOne(payload.enclosure, pid))
