@@ -12,6 +12,8 @@ import pytest
 from support import IN_GUEST, LONG, MIB, is_alive, wait_for
 from support.chaos import Chaos
 
+from pilotcg.wire import statedir
+
 pytestmark = pytest.mark.both_modes
 
 
@@ -42,6 +44,19 @@ def test_a_stopped_keeper_recovers_whatever_befalls_the_other(pilot, blows):
     assert pilot.run(["true"]).outcome == "exited"
 
 
+def test_the_manager_comes_back_when_it_is_killed_together_with_its_watchdog(new_pilot, mode):
+    pilot = new_pilot(mode)
+    runaway, before = pilot.resident(10, 100, then="await alloc:300 hold"), pilot.status()
+    os.killpg(before["watchdog_pid"], signal.SIGKILL)
+    wait_for(
+        lambda: not is_alive(before["manager_pid"]) and statedir.is_tended(statedir.read_info(pilot.home))
+    )
+    after = pilot.status()
+    assert (after["pilot_id"], after["pool"]["booked"]) == (before["pilot_id"], 100 * MIB)
+    assert (runaway.go().outcome, pilot.run(["true"]).code) == ("memory_limit", 0)
+    pilot.assert_settled()
+
+
 def test_a_payload_whose_supervisor_is_killed_is_ended_and_cleaned_up(pilot):
     run = pilot.launch(["sh", "-c", "(setsid sleep 1000 & echo $!); read line"])
     daemon = int(run.line())
@@ -62,7 +77,6 @@ def test_blows_at_random_moments(new_pilot, mode):
     assert len(set(chaos.blows)) == 6
 
 
-@pytest.mark.long
 def test_a_deleted_state_directory_is_made_again(new_pilot, mode):
     pilot = new_pilot(mode)
     earlier, running = pilot.run(["true"]), pilot.resident(1)
@@ -125,15 +139,13 @@ def test_many_launches_at_once(new_pilot, mode):
     assert names_in_journal(pilot) == {run.name: 1 for run in runs}
 
 
-@pytest.mark.long
 def test_with_both_keepers_gone_a_payload_still_ends_with_a_report(new_pilot, mode):
     pilot = new_pilot(mode)
-    watchdog = pilot.status()["watchdog_pid"]
     run = pilot.launch("daemon:1 await alloc:86 until:hooked exit:4", 100, on_warning="touch hooked; sleep 2")
     daemon = int(run.line())
     run.go()
     wait_for((pilot.directory / "hooked").exists)  # the worst moment: it is frozen
-    os.killpg(watchdog, signal.SIGKILL)
+    pilot.kill_keepers_for_good()
     assert (run.outcome, run.code) == ("exited", 4)
     assert not is_alive(daemon)
     pilot.start()

@@ -8,6 +8,7 @@ import subprocess
 import pytest
 from support import PATIENCE, is_alive
 
+from pilotcg.linux import proc
 from pilotcg.wire import client
 
 pytestmark = pytest.mark.long
@@ -41,6 +42,7 @@ def test_sigterm_does_what_stop_does(new_pilot, mode):
     process = start_in_foreground(pilot, stdout=subprocess.PIPE)
     assert process.stdout.read().count("export ") == 3
     run, status = pilot.resident(1, state_dir=pilot.state_dir), pilot.status()
+    assert mode == "admin" or proc.stat(status["watchdog_pid"]).parent == process.pid
     process.terminate()
     assert_ends_after_its_keepers(process, status)
     assert run.report["cause"] == "pilot_stopped"

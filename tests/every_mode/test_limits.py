@@ -51,7 +51,6 @@ def test_shared_pages_count_once(pilot):
     assert run.go().report["memory"]["peak"] < 90 * MIB
 
 
-@pytest.mark.long
 def test_a_tiny_limit_kills_the_payload_and_not_its_supervisor(pilot):
     assert pilot.run("alloc:50 hold", 1).outcome == "memory_limit"
 
@@ -60,7 +59,6 @@ def test_the_whole_group_dies_with_one_worker(pilot):
     assert pilot.run("workers:3:5 workers:1:300 hold", 100).outcome == "memory_limit"
 
 
-@pytest.mark.long
 def test_without_oom_group_single_processes_die_and_are_counted(new_pilot, mode):
     pilot = new_pilot(mode, {"payload": {"oom_group": False}})
     run = pilot.run(["sh", "-c", '"$@"; echo survived', "sh", *steps("alloc:300 hold")])
@@ -76,7 +74,6 @@ def test_a_nested_run_has_its_own_limit_and_books_nothing(pilot):
     assert "inner: The payload went over its memory limit of 40 MiB" in outer.stderr
 
 
-@pytest.mark.long
 def test_a_nested_run_cannot_outgrow_its_parent(pilot):
     inner = [*pilot.command, "run", "--memory", "4G", "--"]
     assert pilot.run([*inner, *steps("alloc:300 hold")], 80).outcome == "memory_limit"
@@ -98,7 +95,6 @@ def test_an_impossible_weight_is_named(pilot, weight):
     assert "from 1 to 10000" in pilot.cli("set", "reco", "cpu.weight", weight, expect=2).stderr
 
 
-@pytest.mark.long
 def test_run_without_a_manager_leaves_nothing_behind(new_pilot, mode):
     pilot = new_pilot(mode, start=False)
     before = pilot.slot and pilot.slot.snapshot()
@@ -112,7 +108,6 @@ def test_run_without_a_manager_leaves_nothing_behind(new_pilot, mode):
     assert before == (pilot.slot and pilot.slot.snapshot())
 
 
-@pytest.mark.long
 def test_stop_ends_the_payloads_and_keeps_the_journal(new_pilot, mode):
     pilot = new_pilot(mode)
     run, status = pilot.resident(1), pilot.status()

@@ -21,7 +21,6 @@ def pool_mib(pilot):
     return pilot.status()["pool"]["limit"] // MIB
 
 
-@pytest.mark.long
 def test_the_low_priority_payload_of_many_small_processes_is_evicted(pilot):
     room = pool_mib(pilot)
     protected = pilot.resident(room * 65 // 100, room, priority=10)
@@ -33,6 +32,7 @@ def test_the_low_priority_payload_of_many_small_processes_is_evicted(pilot):
     pilot.assert_settled()
 
 
+@pytest.mark.both_modes
 def test_an_idle_victim_is_evicted_when_the_other_grows(pilot):
     room = pool_mib(pilot)
     growth = f"await alloc:{room * 30 // 100} say:grown await free:{room * 30 // 100} say:shrunk " * TRIALS
@@ -58,7 +58,6 @@ def test_among_equals_the_newest_goes_and_the_tiny_are_passed_over(pilot):
     assert (oldest.go().outcome, tiny.go().outcome) == ("exited", "exited")
 
 
-@pytest.mark.long
 def test_without_strict_limits_the_one_over_its_request_goes_first(new_pilot, mode, layout):
     loose = {"payload": {"strict": False}}
     pilot = new_pilot(mode, loose, site_policy=loose, mib=256, layout=layout)
@@ -101,7 +100,6 @@ def test_admission_goes_by_bookings_and_waiters_keep_their_turn(pilot):
     assert (large.go().outcome, small.outcome) == ("exited", "exited")
 
 
-@pytest.mark.long
 def test_admission_goes_by_measured_use_too(pilot):
     run = pilot.resident(pool_mib(pilot) * 92 // 100, 500)
     wait_for(lambda: pilot.status()["pool"]["room"] == 0)
@@ -126,7 +124,6 @@ def test_a_request_that_can_never_fit_is_invalid(pilot):
     assert run.code == 125 and "Ask for less" in run.stderr
 
 
-@pytest.mark.long
 def test_oom_scores_follow_the_eviction_order_from_the_inherited_floor(pilot):
     floor = 800 if pilot.slot else oom_score(os.getpid())
     first = pilot.run(["sh", "-c", "cat /proc/self/oom_score_adj"])
@@ -143,6 +140,7 @@ def test_oom_scores_follow_the_eviction_order_from_the_inherited_floor(pilot):
 
 
 @pytest.mark.parametrize("blow", [signal.SIGSTOP, signal.SIGKILL], ids=["stopped", "killed"])
+@pytest.mark.both_modes
 def test_a_shortage_without_the_manager_spares_the_pilot_and_throttles_nobody(pilot, blow):
     room = pool_mib(pilot)
     protected = pilot.resident(room // 2, room, then="await alloc:8 say:unhindered await", priority=10)

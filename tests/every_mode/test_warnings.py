@@ -15,6 +15,7 @@ def runaway(pilot, mib=300):
     return f"alloc:{mib}:{PACE.get(pilot.mode, 0)} hold".replace(":0 ", " ")
 
 
+@pytest.mark.both_modes
 def test_a_runaway_is_warned_and_then_killed(pilot):
     run = pilot.run(f"trap:USR1 {runaway(pilot)}", warn_signal="USR1")
     assert (run.output, run.outcome, run.report["warnings"]) == ("got USR1\n", "memory_limit", 1)
@@ -33,14 +34,12 @@ def test_the_signal_reaches_the_program_and_spares_its_wrapper_script(pilot, scr
     assert (run.output, run.code) == ("got USR1\nscript went on\n", 0)
 
 
-@pytest.mark.long
 def test_a_warning_that_nobody_handles_harms_nobody(pilot):
     run = pilot.launch("alloc:88 say:up await", 100, warn_signal="USR2").expect("up")
     wait_for(lambda: run.status["warnings"])
     assert (run.go().outcome, run.code) == ("exited", 0)
 
 
-@pytest.mark.long
 def test_a_payload_that_backs_off_is_warned_again_later(pilot):
     run = pilot.launch("trap:USR1 " + "alloc:88 await free:88 say:freed await " * 2, 100, warn_signal="USR1")
     for _ in range(2):
@@ -52,6 +51,7 @@ def test_a_payload_that_backs_off_is_warned_again_later(pilot):
     assert (run.outcome, run.report["warnings"]) == ("exited", 2)
 
 
+@pytest.mark.both_modes
 def test_the_payload_is_frozen_while_its_hook_runs(pilot):
     frozen = (
         'grep -q "^frozen 1" "$PILOTCG_CGROUP/cgroup.events"'
@@ -64,7 +64,6 @@ def test_the_payload_is_frozen_while_its_hook_runs(pilot):
     assert f"hook: limit {64 * MIB}" in run.stderr
 
 
-@pytest.mark.long
 def test_a_hook_is_bounded_in_time_and_in_memory(new_pilot, mode):
     pilot = new_pilot(mode, {"warning": {"grace": "3s"}})
     for hook in ("exec sleep 1000", "exec " + shlex.join(steps("alloc:600 hold"))):
@@ -84,7 +83,6 @@ def test_a_victim_is_warned_before_its_eviction(pilot):
     assert protected.expect("up").go().outcome == "exited"
 
 
-@pytest.mark.long
 def test_a_victim_that_ignores_its_warning_is_evicted_all_the_same(pilot):
     room = pilot.status()["pool"]["limit"] // MIB
     victim = pilot.launch(f"trap:USR1 alloc:{room // 2} say:up hold", room, warn_signal="USR1").expect("up")

@@ -11,7 +11,6 @@ def test_a_lone_payload_can_use_1880_of_a_2000_mib_pilot(new_pilot, mode):
     assert (run.outcome, run.stderr) == ("exited", "")
 
 
-@pytest.mark.long
 def test_waiting_runs_evict_nobody(new_pilot, mode):
     pilot = new_pilot(mode, mib=1000)
     running = [pilot.resident(385, 500) for _ in range(2)]
@@ -38,7 +37,7 @@ def test_the_largest_process_is_found_among_hundreds(pilot):
     assert pilot.entries()[-1]["report"]["largest_processes"][0]["used"] > 100 * MIB
 
 
-@pytest.mark.long
+@pytest.mark.both_modes
 def test_an_observing_pilot_harms_nobody_and_says_what_it_would_have_done(new_pilot, mode):
     policy = {"observe": True, "pool": {"overbook": 2}, "payload": {"pids_max": 1}}
     pilot = new_pilot(mode, policy, "--memory", "300", site_policy=policy, mib=900)

@@ -11,9 +11,10 @@ from pathlib import Path
 import pytest
 from support import counters, wait_for
 
-pytestmark = pytest.mark.long
+from pilotcg.analysis.reader import entries_in
 
 
+@pytest.mark.both_modes
 def test_with_a_full_state_directory_entries_wait_for_room(new_pilot, mode):
     pilot = new_pilot(mode, start=False)
     full = Path("/run/pilotcg/pilots") if mode == "admin" else pilot.state_dir
@@ -32,6 +33,15 @@ def test_with_a_full_state_directory_entries_wait_for_room(new_pilot, mode):
         (full / "ballast").unlink()
         wait_for(lambda: [entry["report"] for entry in pilot.entries()] == [run.report for run in runs])
         pilot.assert_settled()
+
+        with contextlib.suppress(OSError):
+            (full / "ballast").write_bytes(b"x" * 65536)
+        runs += [
+            pilot.run(["true"], name="x" * 128) for _ in range(3)
+        ]  # more than the last page has room for
+        assert len(pilot.entries()) < len(runs)
+        (log := pilot.directory / "log").write_text(pilot.cli("stop", "--print-journal").stderr)
+        assert [entry["report"] for entry in entries_in([str(log)])] == [run.report for run in runs]
     finally:
         subprocess.run(["umount", "-l", full], check=True)
 

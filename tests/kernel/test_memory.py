@@ -17,7 +17,6 @@ ROUNDS_OF_FIVE = 10 if LONG else 1
 delegated_only = pytest.mark.parametrize("mode", ["delegated"], indirect=True, scope="session")
 
 
-@pytest.mark.long
 @pytest.mark.both_kernels
 @delegated_only
 def test_page_cache_is_no_use_and_brings_no_warning(pilot, disk):
@@ -69,7 +68,6 @@ def test_a_plain_sigkill_is_not_blamed_on_memory(pilot):
     assert (run.outcome, run.report["oom_kills"], run.stderr) == ("signaled", 0, "")
 
 
-@pytest.mark.long
 def test_a_kill_by_the_hosts_oom_killer_is_named_as_such(new_pilot):
     pilot = new_pilot("delegated")
     (pilot.slot.path / "memory.oom.group").write_text("0")  # or it would take the whole slot
@@ -78,7 +76,6 @@ def test_a_kill_by_the_hosts_oom_killer_is_named_as_such(new_pilot):
     assert run.outcome == "host_oom" and "run it again unchanged" in run.stderr
 
 
-@pytest.mark.long
 def test_swap_does_not_hide_the_limit(pilot, disk):
     swap = disk / "swap"
     script = f"dd if=/dev/zero of={swap} bs=1M count=64; chmod 600 {swap}; /sbin/mkswap {swap}; /sbin/swapon {swap}"
@@ -92,7 +89,6 @@ def test_swap_does_not_hide_the_limit(pilot, disk):
         swap.unlink()
 
 
-@pytest.mark.long
 def test_burst_borrows_idle_memory_and_sheds_it_before_the_host_runs_out(new_pilot):
     policy = {"pool": {"burst": 4, "overbook": 4}}
     pilot = new_pilot("delegated", policy, "--memory", "256", slot=Slot("flat", None))
@@ -142,7 +138,6 @@ def test_a_storm_never_reaches_the_slots_limit(new_pilot, mode, disk):
     (disk / "input").unlink()
 
 
-@pytest.mark.long
 def test_cpu_time_follows_the_weights_before_and_after_set(pilot):
     def ratio():
         def used():
@@ -167,14 +162,12 @@ def hasty_pilot():
         yield pilot.start({"warning": {"grace": "2s"}})
 
 
-@pytest.mark.long
 def test_a_full_speed_allocator_is_always_warned(hasty_pilot):
     for _ in range(ROUNDS_OF_FIVE):
         runs = [hasty_pilot.launch("trap:USR1 alloc:100000", 32, warn_signal="USR1") for _ in range(5)]
         assert [(run.outcome, run.output) for run in runs] == [("memory_limit", "got USR1\n")] * 5
 
 
-@pytest.mark.long
 @pytest.mark.both_kernels
 def test_the_brake_always_holds_while_the_manager_is_stopped_for_3_s(hasty_pilot):
     pilot, command = hasty_pilot, "trap:USR1 alloc:48 say:up await alloc:100000"
@@ -191,7 +184,6 @@ def test_the_brake_always_holds_while_the_manager_is_stopped_for_3_s(hasty_pilot
         assert [(run.outcome, run.output) for run in runs] == [("memory_limit", "got USR1\n")] * 5
 
 
-@pytest.mark.long
 @delegated_only
 def test_a_handler_writes_an_8_mib_checkpoint_within_its_grace(pilot, disk):
     run = pilot.run(f"trap:USR1:checkpoint:{disk}/state:8 alloc:100000", 200, warn_signal="USR1")
@@ -199,7 +191,6 @@ def test_a_handler_writes_an_8_mib_checkpoint_within_its_grace(pilot, disk):
     (disk / "state").unlink()
 
 
-@pytest.mark.long
 def test_only_those_that_asked_are_braked_and_never_for_long(hasty_pilot):
     pilot = hasty_pilot
     silent = pilot.resident(90, 100)
@@ -210,7 +201,6 @@ def test_only_those_that_asked_are_braked_and_never_for_long(hasty_pilot):
     assert (tight.go().outcome, tight.report["warnings"], silent.go().outcome) == ("exited", 1, "exited")
 
 
-@pytest.mark.long
 def test_the_watchdog_frees_a_braked_and_a_frozen_payload(pilot):
     braked = pilot.launch("say:up await alloc:100000", warn_signal="USR1").expect("up")
     frozen = pilot.launch("alloc:56 say:thawed await", on_warning="touch hooked; sleep 1000")

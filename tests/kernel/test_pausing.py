@@ -1,11 +1,12 @@
 """With swap, a shortage costs no work."""
 
-import os
 import signal
+import time
 
 import pytest
-from support import LONG, MIB, counters, wait_for
+from support import LONG, MIB, counters, is_alive, wait_for
 from support.chaos import Chaos
+from support.pilots import steps
 from support.slots import Slot
 
 PAUSE = {
@@ -20,6 +21,7 @@ def new_pausing_pilot(swap, new_pilot):
     def make(mode="delegated", swap_max="max", mib=320, **pool):
         slot, policy = Slot("flat", mib), {**PAUSE, "pool": {**PAUSE["pool"], **pool}}
         (slot.path / "memory.swap.max").write_text(swap_max)
+        policy["payload"] = {"linger": "8s"}
         return new_pilot(mode, policy, site_policy=policy, slot=slot)
 
     return make
@@ -31,6 +33,7 @@ def crowd_out(pilot, victim):
     return grower
 
 
+@pytest.mark.both_modes
 def test_a_victim_is_paused_resumes_intact_and_still_dies_at_its_limit(new_pausing_pilot, mode):
     pilot = new_pausing_pilot(mode)
     assert "possible, with" in pilot.cli("doctor").stdout
@@ -48,7 +51,6 @@ def test_a_victim_is_paused_resumes_intact_and_still_dies_at_its_limit(new_pausi
     )
 
 
-@pytest.mark.long
 def test_a_paused_payload_obeys_a_soft_kill(new_pausing_pilot):
     pilot = new_pausing_pilot()
     victim = pilot.launch("trap:TERM:exit:7 alloc:120 say:up hold", 160).expect("up")
@@ -56,7 +58,6 @@ def test_a_paused_payload_obeys_a_soft_kill(new_pausing_pilot):
     assert (victim.end().code, victim.outcome, grower.go().outcome) == (7, "exited", "exited")
 
 
-@pytest.mark.long
 @pytest.mark.parametrize(
     ("options", "words"), [({"swap_max": "0"}, "no swap"), ({"pause_max": "3s"}, "pause_max")]
 )
@@ -68,13 +69,29 @@ def test_it_falls_back_to_a_warned_eviction(new_pausing_pilot, options, words):
     assert words in pilot.log
 
 
+def test_a_pause_takes_nothing_from_the_linger(new_pausing_pilot):
+    pilot = new_pausing_pilot()
+    writer = steps("alloc:120 say:up until:go say:whole")
+    victim = pilot.launch(["sh", "-c", '"$@" & read line', "sh", *writer], 160).expect("up")
+    grower = pilot.launch("say:up await alloc:150 await", 200, priority=1).expect("up")
+    main = victim.status["pid"]
+    victim.go()
+    wait_for(lambda: not is_alive(main))
+    grower.go()
+    wait_for(lambda: victim.status["state"] == "paused")
+    time.sleep(9)  # longer than the linger
+    (pilot.directory / "go").touch()
+    assert (grower.go().outcome, victim.outcome, victim.output) == ("exited", "exited", "whole\n")
+    assert (victim.report["pauses"], victim.report["leftover_processes"]) == (1, 0)
+
+
 def test_no_dead_manager_leaves_it_frozen(new_pausing_pilot):
     pilot = new_pausing_pilot()
     victim = pilot.resident(120, 160, then="await check")
     cgroup, grower = victim.cgroup, crowd_out(pilot, victim)
     pilot.await_new_manager(pilot.signal_manager(signal.SIGKILL))
     assert victim.status["state"] == "paused"
-    os.killpg(pilot.status()["watchdog_pid"], signal.SIGKILL)
+    pilot.kill_keepers_for_good()
     wait_for(lambda: not counters(cgroup / "cgroup.events")["frozen"])
     assert (grower.go().outcome, victim.go().expect("intact").outcome) == ("exited", "exited")
 

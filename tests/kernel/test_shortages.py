@@ -21,7 +21,8 @@ from pilotcg.serving.loop import Loop
 WAYS = [
     ("delegated", "scope"),
     pytest.param("delegated", "flat", marks=pytest.mark.long),
-    *(pytest.param("admin", layout, marks=pytest.mark.long) for layout in ("scope", "flat", "slurm")),
+    pytest.param("admin", "slurm", marks=pytest.mark.both_modes),
+    *(pytest.param("admin", layout, marks=pytest.mark.long) for layout in ("scope", "flat")),
 ]
 
 
@@ -78,7 +79,6 @@ def test_a_burst_between_a_survey_and_its_use_does_not_raise_the_pilots_brake():
     slot.clean_up()
 
 
-@pytest.mark.long
 def test_a_pilot_that_only_moves_files_keeps_its_cache_and_evicts_nobody(new_pilot, disk):
     pilot = new_pilot("delegated")
     run = pilot.resident(60)
@@ -88,7 +88,6 @@ def test_a_pilot_that_only_moves_files_keeps_its_cache_and_evicts_nobody(new_pil
     (disk / "staged").unlink()
 
 
-@pytest.mark.long
 def test_a_limit_recovers_when_the_pilot_gives_memory_back(new_pilot):
     pilot = new_pilot("delegated", mib=600)
     pilot.shell("fallocate -l 300M /dev/shm/held")
@@ -172,7 +171,6 @@ def test_looking_up_missing_files_is_no_use(pilot, disk):
     assert report["outcome"] == "exited" and report["memory"]["peak"] < 12 * MIB
 
 
-@pytest.mark.long
 def test_a_pilot_cannot_observe_its_way_out_of_the_sites_policy(new_pilot):
     pilot = new_pilot("admin", None, "--observe")
     assert "not observing" in pilot.started.stderr and pilot.run("alloc:100000").outcome == "memory_limit"

@@ -80,7 +80,6 @@ def test_the_user_can_write_cpu_weight_and_no_other_file(prepared):
     assert run.go().outcome == "exited"
 
 
-@pytest.mark.long
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_the_sites_policy_decides_the_writable_set_and_bounds_the_pilots(new_pilot, layout):
     site_policy = {
@@ -124,7 +123,6 @@ def test_a_user_who_is_not_listed_is_refused(new_pilot, layout):
     assert pilot.slot.snapshot() == before
 
 
-@pytest.mark.long
 def test_roots_manager_never_lives_in_a_cgroup_that_the_user_could_freeze(new_pilot):
     pilot = new_pilot("admin", start=False)
     pilot.shell(f"mkdir {pilot.slot.path}/pilotcg-pilot")
@@ -132,7 +130,6 @@ def test_roots_manager_never_lives_in_a_cgroup_that_the_user_could_freeze(new_pi
     assert pilot.slot.path.stat().st_uid == UID and not list(pilot.slot.path.glob("pilotcg-pool-*"))
 
 
-@pytest.mark.long
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_a_slot_that_is_not_listed_is_refused_and_auto_falls_back(new_pilot, layout):
     elsewhere = {"site": {"users": [UID], "slots": ["/sys/fs/cgroup/elsewhere/*"]}}
@@ -174,7 +171,6 @@ def test_another_pilots_payloads_and_other_peoples_processes_are_refused(prepare
     assert mine.status["cpu_weight"] == 100 and mine.go().outcome == "exited"
 
 
-@pytest.mark.long
 def test_payloads_stay_confined_and_manageable_through_a_restart_of_the_service(new_pilot):
     site = Site()
     try:
@@ -192,7 +188,6 @@ def test_payloads_stay_confined_and_manageable_through_a_restart_of_the_service(
         site.stop()
 
 
-@pytest.mark.long
 def test_garbage_and_silent_clients_delay_nobody(new_pilot, sites):
     pilot = new_pilot("admin", start=False)
     nuisance = f"""if True:
@@ -255,13 +250,11 @@ def test_a_sealed_payload_cannot_lift_its_limit(delegated):
     assert (run.outcome, run.output, run.report["tampered"]) == ("memory_limit", f"{UID}\nnested\n", [])
 
 
-@pytest.mark.long
 def test_seal_in_a_slot_that_nobody_delegated_is_refused_without_root(new_pilot):
     run = new_pilot("delegated", None, "--mode", "auto", layout="slurm").run("say:ran", seal=True)
     assert (run.code, run.output) == (125, "") and "cannot be sealed" in run.stderr
 
 
-@pytest.mark.long
 def test_seal_without_user_namespaces_is_a_clear_error(delegated):
     knob = Path("/proc/sys/user/max_user_namespaces")
     before = knob.read_text()
@@ -275,7 +268,6 @@ def test_seal_without_user_namespaces_is_a_clear_error(delegated):
     wait_for(lambda: delegated.entries()[-1]["report"] == run.report)
 
 
-@pytest.mark.long
 def test_the_brake_follows_a_limit_that_the_user_may_raise(new_pilot, mode):
     policy = {"user_writable": ["memory.max"]}
     pilot = new_pilot(mode, policy, site_policy=policy)
@@ -285,7 +277,6 @@ def test_the_brake_follows_a_limit_that_the_user_may_raise(new_pilot, mode):
     assert (run.outcome, run.report["warnings"], run.report["memory"]["limit"]) == ("exited", 0, 200 * MIB)
 
 
-@pytest.mark.long
 def test_root_touches_nothing_for_a_caller_in_a_cgroup_of_its_own_making(new_pilot):
     pilot = new_pilot("admin", start=False)
     own = pilot.slot.path / "own"

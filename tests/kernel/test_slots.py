@@ -43,7 +43,6 @@ def test_a_runaway_dies_alone_and_the_slot_is_given_back(new_pilot, mode, layout
     assert slot.snapshot() == before and is_alive(slot.pilot.pid)
 
 
-@pytest.mark.long
 def test_a_busy_slot_can_be_set_up_again_for_16_wrappers_together(new_pilot):
     pilot = new_pilot("delegated", slot=Slot("flat", 1024, pilot=FORKING_DAEMONS))
     pilot.cli("stop")
@@ -55,7 +54,6 @@ def test_a_busy_slot_can_be_set_up_again_for_16_wrappers_together(new_pilot):
         assert len(lines) == 32 and all(line.endswith(f"/payload-{run.report['id']}/job") for line in lines)
 
 
-@pytest.mark.long
 def test_the_manager_ends_when_its_slot_is_empty_of_the_pilot(new_pilot, mode):
     pilot = new_pilot(mode, start=False)
     before = pilot.slot.snapshot()
@@ -65,7 +63,6 @@ def test_the_manager_ends_when_its_slot_is_empty_of_the_pilot(new_pilot, mode):
     assert pilot.slot.snapshot() == before
 
 
-@pytest.mark.long
 def test_nothing_above_the_parent_is_ever_taken_for_the_slot(new_pilot):
     slot = Slot("slurm", 512)
     for name in (".", "cgroup.procs", "cgroup.subtree_control"):
@@ -77,14 +74,12 @@ def test_nothing_above_the_parent_is_ever_taken_for_the_slot(new_pilot):
     assert findings["suggested_slot_glob"] == "/sys/fs/cgroup/slurm/job_*/step_*/user/task_*"
 
 
-@pytest.mark.long
 def test_root_must_name_its_slot(new_pilot):
     pilot = new_pilot("delegated", slot=Slot("flat", 512, uid=0), start=False)
     assert "--cgroup" in pilot.cli(*pilot.start_arguments(), expect=1).stderr
     assert pilot.start(None, "--cgroup", pilot.slot.path).run("alloc:100000").outcome == "memory_limit"
 
 
-@pytest.mark.long
 def test_read_only_cgroups_give_polling_and_no_claim_of_more(new_pilot):
     pilot = new_pilot("delegated", start=False)
     join = f"echo 0 >{pilot.slot.path}/cgroup.procs; mount -o remount,bind,ro /sys/fs/cgroup"
@@ -94,7 +89,6 @@ def test_read_only_cgroups_give_polling_and_no_claim_of_more(new_pilot):
     assert findings["mode"] == "polling" and "read-only" in findings["modes"]["delegated"]["reason"]
 
 
-@pytest.mark.long
 def test_memory_without_other_controllers_is_enough_and_is_reported(new_pilot):
     slot = Slot("flat", 512, under="memory-only")
     (CGROUPS / "memory-only/cgroup.subtree_control").write_text("-cpu -pids -io")
@@ -121,7 +115,6 @@ os.open, os.path.exists = _open, lambda path: not str(path).endswith(_ABSENT) an
 """
 
 
-@pytest.mark.long
 def test_verdicts_warnings_and_clean_up_work_without_the_newer_files(new_pilot, tmp_path_factory):
     """The kernel is real; a copy of pilotcg is kept from seeing the files that an older one lacks."""
     copy = tmp_path_factory.mktemp("older")
@@ -141,7 +134,6 @@ def test_verdicts_warnings_and_clean_up_work_without_the_newer_files(new_pilot, 
     pilot.assert_settled()
 
 
-@pytest.mark.long
 def test_two_pilots_in_one_slot_stay_under_its_limit_together(new_pilot, mode):
     slot = Slot("flat", 768)
     before = slot.snapshot()
@@ -157,7 +149,6 @@ def test_two_pilots_in_one_slot_stay_under_its_limit_together(new_pilot, mode):
     assert slot.snapshot() == before
 
 
-@pytest.mark.long
 def test_a_pilot_that_outgrows_its_reserve_shrinks_the_pool(new_pilot):
     pilot = new_pilot("delegated")
     older, newer = pilot.resident(130), pilot.resident(130)
@@ -167,7 +158,6 @@ def test_a_pilot_that_outgrows_its_reserve_shrinks_the_pool(new_pilot):
     pilot.slot.assert_pilot_unharmed()
 
 
-@pytest.mark.long
 def test_doctor_and_start_agree_about_a_pilot_in_its_own_pid_namespace(new_pilot):
     pilot = new_pilot("delegated", start=False)
     inside = ["unshare", "--map-current-user", "--pid", "--fork", "--mount-proc", *PILOTCG]

@@ -34,7 +34,6 @@ def test_a_write_to_a_frozen_filesystem_is_flagged_and_cleared_on_thaw(new_pilot
     (disk / "stuck").unlink()
 
 
-@pytest.mark.long
 def test_sleeping_busy_frozen_and_braked_payloads_are_not_stalls(new_pilot, disk):
     pilot = new_pilot("delegated", {"stall": {"after": "1s"}, "warning": {"grace": "5m", "at": 0.5}})
     sleeping = pilot.resident(1)
@@ -50,7 +49,6 @@ def test_sleeping_busy_frozen_and_braked_payloads_are_not_stalls(new_pilot, disk
     (disk / "busy").unlink()
 
 
-@pytest.mark.long
 def test_thrashing_is_a_kind_of_its_own(new_pilot, disk):
     pilot = new_pilot("delegated", {"stall": {"after": "2s", "action": "kill"}})
     run = pilot.run(f"write:{disk}/mapped:100 alloc:110 thrash:{disk}/mapped", 128)
@@ -58,7 +56,7 @@ def test_thrashing_is_a_kind_of_its_own(new_pilot, disk):
     (disk / "mapped").unlink()
 
 
-@pytest.mark.long
+@pytest.mark.both_modes
 def test_run_ends_by_a_deadline_when_its_payload_cannot_die(new_pilot, disk, mode):
     pilot = new_pilot(mode, {"stall": {"after": "1s", "action": "kill"}})
     with frozen(disk):
@@ -74,7 +72,6 @@ def test_run_ends_by_a_deadline_when_its_payload_cannot_die(new_pilot, disk, mod
     (disk / "unkillable").unlink(missing_ok=True)
 
 
-@pytest.mark.long
 def test_salvage_to_a_dead_filesystem_ends_and_changes_no_status(new_pilot, disk):
     pilot = new_pilot("delegated")
     with frozen(disk):
@@ -102,3 +99,24 @@ def test_a_fuse_server_that_never_answers_is_a_stall_and_a_slow_one_is_not(new_p
         assert "request_wait_answer" in wait_for(lambda: (stuck.status or {}).get("stall"))["detail"]
         wait_for(lambda: patient.status["wall_seconds"] > 9, "three times stall.after")
     assert [run.end().report["stalled"] for run in (stuck, patient, idle)] == [True, False, False]
+
+
+def test_with_its_own_disk_frozen_the_manager_admits_evicts_and_reports_stalls(new_pilot, disk):
+    pilot = new_pilot("delegated", start=False)
+    pilot.state_dir = disk / "state"
+    pilot.start({"stall": {"after": "2s"}, "pool": {"overbook": 2}})
+    pilot.cli("htcondor", "configure", "config")
+    manager, victim = pilot.status()["manager_pid"], pilot.resident(230, 260)
+    cron = pilot.spawn([pilot.directory / "config/pilotcg.d/startd-cron"], stdout=subprocess.PIPE, text=True)
+    ads = iter(cron.stdout.readline, "")
+    assert "PilotcgStalled = 0\n" in ads
+    with frozen(disk):
+        stuck = pilot.launch(f"write:{disk}/stuck:1", 16, priority=1)
+        assert "PilotcgStalled = 1\n" in ads
+        grower = pilot.resident(230, 260, priority=1)
+        assert (victim.outcome, grower.go().outcome) == ("evicted", "exited")
+        assert "does not answer" in pilot.status()["problems"][0]
+    assert stuck.outcome == "exited" and pilot.status()["manager_pid"] == manager
+    assert [entry["report"] for entry in pilot.entries()] == [victim.report, grower.report, stuck.report]
+    cron.stdout.close()
+    (disk / "stuck").unlink()

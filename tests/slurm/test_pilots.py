@@ -145,7 +145,6 @@ def test_suspend_resume_an_upgrade_and_scancel():
     assert_nothing_is_left()
 
 
-@pytest.mark.long
 def test_a_time_limit_and_a_pilot_that_exits_without_stop_after_its_manager_was_killed():
     timed = Job(STUBBORN).says("up\n")
     careless = Job(
@@ -164,7 +163,6 @@ def test_a_time_limit_and_a_pilot_that_exits_without_stop_after_its_manager_was_
     assert_nothing_is_left()
 
 
-@pytest.mark.long
 def test_groups_a_reload_a_step_and_a_stranger():
     good = (
         POLICY.read_text()

@@ -94,22 +94,23 @@ class Slot:
 
     def _kill_all(self):
         """Whether it is empty."""
-        if (self.limited / "cgroup.kill").exists():
-            (self.limited / "cgroup.kill").write_text("1")
-        else:  # before Linux 5.14
-            for procs in self.limited.glob("**/cgroup.procs"):
-                with contextlib.suppress(OSError):
-                    for pid in procs.read_text().split():
-                        os.kill(int(pid), signal.SIGKILL)
-        return not counters(self.limited / "cgroup.events")["populated"]
+        try:
+            (self.limited / "cgroup.freeze").write_text("0")
+            if (self.limited / "cgroup.kill").exists():
+                (self.limited / "cgroup.kill").write_text("1")
+            else:  # before Linux 5.14
+                for procs in self.limited.glob("**/cgroup.procs"):
+                    with contextlib.suppress(OSError):
+                        for pid in procs.read_text().split():
+                            os.kill(int(pid), signal.SIGKILL)
+            return not counters(self.limited / "cgroup.events")["populated"]
+        except OSError:  # the site service removes what is left of an ended Slurm job
+            return not self.limited.exists()
 
     def clean_up(self):
         """As a batch system does."""
-        if not self.limited.exists():
-            return
-        (self.limited / "cgroup.freeze").write_text("0")
         wait_for(self._kill_all, "the slot to empty")
         self.pilot.wait()
         for directory, _, _ in os.walk(self.limited, topdown=False):
-            with contextlib.suppress(FileNotFoundError):  # the site service removes an ended pilot's pool
+            with contextlib.suppress(FileNotFoundError):
                 os.rmdir(directory)

@@ -3,7 +3,6 @@
 import subprocess
 from pathlib import Path
 
-import pytest
 from support import wait_for
 
 
@@ -11,7 +10,6 @@ def shell(script):
     subprocess.run(["sh", "-ec", script], check=True, env={"PATH": "/usr/sbin:/usr/bin"})
 
 
-@pytest.mark.long
 def test_a_hard_mount_that_keeps_retrying_is_a_stall(new_pilot):
     shell("""
         mkdir -p /srv/export /mnt/nfs; mount -t tmpfs -o mode=777 tmpfs /srv/export
