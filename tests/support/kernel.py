@@ -16,8 +16,8 @@ class Enclosure(base.Enclosure):
         self._kernel, self.spec, self.parent, self.nested = kernel, spec, spec.parent, []
         self.own = self.swapped = self.wanted = self.cpu_seconds = self.own_ooms = self.oom_kills = 0
         self.limits, self.is_dead, self.is_stuck, self.is_released = None, False, False, False
-        self.killed_by = None
-        self.files, self.tampered = {}, []
+        self.killed_by, self.most_used, self.was_stuck, self.is_chosen = None, 0, False, False
+        self.files, self.tampered, self.extras = {}, [], {}
         if self.parent:
             self.parent.nested.append(self)
 
@@ -56,8 +56,9 @@ class Enclosure(base.Enclosure):
 
     def measure(self, exact=False):
         swapped = sum(each.swapped for each in self.family()) if self.nested else self.swapped
+        doubt = exact and self._kernel.is_in_doubt
         return base.Usage(
-            self.used, swapped=swapped, cpu_seconds=self.cpu_seconds, is_in_doubt=self._kernel.is_in_doubt
+            self.used, 0, swapped, cpu_seconds=self.cpu_seconds, is_in_doubt=doubt, **self.extras
         )
 
     def is_past(self, limits, now):
@@ -70,7 +71,13 @@ class Enclosure(base.Enclosure):
         if not self.is_dead:
             self.killed_by = self.killed_by or by
             if not self.is_stuck:
-                self.own, self.swapped, self.wanted, self.is_dead = 0, 0, 0, True
+                self.own = self.wanted = self.extras.get("tmpfs", 0)
+                self.swapped, self.is_dead = 0, True
+
+    def come_unstuck(self):
+        self.is_stuck = False
+        if self.killed_by:
+            self.end()
 
     def kill(self, nested=True):
         for each in self.family() if nested else [self]:
@@ -98,6 +105,7 @@ class Enclosure(base.Enclosure):
     def remove(self):
         if self.is_empty():
             self._kernel.present.pop(self.spec.id, None)
+            self._kernel.left_behind += self.own
         return self.is_empty()
 
     def pids(self):
@@ -186,7 +194,7 @@ class Kernel(base.Backend):
 
     def sweep(self, known_ids):
         for id, enclosure in list(self.present.items()):
-            if id not in known_ids and not enclosure.parent:
+            if id not in known_ids and enclosure.limits and not enclosure.parent:
                 enclosure.kill()
 
     def limitations(self):
@@ -223,34 +231,38 @@ class Kernel(base.Backend):
             self._cue(base.Cue("shortage"))
 
     def run(self):
-        """Each process goes towards the use that it wants, as far as the brakes let it."""
+        """Each process, and the pilot, goes towards the use that it wants, as far as the brakes let it."""
         for enclosure in list(self.present.values()):
-            if enclosure.wanted == enclosure.own or enclosure.is_frozen or enclosure.is_stuck:
-                continue
-            more = enclosure.wanted - enclosure.own
-            if more > 0 and self.has_brakes:
-                gaps = [
-                    self.brake - self.pool_used(),
-                    *(each.brake - each.used for each in enclosure.lineage()),
-                ]
-                own_limits = [
-                    each.limits.backstop - each.used for each in enclosure.lineage() if each.limits.backstop
-                ]
-                more = max(0, min(more, *(gap + MIB // 4 for gap in gaps + own_limits)))
-            enclosure.own, enclosure.swapped = (
-                enclosure.own + more,
-                max(0, min(enclosure.swapped, enclosure.wanted - enclosure.own - more)),
-            )
-            while self.has_brakes and self.pool_used() > self.backstop and more > 0:
-                self.ooms += 1
-                max(
-                    (each for each in self.present.values() if not each.parent), key=lambda each: each.used
-                ).lose_to_the_oom_killer()
-            if self.has_brakes:
-                self._enforce(enclosure)
+            if enclosure.wanted != enclosure.own and not (enclosure.is_frozen or enclosure.is_stuck):
+                self._move(enclosure)
         if self.pilot_wants != self.pilots_use:
-            is_held = self.holds_the_pilot and self.has_brakes
-            room = self.ceiling - (self.backstop if is_held else self.pool_used()) - 8 * MIB
-            before, self.pilots_use = self.pilots_use, min(self.pilot_wants, max(self.pilots_use, room))
-            if before < self.pilots_use < self.pilot_wants:
-                self._cue(base.Cue("survey"))
+            self._move_the_pilot()
+
+    def _move(self, enclosure):
+        more, lineage = enclosure.wanted - enclosure.own, enclosure.lineage()
+        if enclosure.is_dead or not enclosure.limits:
+            return
+        if more > 0 and self.has_brakes:
+            gaps = [min(self.brake, self.backstop) - self.pool_used()]
+            gaps += [min(each.brake, each.limits.backstop or NONE) - each.used for each in lineage]
+            more = max(0, min(more, min(gaps) + MIB // 4))  # it is stopped just past the first of them
+        enclosure.own += more
+        enclosure.swapped = max(0, min(enclosure.swapped, enclosure.wanted - enclosure.own))
+        for each in lineage:
+            each.most_used = max(each.most_used, each.measure().size)
+        if not self.has_brakes:
+            return
+        while more > 0 and self.pool_used() > self.backstop:
+            self.ooms += 1
+            top = (each for each in self.present.values() if not each.parent)
+            max(top, key=lambda each: each.used).lose_to_the_oom_killer()
+        self._enforce(enclosure)
+
+    def _move_the_pilot(self):
+        if self.holds_the_pilot and self.has_brakes:
+            room = self.ceiling - self.backstop - 8 * MIB
+        else:  # nothing can save a pilot from memory that no kill would free
+            room = self.ceiling - sum(e.own for e in self.present.values() if e.killed_by) - self.left_behind
+        self.pilots_use = min(self.pilot_wants, max(self.pilots_use, room))
+        if self.pilots_use < self.pilot_wants:
+            self._cue(base.Cue("survey"))

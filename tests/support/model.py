@@ -48,6 +48,7 @@ class Supervisor(Caller):
         self.main, self.inside, self._salvages = model.new_process(), inside, salvages
         self.id = f"{self.main.pid}-{self.main.start}"
         self.name, self.report, self.is_admitted, self.is_finishing = name or self.id, None, False, False
+        self.requests, self.exit_code = [mib * MIB], None
         self.options = {"cpus": 1, "priority": 0, **{_ON_THE_WIRE.get(k, k): v for k, v in options.items()}}
         self.pending = {
             "op": "launch",
@@ -84,6 +85,10 @@ class Supervisor(Caller):
     def enclosure(self):
         return self._model.backend.enclosures[self.id]
 
+    @property
+    def state(self):
+        return self.payload.life.state.value
+
     def use(self, mib):
         self._model.backend.set_use(self.enclosure, int(mib * MIB))
         return self
@@ -95,6 +100,13 @@ class Supervisor(Caller):
         self.pending.update(signal=9 if exit_code is None else None, salvaged=None if self._salvages else [])
         self.ask(**self.pending)
         return self
+
+    def end(self, exit_code=0, **fields):
+        """Its report."""
+        self.enclosure.end("itself")
+        self.finish(exit_code, **fields)
+        self._model.pass_time(0.01)
+        return self.report
 
     def die(self):
         self.is_open = False
@@ -130,7 +142,7 @@ class Model:
     def __init__(self, mib=1000, settings=None, cpus=4, mode="delegated", interval=0.5, **plan):
         self.now, self.has_stopped, self.supervisors, self.effects = 1000.0, False, [], []
         self.backend = Kernel(mib * MIB, mode != "polling", self.submit, interval)
-        self.disk, self.driver = Disk(), None
+        self.disk, self.driver, self.epoch = Disk(), None, 1.7e9
         self._pids, self._ledger = itertools.count(_NO_SUCH_PIDS), os.memfd_create("ledger")
         self._plan = {"id": "model", "mode": mode, "settings": settings or {}, "cpus": cpus, "pilot": None}
         self._plan.update(allocation=mib * MIB, claim=mib * MIB, is_private=False, kill_first=False)
@@ -156,7 +168,7 @@ class Model:
         clock, ledger = Clock(lambda: self.now), Ledger(self._ledger)
         self.timers, self._storing = Timers(clock.now, cpu_seconds=float), None
         self.books = Books(
-            self._plan, self.backend, Host(clock, lambda: 1.7e9 + self.now, 100, 2, 1), ledger.inherited
+            self._plan, self.backend, Host(clock, lambda: self.epoch + self.now, 100, 2, 1), ledger.inherited
         )
         self.driver = _Driver(self, Core(self.books), self.timers, ledger, self)
         self.submit(Cue("start"))
@@ -166,7 +178,7 @@ class Model:
     def submit(self, event):
         if self.driver and not self.has_stopped:
             self.driver.submit(event)
-            self._finish_storing()
+            self.finish_storing()
 
     def rank(self, effect):
         pass
@@ -176,7 +188,7 @@ class Model:
     def store(self, effect):
         self._storing = effect
 
-    def _finish_storing(self):
+    def finish_storing(self):
         while self._storing and self.disk.state != "hung" and self.driver:
             effect, self._storing = self._storing, None
             self.driver.report(events.Done(effect, self.disk.store(effect.entries)))
@@ -205,7 +217,7 @@ class Model:
         until = self.now + seconds
         while not self.has_stopped:
             self.tend_supervisors()
-            self._finish_storing()
+            self.finish_storing()
             due = max(self.now + step, self.timers.next_due + self.books.host.clock.lag + 1e-9)
             slept, self.now = min(due, until) - self.now, min(due, until)
             self.books.now(slept)
@@ -226,6 +238,14 @@ class Model:
     @property
     def limit(self):
         return self.books.budget.limit // MIB
+
+    def done(self, kind):
+        """The effects of this kind so far."""
+        return [effect for effect in self.effects if type(effect) is kind]
+
+    @property
+    def log(self):
+        return [effect.text for effect in self.done(events.Log)]
 
     def journal(self):
         return [entry["report"] for entry in self.disk.entries]

@@ -1,6 +1,5 @@
 """The manager's decisions, on a clock that the test moves."""
 
-import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
@@ -13,13 +12,6 @@ from pilotcg.errors import Invalid, NoRoom
 from pilotcg.manager.core import payloads
 
 USR1 = 10
-
-
-@pytest.fixture
-def model():
-    model = Model(settings={"pool.overbook": "2"})
-    yield model
-    model.close()
 
 
 def test_a_grace_lasts_as_long_as_the_policy_says(model):

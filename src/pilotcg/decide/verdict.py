@@ -59,7 +59,8 @@ def find_cause(ending: Ending) -> Cause | None:
     if ending.exit_code == 0:
         return None
     killed = ending.signal == signal.SIGKILL or ending.exit_code == 128 + signal.SIGKILL  # through a shell
-    found_dead = ending.intent in ("supervisor_lost", "parent_ended") and evidence.oom_kills
+    was_hit = evidence.oom_kills and (evidence.own_ooms or not evidence.nested_ooms)
+    found_dead = ending.intent in ("supervisor_lost", "parent_ended") and was_hit
     if ending.intent and not found_dead:
         return ending.intent
     if not (killed and evidence.oom_kills):

@@ -1,0 +1,126 @@
+"""The promises of docs/design.md, as checks on a simulated pilot. They go by what its kernel really did."""
+
+import collections
+
+from pilotcg.decide import victims
+from pilotcg.decide.life import State
+from support import MIB
+
+_LEAVING = (State.DOOMED, State.PAUSED, State.KILLED)
+
+
+def _enforces(pilot):
+    return not pilot.books.policy.observe
+
+
+def check_moment(pilot):
+    kernel, books = pilot.backend, pilot.books
+    if kernel.has_brakes and _enforces(pilot):
+        assert kernel.pilots_use + kernel.pool_used() <= kernel.ceiling, (
+            "the slot was filled: the pilot is lost"
+        )
+    if not _enforces(pilot):
+        held = [
+            each for each in kernel.present.values() if each.limits and (each.is_frozen or each.limits.own)
+        ]
+        assert not held and kernel.brake > kernel.ceiling, "observing held something back"
+    if pilot.driver:
+        assert books.booked == sum(p.demand.request for p in books.top_level()), "the books do not balance"
+        for payload in books.payloads.values() if _enforces(pilot) else ():
+            in_force = payload.enclosure.limits
+            assert in_force in (payload.limits, None), f"{payload.demand.name} has outdated limits"
+
+
+def check_victim(pilot, id):
+    """Whenever a payload's state is saved. One that was just chosen needs a real shortage, and its turn."""
+    books, kernel = pilot.books, pilot.backend
+    victim = books.payloads.get(id)
+    if not victim or victim.parent:
+        return
+    life, enclosure = victim.life, victim.enclosure
+    is_chosen = life.state is State.PAUSED or (life.state in _LEAVING and life.intent == "pool")
+    was_chosen, enclosure.is_chosen = enclosure.is_chosen, is_chosen
+    if was_chosen or not is_chosen:
+        return
+    assert kernel.pool_used() >= books.budget.limit, f"{victim.demand.name} was chosen without a shortage"
+    for other in books.running():
+        is_lesser = other.demand.priority < victim.demand.priority and other.life.state not in _LEAVING
+        is_as_large = other.enclosure.used >= enclosure.used + victims.relief(books.budget.limit)
+        assert not (is_lesser and is_as_large), f"{victim.demand.name} was chosen before {other.demand.name}"
+
+
+def check_report(pilot, job, report):
+    outcome, cause, books = report["outcome"], report["cause"], pilot.books
+    if outcome == "refused":
+        is_owed_a_start = not _enforces(pilot) or (
+            job.options.get("is_claimed") and books.plan["mode"] != "admin"
+        )
+        is_its_own_doing = books.is_stopping or not job.is_open or job.inside or "join" in job.options
+        assert is_its_own_doing or not is_owed_a_start, f"{job.name} was refused"
+        return
+    enclosure = job.enclosure
+    if job.is_open and job.exit_code == 0:
+        assert outcome == "exited", f"{job.name} succeeded, and was reported as {outcome}"
+    if outcome == "exited":
+        assert report["exit_code"] == job.exit_code, f"{job.name} was reported with another's exit code"
+    if outcome == "memory_limit":
+        most = max(each.most_used for each in enclosure.lineage())
+        assert most > min(job.requests), f"{job.name} was blamed within its request"
+    if outcome == "stalled":
+        assert any(each.was_stuck for each in enclosure.lineage()[-1].family()), f"{job.name} was never stuck"
+    if enclosure.killed_by == "kernel" and job.is_open and job.exit_code is None and not enclosure.parent:
+        assert outcome in ("memory_limit", "evicted") or enclosure.was_stuck or cause == "pilot_stopped", (
+            f"{job.name} was killed for memory, and was reported as {outcome}"
+        )
+    if not _enforces(pilot):
+        assert outcome in ("exited", "signaled"), f"observing ended {job.name} as {outcome}"
+    asked = job.options.get("warn_signal") or job.options.get("has_hook")
+    is_owed_one = asked and pilot.backend.has_brakes and not (enclosure.parent or pilot.outages)
+    if is_owed_one and job.is_open and outcome in ("memory_limit", "evicted"):
+        assert any(e["event"] == "warning" for e in job.events), f"{job.name} was killed without its warning"
+
+
+def unsettled(pilot):
+    """What must not last once nothing goes wrong any more."""
+    kernel, problems = pilot.backend, []
+    for job in pilot.supervisors:
+        if job.is_open and not job.report and not job.is_admitted:
+            problems.append(f"{job.name} still waits")
+        elif job.payload and not job.payload.findings.is_journalled and (job.is_finishing or not job.is_open):
+            problems.append(f"{job.name} has ended, and is still booked")
+    for enclosure in kernel.present.values():
+        if not enclosure.is_dead and (enclosure.is_frozen or enclosure.own != enclosure.wanted):
+            problems.append(f"{enclosure.spec.id} is frozen or throttled")
+    if kernel.pilots_use != kernel.pilot_wants and _enforces(pilot):
+        problems.append("the pilot is throttled")
+    if _enforces(pilot) and pilot.books.payloads and kernel.pool_used() >= pilot.books.budget.limit:
+        problems.append("the pool is short of memory")
+    return problems
+
+
+def check_calm(pilot):
+    assert not (problems := unsettled(pilot)), problems
+    status = pilot.status
+    pool, running = status["pool"], {job.id for job in pilot.running()}
+    assert running <= {payload["id"] for payload in status["payloads"]}, "the status lacks a running payload"
+    assert pool["backstop"] + pool["reserve"] <= pilot.backend.ceiling, "more is promised than the slot has"
+    assert _enforces(pilot) or pool["bookable"] == 1000 * MIB, "observing advertised a gain"
+
+
+def check_end(pilot):
+    assert pilot.has_stopped, "the pilot did not stop"
+    journal = pilot.journal() + [
+        e["report"] for e in pilot.last_words.unwritten if e not in pilot.disk.entries
+    ]
+    by_id = {report["id"]: report for report in journal}
+    assert len(by_id) == len(journal), "a payload is in the journal twice"
+    for job in pilot.supervisors:
+        assert job.report or not job.is_open, f"{job.name} got no report"
+        if job.is_admitted:
+            assert job.id in by_id, f"{job.name} is not in the journal"
+            assert job.report in (by_id[job.id], None), f"the journal tells another story of {job.name}"
+            check_report(pilot, job, by_id[job.id])
+    counted = collections.Counter(pilot.last_words.status["totals"]["outcomes"])
+    assert counted == collections.Counter(r["outcome"] for r in journal), "the totals differ from the journal"
+    left = [each for each in pilot.backend.present.values() if each.limits and not each.is_dead]
+    assert not (left and _enforces(pilot)), "a process is left"
