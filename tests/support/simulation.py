@@ -101,9 +101,10 @@ class Simulation(Model):
                 continue
             if job.inside and job.inside.enclosure.is_dead:  # a nested run is among its parent's processes
                 job.die()
-            elif job.is_admitted and not job.is_finishing:
-                if job.enclosure.is_dead or {"event": "give_up"} in job.events:
-                    job.finish(None)
+            elif not job.is_admitted or job.is_finishing:
+                continue
+            elif job.enclosure.is_dead or {"event": "give_up"} in job.events:
+                job.finish(None)
 
     def running(self):
         return [j for j in self.supervisors if j.is_open and j.is_admitted and not j.is_finishing]

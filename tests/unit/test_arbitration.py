@@ -27,7 +27,8 @@ def test_an_eviction_is_saved_before_the_kill_and_explained(model):
     saved, killed = model.done(events.Save)[0], model.done(events.Kill)[0]
     assert saved.record["intent"] == "pool" and model.effects.index(saved) < model.effects.index(killed)
     assert model.log == [
-        "victim: shortage: the pool used 896 MiB of 896 MiB; chosen because its priority, 0, was the lowest among those large enough to help"
+        "victim: shortage: the pool used 896 MiB of 896 MiB; "
+        "chosen because its priority, 0, was the lowest among those large enough to help"
     ]
     model.pass_time(0.1)
     assert victim.report["largest_processes"] == [{"pid": victim.main.pid, "name": "job", "used": 400 * MIB}]
@@ -224,7 +225,7 @@ def test_a_pause_costs_no_work_and_is_reported(pausing):
 
 
 def test_a_signal_wakes_a_paused_payload_under_a_tight_brake(pausing):
-    model, victim, _ = pausing
+    _, victim, _ = pausing
     victim.ask("wake", id=victim.id)
     assert (victim.enclosure.is_frozen, victim.enclosure.limits.brake // MIB) == (False, 30)
 
