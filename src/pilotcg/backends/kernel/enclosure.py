@@ -266,7 +266,7 @@ class CgroupEnclosure(Enclosure):
         try:
             self._cgroup.write(file, value)
         except FileNotFoundError:
-            raise PilotcgError(f"the payload has no {file}: its slot lacks that controller") from None
+            raise PilotcgError(f"there is no {file}: its controller is not enabled for the slot") from None
         except (OSError, UnicodeError) as error:
             cause = getattr(error, "strerror", "not text")
             raise Invalid(f"the kernel refused {value!r} for {file} ({cause}). Check its format") from None
