@@ -92,6 +92,20 @@ glidein_memory() {
   is_number "$value" && echo "$value"
 }
 
+# The seconds until the startd is shut down, as condor_startup.sh will work them out.
+glidein_lifetime() {
+  local wall retire longest_job
+  wall=$(attribute GLIDEIN_Max_Walltime) retire=$(attribute GLIDEIN_Retire_Time)
+  longest_job=$(attribute GLIDEIN_Job_Max_Time)
+  if [[ $wall =~ ^[1-9][0-9]{2,6}$ ]]; then
+    ((wall > 600)) && echo $((wall - 500)) # less an update interval and the time for a graceful shutdown
+  elif [[ $retire =~ ^[1-9][0-9]{0,6}$ && $longest_job =~ ^[1-9][0-9]{0,6}$ ]]; then
+    echo $((retire + longest_job))
+  else
+    return 1
+  fi
+}
+
 # A startd that limits its jobs with cgroups goes on doing so only if pilotcg leaves the slot's cgroups alone.
 observe() {
   options+=(--observe)
@@ -112,6 +126,7 @@ choose_options() {
   fi
   value=$(glidein_memory) && options+=(--memory "$value")
   value=$(glidein_cpus) && options+=(--cpus "$value")
+  value=$(glidein_lifetime) && options+=(--lifetime "$value")
 
   value=$(attribute PILOTCG_ROLLOUT)
   is_percentage "${value:=100}" || give_up "PILOTCG_ROLLOUT is $value. Write a percentage, such as 25%"

@@ -121,6 +121,7 @@ class Pilot:
         *,
         memory: Size | None = None,
         cpus: float | None = None,
+        lifetime: float | str | None = None,
         overbook: float | str | None = None,
         overbook_cpus: float | str | None = None,
         observe: bool = False,
@@ -148,6 +149,11 @@ class Pilot:
         wants_to_observe = Policy.of(settings).observe
         allocation = batch.granted_memory() if memory is None else _parsed("memory", units.parse_size, memory)
         cpus = batch.granted_cpus() if cpus is None else _parsed("cpus", units.parse_cpus, cpus)
+        seconds = (
+            batch.granted_lifetime()
+            if lifetime is None
+            else _parsed("lifetime", units.parse_lifetime, lifetime)
+        )
         named = None if state_dir is None else os.fspath(state_dir)
         with _typed_errors(), ensure.state_directory(named) as path:
             request: m.Start = {
@@ -156,6 +162,7 @@ class Pilot:
                 "state_dir": path,
                 "allocation": allocation,
                 "cpus": cpus,
+                "lifetime": seconds,
                 "pilot_pid": os.getpid() if pilot_pid == "self" else pilot_pid,
                 "kill_first": batch.marks_kernel_kills(),
                 "pilots_job_ad": batch.own_job(),

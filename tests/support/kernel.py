@@ -14,7 +14,9 @@ class Enclosure(base.Enclosure):
 
     def __init__(self, kernel, spec):
         self._kernel, self.spec, self.parent, self.nested = kernel, spec, spec.parent, []
-        self.own = self.swapped = self.wanted = self.cpu_seconds = self.own_ooms = self.oom_kills = 0
+        self.own = self.swapped = self.wanted = self.cpu_seconds = self.waited = self.own_ooms = (
+            self.oom_kills
+        ) = 0
         self.limits, self.is_dead, self.is_stuck, self.is_released = None, False, False, False
         self.killed_by, self.most_used, self.was_stuck, self.is_chosen = None, 0, False, False
         self.files, self.tampered, self.extras = {}, [], {}
@@ -135,9 +137,9 @@ class Kernel(base.Backend):
 
     def __init__(self, ceiling, has_brakes, cue, interval):
         self.ceiling, self.has_brakes, self._cue, self._interval = ceiling, has_brakes, cue, interval
-        self.pilots_use = self.pilot_wants = self.swap = self.left_behind = self.ooms = self.cpu_waited = 0
+        self.pilots_use = self.pilot_wants = self.swap = self.left_behind = self.ooms = 0
         self.brake = self.backstop = self.swap_per_try = NONE
-        self.host_available, self.strain = 2**44, Strain()
+        self.host_available, self.strain, self.counts_waits = 2**44, Strain(), True
         self.holds_the_pilot = self.is_in_doubt = self.has_lost_the_pilot = False
         self.enclosures, self.present, self.gone, self._by_pid = {}, {}, set(), {}
 
@@ -172,8 +174,9 @@ class Kernel(base.Backend):
     def pool_ooms(self):
         return self.ooms
 
-    def cpu_seconds_waited(self):
-        return self.cpu_waited
+    def thread_times(self, tids):
+        threads = (self._by_pid[tid] for tid in tids if self.counts_waits)
+        return {each.spec.main.pid: (each.cpu_seconds, each.waited) for each in threads}
 
     def free_swap(self):
         return self.swap - sum(each.swapped for each in self.present.values()) if self.has_brakes else 0

@@ -4,22 +4,29 @@ from __future__ import annotations
 
 import bisect
 import collections
+import functools
+import itertools
+import math
+import random
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import attrs
 
 from pilotcg.base.units import GIB
 from pilotcg.decide import budget, overbooking, pausing, victims
-from pilotcg.decide.overbooking import Tenant
-from pilotcg.policy.keys import Policy
+from pilotcg.decide.experience import RECENT, Experience, Situation, Tenant
+from pilotcg.policy.keys import Policy, Prior
 
 SWAP_BYTES_PER_SECOND = GIB / 2
+PILOTS = 30
+_MOST_LAUNCHES = 6000  # of all the pilots of one replay, without overbooking
 _STEPS_PER_RUN = 50
+_STEPS_PER_LIFE = 200
 _REQUEUE_DELAY = 0.05  # of a mean run
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, slots=False)
 class Run:
     """A payload that ran to its own end."""
 
@@ -39,6 +46,13 @@ class Run:
         time, use = (self.times[after - 1], self.uses[after - 1]) if after else (0.0, 0)
         return int(use + (self.uses[after] - use) * (age - time) / (self.times[after] - time))
 
+    @functools.cached_property
+    def _peaks(self) -> list[float]:
+        return [0, *itertools.accumulate(self.uses, max)]
+
+    def peak_until(self, age: float) -> float:
+        return max(self._peaks[bisect.bisect(self.times, age)], self.use_at(age))
+
 
 @attrs.frozen
 class Slot:
@@ -46,17 +60,21 @@ class Slot:
     limit: int
     cpus: float
     admit_below: float
+    lifetime: float | None = None  # None: the pilot lives until its queue is empty
 
 
 @attrs.frozen
 class Forecast:
     overbook: float | None  # None stands for auto
     overbook_cpus: float | None
-    payloads_per_hour: float  # until the last one ends
-    cores_at_work: float  # requested by payloads that went on to finish, for as long as more were queued
+    payloads_per_hour: float  # that succeeded
+    cores_at_work: float  # requested by payloads that went on to succeed
     evictions: int
     pauses: int
     work_lost: float  # the share of all core-seconds that went to payloads which were then evicted
+    slowdown: float = 1.0  # how many times as long the payloads took
+    cut_off: float = 0.0  # the share of all core-seconds that went to payloads which outlasted their pilot
+    work: float | None = None  # `cores_at_work`, over that without overbooking
 
 
 @attrs.define(eq=False)
@@ -76,96 +94,144 @@ class _Attempt:
         run, number = self.run, self.number
         return victims.Candidate(str(number), run.priority, run.request, self.used, number)
 
+    def as_tenant(self, speed: float) -> Tenant:
+        run, peak = self.run, self.run.peak_until(self.age)
+        earlier = run.peak_until(self.age * (1 - RECENT))
+        growth = (peak - earlier) / (self.wall * RECENT) if self.wall else 0
+        return Tenant(
+            run.request, self.used, peak, growth, self.wall, run.cpus, self.demand * speed, self.is_returning
+        )
 
-class _Replay:
-    """Every payload is queued from the start, and an evicted one soon returns to the front to start over."""
 
-    def __init__(self, runs: Sequence[Run], slot: Slot, policy: Policy, swap: int) -> None:
-        self._runs, self._slot, self._policy, self._swap = runs, slot, policy, swap
-        self._mean = statistics.fmean(run.seconds for run in runs)
+@attrs.define
+class _Tally:
+    """In core-seconds, unless it is a count."""
+
+    seconds: float = 0.0  # of the pilots' lives
+    succeeded: int = 0
+    work: float = 0.0
+    ended: float = 0.0  # `work`, and that of the payloads that failed by themselves
+    ended_wall: float = 0.0
+    lost: float = 0.0
+    cut_off: float = 0.0
+    evictions: int = 0
+    pauses: int = 0
+
+    def forecast(self, policy: Policy) -> Forecast:
+        return Forecast(
+            overbook=policy.overbook or None,
+            overbook_cpus=policy.overbook_cpus or None,
+            payloads_per_hour=self.succeeded / self.seconds * 3600,
+            cores_at_work=self.work / self.seconds,
+            evictions=self.evictions,
+            pauses=self.pauses,
+            work_lost=self.lost / (self.lost + self.ended or 1),
+            slowdown=self.ended_wall / self.ended if self.ended else 1.0,
+            cut_off=self.cut_off / (self.cut_off + self.lost + self.ended or 1),
+        )
+
+
+class _Pilot:
+    """Its queue is never empty until the last payload has started."""
+
+    def __init__(self, queue: Iterable[Run], slot: Slot, policy: Policy, swap: int, tally: _Tally) -> None:
+        self._slot, self._policy, self._swap, self._tally = slot, policy, swap, tally
         self._budget = budget.Budget(slot.allocation, slot.allocation, 0, slot.limit, slot.limit)
-        can_pause = policy.on_shortage == "pause" and swap > 0
-        self._capacity = overbooking.Capacity(slot.allocation, slot.limit, slot.cpus, can_pause)
-        self._learner = overbooking.Learner()
-        self._queue = collections.deque(runs)
+        self._learnt = Experience()
+        self._queue = iter(queue)
+        self._next = next(self._queue, None)
         self._returning: collections.deque[tuple[float, Run]] = collections.deque()
         self._running: list[_Attempt] = []
         self._paused: list[_Attempt] = []
-        self._speed = 1.0
-        self._now = self._kept = self._lost = 0.0
-        self._launches = self._evictions = self._pauses = 0
+        self.evicted: list[Run] = []
+        self._speed, self._now, self._launches, self._requeue_delay = 1.0, 0.0, 0, math.inf
 
-    def forecast(self) -> Forecast:
+    def live(self, step: float, retires_at: float) -> None:
+        """An evicted payload goes to another pilot."""
+        life = self._slot.lifetime or 0
+        while self._now < life * (1 - 1e-9) and (
+            self._running or self._paused or (self._next and self._now < retires_at)
+        ):
+            self._resume()
+            if self._now < retires_at:
+                self._admit()
+            self._advance(step, life - self._now)
+            self._settle_shortage()
+        self._tally.cut_off += sum(each.age * each.run.cpus for each in self._running + self._paused)
+        self._tally.seconds += life
+
+    def empty_the_queue(self, mean_seconds: float) -> Forecast:
+        """An evicted payload soon returns to the front, to start over. Work counts while more are queued."""
+        self._requeue_delay, tally = _REQUEUE_DELAY * mean_seconds, self._tally
         steady: tuple[float, float, list[tuple[_Attempt, float]]] | None = None
-        while self._queue or self._returning or self._running or self._paused:
+        while self._next or self._returning or self._running or self._paused:
             self._resume()
             self._admit()
-            if steady is None and not self._queue and self._now:
-                steady = self._now, self._kept, [(each, each.age) for each in self._running + self._paused]
-            self._advance()
+            if steady is None and not self._next and self._now:
+                steady = self._now, tally.work, [(each, each.age) for each in self._running + self._paused]
+            self._advance(mean_seconds / _STEPS_PER_RUN)
             self._settle_shortage()
-        seconds, work, unfinished = steady or (self._now, self._kept, [])
-        work += sum(age * each.run.cpus for each, age in unfinished if not each.is_lost)
-        return Forecast(
-            overbook=self._policy.overbook or None,
-            overbook_cpus=self._policy.overbook_cpus or None,
-            payloads_per_hour=sum(run.succeeded for run in self._runs) / self._now * 3600,
-            cores_at_work=work / seconds,
-            evictions=self._evictions,
-            pauses=self._pauses,
-            work_lost=self._lost / ((self._lost + self._kept) or 1),
+        seconds, work, unfinished = steady or (self._now, tally.work, [])
+        work += sum(
+            age * each.run.cpus for each, age in unfinished if each.run.succeeded and not each.is_lost
         )
+        tally.seconds = self._now
+        return attrs.evolve(tally.forecast(self._policy), cores_at_work=work / seconds)
 
-    def _tenants(self) -> list[Tenant]:
-        return [
-            Tenant(e.run.request, e.used, e.wall, e.run.cpus, e.demand * self._speed, e.is_returning)
-            for e in self._running
-        ]
+    @property
+    def _situation(self) -> Situation:
+        slot, can_pause = self._slot, self._policy.on_shortage == "pause" and self._swap > 0
+        left = (slot.lifetime or math.inf) - self._now
+        return Situation(
+            slot.allocation, slot.limit, slot.cpus, self._now, slot.lifetime, left, can_pause, 1 / self._speed
+        )
 
     def _admit(self) -> None:
         slot, running = self._slot, self._running
+        tenants = [each.as_tenant(self._speed) for each in running] if self._policy.is_learning else []
+        booked, used = sum(each.run.request for each in running), sum(each.used for each in running)
+        load = budget.Load(booked, used, sum(each.run.cpus for each in running))
         while not self._paused:
-            is_idle = not (running or self._queue)
+            is_idle = not (running or self._next)
             is_returning = bool(self._returning) and (self._returning[0][0] <= self._now or is_idle)
-            if not (is_returning or self._queue):
+            if (run := self._returning[0][1] if is_returning else self._next) is None:
                 return
-            run = self._returning[0][1] if is_returning else self._queue[0]
-            tenants = self._tenants()
-            offer = self._learner.offer(self._policy, tenants, self._capacity)
-            load = budget.Load(
-                sum(t.request for t in tenants), sum(t.used for t in tenants), sum(t.cpus for t in tenants)
-            )
+            offer = overbooking.offer(self._policy, self._learnt, tenants, self._situation)
             drawn = budget.with_offer(self._budget, offer, slot.cpus)
-            if running and budget.why_not_now(
+            no_room = budget.why_not_now(
                 drawn, slot.admit_below, load, run.request, run.cpus, is_returning=is_returning
-            ):
+            )
+            if running and no_room:
                 return
             if is_returning:
                 self._returning.popleft()
             else:
-                self._queue.popleft()
+                self._next = next(self._queue, None)
             self._launches += 1
             running.append(_Attempt(run, self._launches, is_returning, run.cpu_seconds / run.seconds))
+            tenants += [running[-1].as_tenant(0)] if self._policy.is_learning else []
+            load = budget.Load(load.booked + run.request, used, load.cpus + run.cpus)
 
-    def _advance(self) -> None:
-        running = self._running
+    def _advance(self, step: float, most_seconds: float = math.inf) -> None:
+        running, tally = self._running, self._tally
         demand = sum(each.demand for each in running)
         self._speed = speed = min(1.0, self._slot.cpus / demand) if demand else 1.0
-        work = min([self._mean / _STEPS_PER_RUN, *(each.run.seconds - each.age for each in running)])
+        work = min([step, most_seconds * speed, *(each.run.seconds - each.age for each in running)])
         self._now += (seconds := work / speed)
         for each in running:
             each.age += work
             each.wall += seconds
             each.used = each.run.use_at(each.age)
-        if self._policy.is_learning:
-            self._learner.observe(seconds, self._tenants())
         for each in [each for each in running if each.age >= each.run.seconds * (1 - 1e-9)]:
-            self._learner.note_finished(each.wall, self._share_of(each))
-            self._kept += each.run.seconds * each.run.cpus
+            run = each.run
             running.remove(each)
-
-    def _share_of(self, attempt: _Attempt) -> float:
-        return attempt.run.cpus / sum(each.run.cpus for each in self._running + self._paused)
+            tally.ended += run.seconds * run.cpus
+            tally.ended_wall += each.wall * run.cpus
+            tally.work += run.seconds * run.cpus * run.succeeded
+            tally.succeeded += run.succeeded
+            if run.succeeded and self._policy.is_learning:
+                profile = [(age * each.wall / each.age, use) for age, use in zip(run.times, run.uses)]
+                self._learnt.note_success(each.as_tenant(1), profile, self._situation)
 
     def _settle_shortage(self) -> None:
         limit = self._slot.limit
@@ -179,18 +245,23 @@ class _Replay:
                 self._evict(attempt, self._running)
                 continue
             self._now += victim.used / SWAP_BYTES_PER_SECOND  # the others wait at the pool's brake meanwhile
-            attempt.paused_at, self._pauses = self._now, self._pauses + 1
+            attempt.paused_at = self._now
+            self._tally.pauses += 1
             self._running.remove(attempt)
             self._paused.append(attempt)
 
     def _evict(self, attempt: _Attempt, among: list[_Attempt]) -> None:
-        self._learner.note_evicted(attempt.wall, self._share_of(attempt))
+        self._learnt.note_eviction(attempt.as_tenant(1))
         among.remove(attempt)
         attempt.is_lost = True
-        if self._running or self._paused:  # else it filled the pool alone, and would again
-            self._returning.append((self._now + _REQUEUE_DELAY * self._mean, attempt.run))
-            self._lost += attempt.age * attempt.run.cpus
-            self._evictions += 1
+        self._tally.lost += attempt.age * attempt.run.cpus
+        self._tally.evictions += 1
+        if not (self._running or self._paused):
+            return  # it filled the pool alone, and would again
+        if self._slot.lifetime:
+            self.evicted.append(attempt.run)
+        else:
+            self._returning.append((self._now + self._requeue_delay, attempt.run))
 
     def _resume(self) -> None:
         while self._paused:
@@ -203,10 +274,52 @@ class _Replay:
                 break
             self._paused.remove(by_id[chosen.id])
             self._running.append(by_id[chosen.id])
-            self._now += chosen.used / SWAP_BYTES_PER_SECOND * self._share_of(by_id[chosen.id])
+            self._now += chosen.used / SWAP_BYTES_PER_SECOND / len(self._running)  # only it waits
         for attempt in [each for each in self._paused if self._now > each.paused_at + self._policy.pause_max]:
             self._evict(attempt, self._paused)
 
 
-def replay(runs: Sequence[Run], slot: Slot, policy: Policy, swap: int = 0) -> Forecast:
-    return _Replay(runs, slot, policy, swap).forecast()
+def _endless(runs: Sequence[Run], seed: int) -> Iterator[Run]:
+    dice = random.Random(seed)
+    while True:
+        yield from dice.sample(runs, len(runs))
+
+
+def replay(
+    runs: Sequence[Run], slot: Slot, policy: Policy, swap: int = 0, queues: Iterable[Iterable[Run]] = ()
+) -> Forecast:
+    """Pilots with a lifetime each draw from all the runs in a random order, unless `queues` gives each its own.
+
+    As a glidein does, a pilot starts no payload once most would no longer finish.
+    """
+    mean, tally = statistics.fmean(run.seconds for run in runs), _Tally()
+    if (life := slot.lifetime) is None:
+        return _Pilot(runs, slot, policy, swap, tally).empty_the_queue(mean)
+    evicted: list[Run] = []
+    step, retires_at = (
+        min(4 * mean / _STEPS_PER_RUN, life / _STEPS_PER_LIFE),
+        life - min(nearly_all_within(runs), life / 2),
+    )
+    for queue in queues or (_endless(runs, seed) for seed in range(_pilots_for(runs, slot))):
+        pilot = _Pilot(itertools.chain(evicted if not queues else (), queue), slot, policy, swap, tally)
+        pilot.live(step, retires_at)
+        evicted = pilot.evicted
+    return tally.forecast(policy)
+
+
+def nearly_all_within(runs: Sequence[Run]) -> float:
+    return sorted(run.seconds for run in runs)[len(runs) * 19 // 20]
+
+
+def _pilots_for(runs: Sequence[Run], slot: Slot) -> int:
+    """Fewer, where each one sees many payloads."""
+    shares = (run.seconds * max(run.request / slot.allocation, run.cpus / slot.cpus) for run in runs)
+    return max(1, min(PILOTS, int(_MOST_LAUNCHES * statistics.fmean(shares) / (slot.lifetime or 1))))
+
+
+def prior_from(runs: Sequence[Run]) -> Prior:
+    """What a pilot would have learnt from these, to two digits."""
+    runs = [run for run in runs if run.succeeded] or runs
+    memory = sum(run.seconds * max(run.uses) for run in runs) / sum(run.seconds * run.request for run in runs)
+    cpus = sum(run.cpu_seconds for run in runs) / sum(run.seconds * run.cpus for run in runs)
+    return Prior(min(1.0, max(0.01, round(memory, 2))), round(cpus, 2), math.ceil(nearly_all_within(runs)))

@@ -144,9 +144,6 @@ class Backend(Protocol):
         """How much a paused payload could move to swap."""
         return 0
 
-    def cpu_seconds_waited(self) -> float:
-        return 0.0
-
     def pool_ooms(self) -> int:
         return 0
 
@@ -165,6 +162,9 @@ class Backend(Protocol):
 
     def blocked_threads(self, tids: Iterable[int]) -> dict[int, tuple[str, int]]:
         return {tid: wait for tid in tids if (wait := proc.blocked_thread(tid))}
+
+    def thread_times(self, tids: Iterable[int]) -> dict[int, tuple[float, float]]:
+        return {tid: times for tid in tids if (times := proc.thread_times(tid))}
 
     def nfs_traffic(self, tid: int) -> Mapping[str, tuple[int, int]]:
         return mounts.nfs_traffic(tid)

@@ -48,6 +48,12 @@ def parse_duration(text: str) -> float:
     return number * _DURATION_UNITS[unit]
 
 
+def parse_lifetime(text: str) -> float:
+    if (seconds := parse_duration(text)) < 1:
+        raise Invalid(f"{text!r} is too short for a pilot's life. Give a duration such as 24h")
+    return seconds
+
+
 def parse_number(text: str, lowest: float, highest: float) -> float:
     try:
         number = float(text)

@@ -23,6 +23,12 @@ def granted_cpus() -> float:
     return min(max(cpus, 0.01), 100_000)
 
 
+def granted_lifetime() -> float | None:
+    """A limit of more than a month stands for none."""
+    limits = (seconds for site in _sites() for seconds in site.lifetimes())
+    return min((seconds for seconds in limits if 1 <= seconds <= 31 * 24 * 3600), default=None)
+
+
 def cautions() -> list[str]:
     return [text for site in _sites() for text in site.cautions()]
 

@@ -25,6 +25,10 @@ class Site:
     def cpus(self) -> float | None:
         return None
 
+    def lifetimes(self) -> list[float]:
+        """The seconds that each of its limits leaves the pilot."""
+        return []
+
     def cautions(self) -> list[str]:
         """What an operator should know about running pilotcg under it."""
         return []

@@ -6,6 +6,7 @@ slurmstepd.scope/<job>/step_<id>/user/task_<n>
 from __future__ import annotations
 
 import os
+import time
 
 from pilotcg.base.units import MIB
 from pilotcg.batch.base import Site
@@ -60,6 +61,9 @@ class Slurm(Site):
     def cpus(self) -> float | None:
         share_of_node = _number("SLURM_CPUS_ON_NODE") / _tasks_sharing_the_grant()
         return share_of_node or _number("SLURM_CPUS_PER_TASK") or None
+
+    def lifetimes(self) -> list[float]:
+        return [_number("SLURM_JOB_END_TIME") - time.time()]
 
     def marks_kernel_kills(self) -> bool:
         return "SLURM_JOB_ID" in os.environ

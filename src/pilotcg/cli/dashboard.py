@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Mapping
 
 from rich.console import Console, Group, RenderableType
 from rich.text import Text
 
+from pilotcg.base.text import printable
 from pilotcg.base.units import format_duration, format_size
 from pilotcg.cli.terminal import STYLES, clock, line, short_size, table
 from pilotcg.wire.documents import PayloadStatus, PoolStatus, Status
@@ -69,13 +71,21 @@ def _pool_bars(pool: PoolStatus, pen: _Pen) -> list[Text]:
     return bars
 
 
-def _factors(status: Status) -> list[Text]:
+def _factors(status: Status, width: int) -> list[Text]:
     pool, factor = status["pool"], status["pool"]["overbook_cpus"]
     is_fixed = pool["most_bookable"] == pool["bookable"] and pool["overbook_reason"].startswith("fixed")
     if is_fixed and not factor:
         return []
-    cores = f"; {pool['booked_cpus']:g} of {pool['cpus']:g} cores x {factor:.2f}" if factor else ""
-    return [line(f"{'overbook':11}{pool['overbook']:.2f}x: {pool['overbook_reason']}{cores}")]
+    rows = [("overbook", f"{pool['overbook']:.2f}x: {pool['overbook_reason']}")]
+    if factor:
+        booked = f"{pool['booked_cpus']:g} of {pool['cpus']:g} cores x {factor:.2f}"
+        rows.append(("cores", ": ".join(filter(None, (booked, pool.get("overbook_cpus_reason"))))))
+    lines = [(name, textwrap.wrap(printable(text), max(20, width - 11))) for name, text in rows]
+    return [
+        line(f"{'' if number else name:11}{text}")
+        for name, texts in lines
+        for number, text in enumerate(texts)
+    ]
 
 
 def _payload_table(
@@ -135,7 +145,7 @@ def render(
     """With a `height`, the payloads that need attention are kept and the rest are counted."""
     pen = _Pen(console)
     header = line(banner, "bold red") if banner else _header(status)
-    top = [header, *_pool_bars(status["pool"], pen), *_factors(status), Text()]
+    top = [header, *_pool_bars(status["pool"], pen), *_factors(status, pen.width), Text()]
     footer = [Text(), *_footer(status, events=max(3, (height or 30) // 6))]
     payloads = sorted(status["payloads"], key=lambda payload: _urgency(payload, status))
     if height is None:

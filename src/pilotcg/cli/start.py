@@ -9,7 +9,7 @@ import sys
 import time
 
 from pilotcg.base.text import tell
-from pilotcg.base.units import MIB, format_size, parse_cpus, parse_integer, parse_size
+from pilotcg.base.units import MIB, format_size, parse_cpus, parse_integer, parse_lifetime, parse_size
 from pilotcg.cli.parsing import Parser, checked, text_for
 from pilotcg.cli.stop import stop_manager
 from pilotcg.errors import Unreachable
@@ -34,6 +34,13 @@ def parser() -> Parser:
     add("--state-dir", metavar="DIR", help="for the socket and journal (default: $PILOTCG_STATE_DIR, or new)")
     add("--memory", metavar="SIZE", type=size, help="the allocation (default: what the site granted)")
     add("--cpus", metavar="N", type=cpus, help="the pilot's CPUs (default: what the site granted)")
+    life = text_for(parse_lifetime)
+    add(
+        "--lifetime",
+        metavar="DURATION",
+        type=life,
+        help="how long the pilot may live (default: the site's limit)",
+    )
     add("--overbook", metavar="X", type=factor, help="overrides pool.overbook: a factor, or auto")
     add("--overbook-cpus", metavar="X", type=factor, help="overrides pool.overbook_cpus: a factor, or auto")
     add("--observe", action="store_true", help="measure and report, but limit, warn, refuse and kill nothing")
@@ -74,6 +81,7 @@ def main(arguments: list[str]) -> int:
     pilot = Pilot.start(
         memory=options.memory,
         cpus=options.cpus,
+        lifetime=options.lifetime,
         overbook=options.overbook,
         overbook_cpus=options.overbook_cpus,
         observe=options.observe,

@@ -1,51 +1,32 @@
-"""How much more than its allocation a pilot can take on, learnt from its own payloads.
+"""How much more than its allocation a pilot can take on now.
 
-What counts is the use that is to come: each payload's present use, or for a young one what its elders
-suggest. Requests are booked until that would fill the pool, less a cushion. All times are in units of
-a typical payload's duration, so that jobs of seconds and of days are treated alike.
+Memory is booked until the use that is to come would fill the pool. A running payload shows its level and its growth,
+and those that have succeeded show how long payloads last. Whatever is not known yet counts in full. Cores are booked
+until payloads would wait for them too long.
 """
 
 from __future__ import annotations
 
+import bisect
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import attrs
-
+from pilotcg.base.units import format_duration
+from pilotcg.decide.experience import SETTLING, Experience, Situation, Tenant
 from pilotcg.policy.keys import AUTO, Policy
 
-# These were tuned with `scripts/bench traces`.
-_ENOUGH_FINISHED = 3
-YOUNG = 0.1  # of a typical duration
-_MEMORY = 3.0  # typical durations, over which the ratios of use to request are averaged
-# A factor rises by this much in a typical duration, because the first to finish are the smallest.
-_SLOW_START = 1.0
-_TOLERATED_LOSS = 0.005
-_FIRST_MARGIN, _WIDEST_MARGIN = 0.1, 0.25  # of the pool
-# Any payload may jump towards its request, but few do so at once, so those risks add in quadrature.
-_JUMPS = 0.33
+_USUAL_LIFETIME = 24 * 3600.0  # stands in for one that is not known
+_FORESIGHT = 1 / 4  # of the pilot's life: for how long a payload's growth is taken to go on
+_YOUNG = 0.1  # of a typical duration
+# In typical durations: a time ahead, and an earlier one by which a payload must end to be left out of it.
+_HORIZONS = ((0.1, 0.05), (0.25, 0.175), (0.45, 0.35), (0.7, 0.575), (1.0, 0.85))
+_PRIORS_LEAD = 0.25  # how far a prior raises a factor before this pilot's own payloads have borne it out
+# These three were chosen with `scripts/bench traces`.
+_DOUBT_OF_ENDINGS = 0.3
+_MARGIN_AFTER_LOSS = 0.15  # of the pool
 _CUSHION_WITH_PAUSING = 0.7
-_CROWDED_CPUS = 0.5  # the share of the time in which some task waits for a core
-
-
-class Tenant(NamedTuple):
-    """A running payload."""
-
-    request: int
-    used: int
-    age: float
-    cpus: float
-    cpu_rate: float  # the cores that it has been using lately
-    is_returning: bool = False  # it was evicted before
-
-
-class Capacity(NamedTuple):
-    allocation: int
-    limit: int
-    cpus: float
-    can_pause: bool = False
-    cpu_pressure: float = 0.0
+_FIXED = "fixed by the policy"
 
 
 class Offer(NamedTuple):
@@ -54,85 +35,159 @@ class Offer(NamedTuple):
     memory: float
     cpus: float | None  # None: cores are not booked
     reason: str
+    cpus_reason: str = _FIXED
     spare: float = math.inf  # the bytes that a payload which is booked in full may ask for
+
+
+def fixed(policy: Policy) -> Offer:
+    return Offer(policy.overbook, policy.overbook_cpus, _FIXED)
 
 
 def for_fixed_slots(policy: Policy) -> Offer:
     """A fixed factor makes each slot larger. Nothing else can be done with slots that cannot change."""
     if policy.overbook != AUTO and policy.overbook_cpus == 1:
-        return Offer(policy.overbook, None, "fixed by the policy")
+        return Offer(policy.overbook, None, _FIXED)
     reason = "the startd's slots are static, so pilotcg adds none and learns no factor"
     return Offer(policy.overbook or 1.0, None, f"{reason}. Use one partitionable slot")
 
 
-@attrs.define
-class Learner:
-    finished: int = 0
-    typical_seconds: float = 0.0
-    experience: float = 0.0  # typical durations since enough had finished
-    ratio: float = 1.0  # of use to request
-    cpu_ratio: float = 1.0
-    margin: float = _FIRST_MARGIN  # widened by lost work, and narrowed by finished work
+def offer(policy: Policy, learnt: Experience, tenants: Sequence[Tenant], pilot: Situation) -> Offer:
+    made = fixed(policy)
+    if not policy.is_learning:
+        return made
+    outlook = _Outlook(policy, learnt, tenants, pilot)
+    if policy.overbook == AUTO:
+        factor, reason, spare = outlook.memory()
+        made = made._replace(memory=factor, reason=reason, spare=spare)
+    if policy.overbook_cpus == AUTO:
+        factor, reason = outlook.cores()
+        made = made._replace(cpus=factor, cpus_reason=reason)
+    return made
 
-    def observe(self, seconds: float, tenants: Sequence[Tenant]) -> None:
-        """`seconds` have passed with these running."""
-        elders = [tenant for tenant in tenants if tenant.age >= YOUNG * self.typical_seconds]
-        if self.finished < _ENOUGH_FINISHED or not elders or seconds <= 0:
-            return
-        elapsed = seconds / self.typical_seconds
-        self.experience += elapsed
-        weight = min(1.0, elapsed / min(self.experience, _MEMORY))
-        self.ratio += weight * (sum(t.used for t in elders) / sum(t.request for t in elders) - self.ratio)
-        cpu_ratio = sum(t.cpu_rate for t in elders) / sum(t.cpus for t in elders)
-        self.cpu_ratio += weight * (cpu_ratio - self.cpu_ratio)
 
-    def note_finished(self, seconds: float, share_of_pool: float) -> None:
-        """`share_of_pool` is its part of the cores that were booked."""
-        self.finished += 1
-        self.typical_seconds += (max(seconds, 0.001) - self.typical_seconds) / min(self.finished, 200)
-        self._steer(-_TOLERATED_LOSS * seconds * share_of_pool)
+class _Outlook:
+    """Each payload is either `like_others`, which have lasted as long, or `on_its_own`, with the peak to expect."""
 
-    def note_evicted(self, seconds: float, share_of_pool: float) -> None:
-        self._steer(seconds * share_of_pool)
+    def __init__(
+        self, policy: Policy, learnt: Experience, tenants: Sequence[Tenant], pilot: Situation
+    ) -> None:
+        self._policy, self._learnt, self._tenants, self._pilot = policy, learnt, tenants, pilot
+        self._durations = sorted(learnt.durations) if learnt.has_history else []
+        self._typical = learnt.typical_seconds if self._durations else 0.0
+        self._life = pilot.lifetime or _USUAL_LIFETIME
+        self._settling = SETTLING * self._life
+        self._young = min(self._settling, _YOUNG * self._typical or math.inf)
+        self._has_strangers = False
+        self._like_others: list[Tenant] = []
+        self._on_its_own: list[tuple[Tenant, float]] = []
+        oldest_known = max([self._young, *self._durations[-1:]])
+        for tenant in tenants:
+            self._has_strangers |= (is_stranger := learnt.is_stranger(tenant, pilot))
+            if is_stranger or tenant.is_returning:
+                self._on_its_own.append((tenant, tenant.request))
+            elif tenant.age < oldest_known:
+                self._like_others.append(tenant)
+            else:
+                self._on_its_own.append((tenant, self._peak_by_trend(tenant)))
+        self._ratio, self._cpu_ratio = self._ratios_for_newcomers()
+        self._proven = 1 + _PRIORS_LEAD * bool(policy.prior) + learnt.turnovers * learnt.has_history
 
-    def _steer(self, pool_seconds_lost: float) -> None:
-        if self.typical_seconds:
-            wanted = self.margin + pool_seconds_lost / self.typical_seconds
-            self.margin = min(_WIDEST_MARGIN, max(0.0, wanted))
+    def _peak_by_trend(self, tenant: Tenant) -> float:
+        if tenant.is_climbing and not self._durations:
+            return tenant.request
+        foresight = _FORESIGHT * self._life if self._pilot.lifetime or not self._durations else 0
+        return min(tenant.request, tenant.peak + tenant.growth * max(foresight, tenant.age))
 
-    def offer(self, policy: Policy, tenants: Sequence[Tenant], capacity: Capacity) -> Offer:
-        cpus = policy.overbook_cpus or self._cpu_factor(policy, tenants, capacity)
-        if policy.overbook != AUTO:
-            return Offer(policy.overbook, cpus, "fixed by the policy")
-        ratio, young = min(1.0, max(0.01, self.ratio)), YOUNG * self.typical_seconds
-        expected = sum(
-            t.request if t.is_returning else max(t.used, ratio * t.request) if t.age < young else t.used
+    def _ratios_for_newcomers(self) -> tuple[float, float]:
+        """Of use to request, for memory and cores. A prior weighs as much as a few minutes of a day-long pilot."""
+        learnt, prior = self._learnt, self._policy.prior
+        known = [(learnt.weight * learnt.has_history, learnt.ratio, learnt.cpu_ratio)]
+        known += [(self._pilot.allocation * self._settling / 4, prior.memory, prior.cpus)] if prior else []
+        for tenant, peak in self._on_its_own:
+            if tenant.age >= self._young and not (prior and tenant.is_climbing):
+                known.append(
+                    (tenant.age * tenant.request, peak / tenant.request, tenant.cpu_rate / tenant.cpus)
+                )
+        if self._has_strangers or not (whole := sum(weight for weight, _, _ in known)):
+            return 1.0, 1.0
+        memory = sum(weight * ratio for weight, ratio, _ in known) / whole
+        cpus = sum(weight * ratio for weight, _, ratio in known) / whole
+        return min(1.0, max(0.01, memory)), max(0.01, cpus)
+
+    def _outlasting(self, age: float) -> int:
+        """One is added for the payload that may outlast all that are known."""
+        return len(self._durations) - bisect.bisect(self._durations, age) + 1
+
+    def _most_to_come(self) -> float:
+        """The most that the running payloads are likely to use together, at any time."""
+        # Any payload may jump towards its request, but few do so at once, so those risks add in quadrature.
+        jumps = self._learnt.jump * math.hypot(*(max(0, t.request - t.used) for t in self._tenants))
+        cushion = _CUSHION_WITH_PAUSING if self._pilot.can_pause else 1
+        peers = [(tenant, self._outlasting(tenant.age)) for tenant in self._like_others]
+        most = 0.0
+        for ahead, gone_by in _HORIZONS if self._durations else _HORIZONS[:1]:
+            total, variance = 0.0, jumps**2
+            for tenant, now_alive in peers:
+                if tenant.age < self._young:
+                    use = max(tenant.used, self._ratio * tenant.request)
+                else:
+                    use = min(tenant.request, tenant.used + tenant.growth * ahead * self._typical)
+                stays = self._outlasting(tenant.age + gone_by * self._typical) / now_alive
+                total += stays * use
+                variance += _DOUBT_OF_ENDINGS * stays * (1 - stays) * use**2
+            most = max(most, total + cushion * math.sqrt(variance))
+        return most + sum(max(peak, tenant.used) for tenant, peak in self._on_its_own)
+
+    def memory(self) -> tuple[float, str, float]:
+        """The factor, the reason for it, and the bytes to spare."""
+        pilot, tenants = self._pilot, self._tenants
+        caution = self._learnt.caution(pilot, sum(tenant.cpus for tenant in tenants))
+        spare = pilot.limit * (1 - _MARGIN_AFTER_LOSS * caution) - self._most_to_come()
+        fits = (sum(tenant.request for tenant in tenants) + spare / self._ratio) / pilot.allocation
+        unused = sum(t.request - peak for t, peak in self._on_its_own if t.age >= self._settling)
+        proven = self._proven + 2 * unused / pilot.allocation
+        factor = max(1.0, min(self._policy.overbook_max, proven, fits))
+        use = f"payloads peak at {self._ratio:.0%} of their requests"
+        if self._has_strangers:
+            return factor, "payloads of a new kind are still growing, so they count in full", spare
+        if self._ratio == 1 and not self._durations and factor == 1:
+            return factor, self._why_nothing_is_known("stopped growing"), spare
+        if factor < fits:
+            is_at_most = factor == self._policy.overbook_max
+            return factor, f"{use}; {'at pool.overbook_max' if is_at_most else 'rising as more do so'}", spare
+        return (
+            factor,
+            f"{use}; {'backed off after evictions' if caution > 0.1 else 'no more would be safe'}",
+            spare,
+        )
+
+    def _why_nothing_is_known(self, proof: str) -> str:
+        return f"learning: no payload has run for {format_duration(self._settling)} and {proof}, and too few have succeeded"
+
+    def cores(self) -> tuple[float, str]:
+        """The factor, and the reason for it."""
+        policy, pilot, tenants = self._policy, self._pilot, self._tenants
+        if (slowdown := pilot.slowdown) is None:
+            return 1.0, "it cannot be measured here how long payloads wait for a core"
+        usual = self._durations[-1:] or [(policy.prior and policy.prior.duration) or 0]
+        longest = max([*usual, *(tenant.age for tenant in tenants), 1e-9])
+        bound = max(1.0, min(policy.slowdown_max, pilot.time_left / longest))
+        wanted = slowdown * sum(
+            max(t.cpu_rate, self._cpu_ratio * t.cpus / slowdown) if t.age < self._young / 4 else t.cpu_rate
             for t in tenants
         )
-        jumps = math.hypot(*(max(0, t.request - t.used) for t in tenants))
-        cushion = self.margin * capacity.limit + _JUMPS * jumps
-        spare = capacity.limit - expected - cushion * (_CUSHION_WITH_PAUSING if capacity.can_pause else 1)
-        fits = (sum(tenant.request for tenant in tenants) + spare / ratio) / capacity.allocation
-        factor = max(1.0, min(policy.overbook_max, self._ceiling, fits))
-        return Offer(factor, cpus, self._reason(factor, fits, policy), spare)
-
-    @property
-    def _ceiling(self) -> float:
-        return 1 + _SLOW_START * self.experience
-
-    def _reason(self, factor: float, fits: float, policy: Policy) -> str:
-        if self.finished < _ENOUGH_FINISHED:
-            return f"learning: {self.finished} of the first {_ENOUGH_FINISHED} payloads have finished"
+        # If payloads wait much, what they get is all there is, also if others on the machine have taken the rest.
+        is_crowded = slowdown > (1 + policy.slowdown_max) / 2
+        there_is = min(pilot.cpus, sum(t.cpu_rate for t in tenants)) if is_crowded else pilot.cpus / slowdown
+        fits = (sum(t.cpus for t in tenants) + (there_is * bound - wanted) / self._cpu_ratio) / pilot.cpus
+        proven = self._proven + sum(t.cpus for t in tenants if t.age >= self._settling) / pilot.cpus
+        factor = max(1.0, min(policy.overbook_cpus_max, proven, fits))
+        use = f"payloads keep {self._cpu_ratio:.0%} of their cores busy"
+        if proven == 1:
+            return factor, self._why_nothing_is_known("shown its use")
         if factor < fits:
-            bound = "at the policy's most" if factor == policy.overbook_max else "still rising slowly"
-        else:
-            bound = "backed off after evictions" if self.margin > _FIRST_MARGIN else "no more would be safe"
-        return f"payloads use {self.ratio:.0%} of their requests; {bound}"
-
-    def _cpu_factor(self, policy: Policy, tenants: Sequence[Tenant], capacity: Capacity) -> float:
-        young, booked = YOUNG * self.typical_seconds, sum(tenant.cpus for tenant in tenants)
-        busy = sum(max(t.cpu_rate, self.cpu_ratio * t.cpus) if t.age < young else t.cpu_rate for t in tenants)
-        # Payloads that wait for cores are not idle, even if others on the machine have taken those cores.
-        idle = 0.0 if capacity.cpu_pressure > _CROWDED_CPUS else capacity.cpus - busy
-        fits = (booked + idle / max(self.cpu_ratio, 0.01) + 0.5) / capacity.cpus
-        return max(1.0, min(policy.overbook_cpus_max, self._ceiling, fits))
+            is_at_most = factor == policy.overbook_cpus_max
+            return factor, f"{use}; {'at pool.overbook_cpus_max' if is_at_most else 'rising as more do so'}"
+        if bound < policy.slowdown_max:
+            return factor, f"{use}; slower ones might not finish before the pilot ends"
+        return factor, f"{use}, and take {slowdown:.2f} times as long; pool.slowdown_max allows no more"

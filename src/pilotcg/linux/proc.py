@@ -213,10 +213,10 @@ def set_oom_score(pid: int, score: int, is_meant: Callable[[int], bool]) -> bool
         os.close(directory)
 
 
-def seconds_queued(pid: int) -> float:
-    """How long it has been ready to run without a CPU. 0 where the kernel does not count that."""
-    counts = (try_read(f"/proc/{pid}/schedstat") or "").split()
-    return int(counts[1]) / 1e9 if counts else 0.0
+def thread_times(tid: int) -> tuple[float, float] | None:
+    """The seconds that a thread has run, and waited for a core. None where the kernel does not count them."""
+    counts = (try_read(f"/proc/{tid}/task/{tid}/schedstat") or "0").split()
+    return (int(counts[0]) / 1e9, int(counts[1]) / 1e9) if int(counts[0]) else None
 
 
 def newest_pid() -> str:

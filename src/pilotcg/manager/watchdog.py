@@ -127,7 +127,7 @@ class Watchdog:
         while True:
             if not select.select([beats], [], [], _TICK_SECONDS)[0]:
                 ticks = 0 if self._pilot_is_suspended() else ticks + 1
-                queued = proc.seconds_queued(self._manager)
+                _, queued = proc.thread_times(self._manager) or (0, 0.0)
                 if ticks <= 1:
                     queued_before = queued
                 if ticks * _TICK_SECONDS - (queued - queued_before) >= patience:

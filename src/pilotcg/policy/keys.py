@@ -5,7 +5,7 @@ from __future__ import annotations
 import fnmatch
 import re
 from collections.abc import Callable, Mapping
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import attrs
 
@@ -143,6 +143,25 @@ def _files(value: Value) -> tuple[tuple[str, str], ...]:
     return tuple((value or {}).items())
 
 
+class Prior(NamedTuple):
+    """What earlier pilots learnt of their payloads."""
+
+    memory: float  # the peak, as a share of the request
+    cpus: float  # the cores kept busy, as a share of those requested
+    duration: float | None = None  # that nearly all finish within
+
+
+def _prior(value: Value) -> Prior | None:
+    if value is None:
+        return None
+    if not (isinstance(value, dict) and {"memory", "cpus"} <= value.keys() <= set(Prior._fields)):
+        raise Invalid(
+            "it needs `memory` and `cpus`, and may have `duration`. `advise --write-policy` writes them"
+        )
+    duration = _positive_duration(value["duration"]) if "duration" in value else None
+    return Prior(parse_number(value["memory"], 0.001, 1), parse_number(value["cpus"], 0, 100), duration)
+
+
 def _groups(value: Value) -> tuple[Settings, ...]:
     groups: list[Settings] = [dict(group) for group in value or () if isinstance(group, dict)]
     if len(groups) != len(value or ()) or not all(group.get("site.users") for group in groups):
@@ -162,6 +181,8 @@ class Policy:
     overbook_max: float = _key("pool.overbook_max", "6.0", _number(1, 100))
     overbook_cpus: float = _key("pool.overbook_cpus", "1.0", _one(_factor))
     overbook_cpus_max: float = _key("pool.overbook_cpus_max", "4.0", _number(1, 100))
+    slowdown_max: float = _key("pool.slowdown_max", "1.1", _number(1, 100))
+    prior: Prior | None = _key("pool.prior", None, _prior)
     on_shortage: Literal["evict", "pause"] = _key("pool.on_shortage", "evict", _choice("evict", "pause"))
     pause_max: float = _key("pool.pause_max", "30m", _one(_positive_duration))
     burst: float = _key("pool.burst", "1.0", _number(1, 100))

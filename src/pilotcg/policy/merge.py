@@ -5,7 +5,7 @@ from __future__ import annotations
 from pilotcg.policy.keys import AUTO, DEFAULTS, parse_value
 from pilotcg.wire.documents import Settings
 
-PILOT_MAY_LOWER = {"pool.overbook_max", "pool.overbook_cpus_max", "pool.burst"}
+PILOT_MAY_LOWER = {"pool.overbook_max", "pool.overbook_cpus_max", "pool.slowdown_max", "pool.burst"}
 PILOT_MAY_LOWER |= {"payload.memory_max", "payload.headroom", "payload.swap_max", "payload.pids_max"}
 SITE_ONLY = {"observe", "pool.on_shortage", "payload.files", "user_writable", "pool.burst", "payload.strict"}
 

@@ -61,6 +61,7 @@ def make_plan(
         "allocation": allocation,
         "claim": claim >> 20 << 20,  # whole MiB, as neighbours read it from the pool's name
         "cpus": request["cpus"],
+        "lifetime": request.get("lifetime"),
         "oom_floor": proc.oom_score(os.getpid()),
         "pilot": pilot.identity if pilot else None,
         "is_private": request.get("private_request") is not None,

@@ -130,7 +130,10 @@ class PoolStatus(TypedDict):
     most_bookable: int
     cpus: float
     overbook_cpus: Optional[float]
+    overbook_cpus_reason: Optional[str]
     booked_cpus: float
+    slowdown: Optional[float]
+    lifetime: Optional[float]
 
 
 class Sums(TypedDict):
@@ -211,6 +214,7 @@ class EntryPool(TypedDict):
     cpus: float
     admit_below: float
     factors: Factors
+    lifetime: Optional[float]
 
 
 class Entry(TypedDict):
@@ -255,6 +259,7 @@ class Plan(TypedDict):
     allocation: int
     claim: int  # how much of the slot this pilot wants, as other pilots in it see
     cpus: float
+    lifetime: Optional[float]  # seconds from the start, if known
     oom_floor: int
     pilot: Optional[tuple[int, int]]  # the pid and start time of the process to end with
     is_private: bool
@@ -282,6 +287,7 @@ class ManagerInfo(TypedDict, total=False):
 
 
 class _PoolExtras(TypedDict, total=False):
+    lifetime: Optional[float]
     factors: Factors
 
 

@@ -195,6 +195,7 @@ class Done(TypedDict):
 
 class _StartOptions(TypedDict, total=False):
     allocation: Optional[Size]
+    lifetime: Optional[Annotated[float, Within(1, LONGEST_DURATION)]]
     pilot_pid: Optional[Pid]
     private_request: Optional[Size]  # set when `run` starts a manager for its one payload
     pilots_job_ad: Optional[Path]

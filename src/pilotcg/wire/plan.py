@@ -20,5 +20,6 @@ def read(fd: int) -> Plan:
     if saved["version"] == 1:
         saved.update(directory=saved["home"], ownership_records=saved["custody_records"])
         saved.update(pilot_cgroup=None, manager_cgroup=None, kill_first=False)
+    saved.setdefault("lifetime", None)
     plan: Plan = saved
     return plan

@@ -93,9 +93,6 @@ class KernelBackend(base.Backend):
     def free_swap(self) -> int:
         return slot.free_swap(self._pool)
 
-    def cpu_seconds_waited(self) -> float:
-        return self._pool.seconds_waited("cpu") or 0.0
-
     def pool_ooms(self) -> int:
         return self._pool.counters("memory.events.local").get("oom", 0)
 

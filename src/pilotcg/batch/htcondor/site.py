@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import time
 
 from pilotcg.base.units import MIB
 from pilotcg.batch.base import Site
@@ -31,6 +32,16 @@ class HTCondor(Site):
 
     def cpus(self) -> float | None:
         return self._machine.positive_number("Cpus")
+
+    def lifetimes(self) -> list[float]:
+        """A slot that is itself a glidein's ends with that."""
+        machine, job = self._machine, Ad.named_by("_CONDOR_JOB_AD")
+        limits = [job.positive_number(name) for name in ("AllowedJobDuration", "AllowedExecuteDuration")]
+        limits += [
+            machine.positive_number("TimeToLive"),
+            (machine.positive_number("GLIDEIN_ToDie") or 0) - time.time(),
+        ]
+        return list(filter(None, limits))
 
     def cautions(self) -> list[str]:
         return list(filter(None, [htcondor_warning(self._machine.string("CondorVersion"))]))

@@ -1,16 +1,23 @@
-"""What may be booked now. With `auto`, this feeds the learner with what the payloads do."""
+"""What may be booked now. With `auto`, this measures what `decide.overbooking` needs to know."""
 
 from __future__ import annotations
 
+import math
+
 import attrs
 
-from pilotcg.decide import budget, overbooking
+from pilotcg.decide import budget, experience, overbooking
 from pilotcg.decide.demand import Demand
 from pilotcg.manager.core import events as e
 from pilotcg.manager.core.books import LEARNT_KEY, Books
-from pilotcg.manager.core.payload import Payload
+from pilotcg.manager.core.payload import Payload, Rates
+from pilotcg.policy.keys import AUTO
 from pilotcg.wire.documents import Report
 from pilotcg.wire.report import LOST_TO_A_SHORTAGE
+
+_CPU_MEMORY = 0.25  # of a payload's age
+_STALE_AFTER = 1.02  # times the age at which its rates were worked out
+_MOST_THREADS = 2048
 
 
 def _key(demand: Demand) -> str:
@@ -30,64 +37,112 @@ def take_in(books: Books, demand: Demand) -> Demand:
 def note_ended(books: Books, payload: Payload, report: Report) -> None:
     if not books.policy.is_learning or payload.parent:
         return
-    learn(books)
-    seconds = payload.life.running_seconds(books.now())
-    share = payload.demand.cpus / books.booked_cpus
+    _take_stock(payload, books.now())
+    tenant = _tenant(payload, books.now())
     if report["outcome"] in LOST_TO_A_SHORTAGE:
-        books.learner.note_evicted(seconds, share)
+        books.learnt.note_eviction(tenant)
         books.evicted.append(_key(payload.demand))
-    elif report["outcome"] == "exited":
-        books.learner.note_finished(seconds, share)
-    _save(books)
-
-
-def learn(books: Books) -> None:
-    """Each second, and whenever a payload ends."""
-    now = books.now()
-    if not books.policy.is_learning or (seconds := now - books.learnt_at) < 0.05:
-        return
-    weight = min(1.0, seconds / max(overbooking.YOUNG * books.learner.typical_seconds, 1.0))
-    for payload in books.running():
-        notes, total = payload.notes, payload.measured.usage.cpu_seconds or 0.0
-        age = max(now - payload.life.started, 0.05)
-        last, rate = notes.cpu or (total - total * seconds / age, total / age)
-        own_weight = min(1.0, max(weight, seconds / age))  # a newcomer has no past to average with
-        notes.cpu = total, rate + own_weight * ((total - last) / seconds - rate)
-    waited, books.cpu_waited = books.cpu_waited, books.backend.cpu_seconds_waited()
-    books.cpu_pressure += weight * ((books.cpu_waited - waited) / seconds - books.cpu_pressure)
-    books.learnt_at = now
-    books.learner.observe(seconds, _tenants(books))
+    elif report["exit_code"] == 0:
+        waited = tenant.age * _share_spent_waiting(payload)
+        cpu_rate = (report["cpu_seconds"] or 0) / max(tenant.age - waited, 0.001)
+        books.learnt.note_success(
+            tenant._replace(cpu_rate=cpu_rate), payload.measured.profile, _situation(books)
+        )
     _save(books)
 
 
 def _save(books: Books) -> None:
-    books.emit(e.Save(LEARNT_KEY, {**attrs.asdict(books.learner), "evicted": list(books.evicted)}))
+    books.emit(e.Save(LEARNT_KEY, {**attrs.asdict(books.learnt), "evicted": list(books.evicted)}))
 
 
-def _tenants(books: Books) -> list[overbooking.Tenant]:
-    now = books.now()
-    return [
-        overbooking.Tenant(
-            p.demand.request,
-            p.size,
-            p.life.running_seconds(now),
-            p.demand.cpus,
-            p.notes.cpu[1] if p.notes.cpu else 0.0,
-            p.demand.is_returning,
+def _take_stock(payload: Payload, now: float) -> None:
+    """Bring its rates up to date. They are means over the last part of its age."""
+    notes, age, cpu = (
+        payload.notes,
+        payload.life.running_seconds(now),
+        payload.measured.usage.cpu_seconds or 0,
+    )
+    if (seconds := age - notes.rates.age) > 0:
+        weight = min(1.0, seconds / (age * _CPU_MEMORY))
+        cpu_rate = notes.rates.cpu_rate + weight * (
+            (cpu - notes.rates.cpu_seconds) / seconds - notes.rates.cpu_rate
         )
-        for p in (books.running() if books.policy.is_learning else ())
-    ]
+        notes.rates = Rates(age, cpu, cpu_rate, experience.growth_at(payload.measured.profile, age))
+
+
+def _tenant(payload: Payload, now: float) -> experience.Tenant:
+    demand, age = payload.demand, payload.life.running_seconds(now)
+    if age > payload.notes.rates.age * _STALE_AFTER + 0.05:
+        _take_stock(payload, now)
+    rates, peak = payload.notes.rates, max(payload.size, payload.measured.peak or 0)
+    return experience.Tenant(
+        demand.request,
+        payload.size,
+        peak,
+        rates.growth,
+        age,
+        demand.cpus,
+        rates.cpu_rate,
+        demand.is_returning,
+    )
+
+
+def time_threads(books: Books, payload: Payload, tids: list[int]) -> None:
+    """At each inspection: how long its threads have waited for a core, for each second that they ran."""
+    if books.policy.overbook_cpus != AUTO:
+        return
+    notes, now = payload.notes, books.now()
+    fading = max(0.0, 1 - (now - notes.timed_at) / max((now - payload.life.started) * _CPU_MEMORY, 2))
+    notes.timed_at, notes.ran, notes.waited = now, notes.ran * fading, notes.waited * fading
+    for tid, (ran, waited) in books.backend.thread_times(tids).items():
+        ran_before, waited_before = notes.thread_times.pop(tid, (0, 0))
+        notes.ran, notes.waited = (
+            notes.ran + max(0, ran - ran_before),
+            notes.waited + max(0, waited - waited_before),
+        )
+        notes.thread_times[tid] = ran, waited
+    for ended in list(notes.thread_times)[: -max(_MOST_THREADS, 2 * len(tids))]:
+        del notes.thread_times[ended]
+
+
+def _share_spent_waiting(payload: Payload) -> float:
+    notes = payload.notes
+    waiting_cores = notes.rates.cpu_rate * notes.waited / notes.ran if notes.ran else 0
+    return min(0.9, waiting_cores / payload.demand.cpus)
+
+
+def slowdown(books: Books) -> float | None:
+    """Each payload counts by the CPU that it uses. None if some are busy, and no waiting could be measured."""
+    running = books.running()
+    timed = [(p.notes.rates.cpu_rate, _share_spent_waiting(p)) for p in running if p.notes.ran]
+    if busy := sum(rate for rate, _ in timed):
+        return 1 / (1 - sum(rate * share for rate, share in timed) / busy)
+    return None if any(p.notes.timed_at and p.notes.rates.cpu_rate > 0.01 for p in running) else 1.0
+
+
+def _situation(books: Books) -> experience.Situation:
+    drawn, lifetime = books.budget, books.plan["lifetime"]
+    age = books.totals["seconds"] + books.now() - books.metered_at
+    return experience.Situation(
+        allocation=drawn.share,
+        limit=drawn.attainable,
+        cpus=books.plan["cpus"],
+        age=age,
+        lifetime=lifetime,
+        time_left=(lifetime or math.inf) - age - books.host.clock.lag,
+        can_pause=books.policy.on_shortage == "pause" and books.backend.free_swap() > drawn.limit // 8,
+        slowdown=slowdown(books),
+    )
 
 
 def offer(books: Books) -> overbooking.Offer:
-    policy, drawn = books.policy, books.budget
+    policy, now = books.policy, books.now()
     if books.has_fixed_slots:
         return overbooking.for_fixed_slots(policy)
-    may_pause = policy.is_learning and policy.on_shortage == "pause"
-    can_pause = may_pause and books.backend.free_swap() > drawn.limit // 8
-    cpus, pressure = books.plan["cpus"], books.cpu_pressure
-    capacity = overbooking.Capacity(drawn.share, drawn.attainable, cpus, can_pause, pressure)
-    made = books.learner.offer(policy, _tenants(books), capacity)
+    made = overbooking.fixed(policy)
+    if policy.is_learning:
+        tenants = [_tenant(payload, now) for payload in books.running()]
+        made = overbooking.offer(policy, books.learnt, tenants, _situation(books))
     # A pilot that says nothing about cores decides for itself how many payloads share them.
     return made if "pool.overbook_cpus" in books.plan["settings"] else made._replace(cpus=None)
 
@@ -116,8 +171,7 @@ def why_not_now(books: Books, demand: Demand) -> str | None:
     return None
 
 
-def is_overfull(books: Books) -> bool:
+def is_overfull(books: Books, drawn: budget.Budget) -> bool:
     """Whether more is booked than could be now, so that the next payload to end should not be replaced."""
-    drawn = bookable(books)
     has_too_many_cores = drawn.bookable_cpus and books.booked_cpus > max(1, drawn.bookable_cpus + 0.01)
     return bool(books.paused() or books.booked > drawn.bookable_now or has_too_many_cores)

@@ -10,7 +10,8 @@ import attrs
 
 from pilotcg.backends.base import Backend, Cue, Enclosure, Topic
 from pilotcg.base.clock import Clock
-from pilotcg.decide import budget, overbooking, shortage
+from pilotcg.decide import budget, shortage
+from pilotcg.decide.experience import Experience
 from pilotcg.decide.life import State
 from pilotcg.decide.returns import SentBack
 from pilotcg.linux.proc import Process
@@ -64,9 +65,8 @@ class Books:
 
         # `admission` and `booking`
         self.queue: list[Waiter] = []
-        self.learner = records.rebuild(overbooking.Learner, learnt)
+        self.learnt = records.rebuild(Experience, learnt)
         self.evicted = collections.deque[str](learnt.get("evicted", ()), maxlen=32)
-        self.learnt_at, self.cpu_waited, self.cpu_pressure = self.now(), backend.cpu_seconds_waited(), 0.0
 
         # `arbiter`
         self.thrashing = shortage.Thrashing()

@@ -5,7 +5,6 @@ from __future__ import annotations
 from pilotcg.decide.life import State
 from pilotcg.manager.core import (
     arbiter,
-    booking,
     finishing,
     inspector,
     journalling,
@@ -67,7 +66,6 @@ def tick(books: Books) -> None:
     finishing.tend(books)
     arbiter.forget_old_ooms(books)
     arbiter.tend(books)
-    booking.learn(books)
     journalling.store(books)
     _meter(books)
     if not books.is_stopping and books.pilot_has_gone():

@@ -105,6 +105,16 @@ class Record:
     timeline: list[tuple[float, str]] = attrs.field(factory=list)
 
 
+@attrs.frozen
+class Rates:
+    """How fast it used CPU and grew, at this age and with this much CPU time."""
+
+    age: float = 0.0
+    cpu_seconds: float = 0.0
+    cpu_rate: float = 0.0
+    growth: float = 0.0
+
+
 @attrs.define(eq=False)
 class Notes:
     """Work in progress on a payload, which a successor starts afresh."""
@@ -112,7 +122,11 @@ class Notes:
     inspected_at: float = 0.0
     history: stalls.History = attrs.field(factory=stalls.History)
     threads_to_go: list[int] = attrs.field(factory=list)
-    cpu: tuple[float, float] | None = None  # its CPU time when the learner last saw it, and its rate
+    rates: Rates = attrs.field(factory=Rates)
+    thread_times: dict[int, tuple[float, float]] = attrs.field(factory=dict)  # as of `timed_at`
+    timed_at: float = 0.0
+    ran: float = 0.0  # the seconds that its threads have lately run, and waited for a core
+    waited: float = 0.0
     side_task: tuple[Enclosure, Limits] | None = None
     is_clearing_out: bool = False
     salvaged: list[str] | None = None  # None while its supervisor wants only a draft of the report

@@ -6,9 +6,11 @@ from pilotcg import __version__
 from pilotcg.decide import budget, returns, victims
 from pilotcg.decide.demand import Demand
 from pilotcg.decide.life import State
+from pilotcg.decide.overbooking import Offer
 from pilotcg.manager.core import arbiter, booking
 from pilotcg.manager.core.books import Books
 from pilotcg.manager.core.payload import Payload
+from pilotcg.policy.keys import AUTO
 from pilotcg.wire.documents import PayloadStatus, PoolStatus, ShownState, Status
 
 
@@ -54,8 +56,8 @@ def _describe_payload(payload: Payload, now: float, with_pressure: bool, is_over
     }
 
 
-def _describe_pool(books: Books) -> PoolStatus:
-    offer, drawn, booked = booking.offer(books), booking.bookable(books), books.booked
+def _describe_pool(books: Books, offer: Offer, drawn: budget.Budget) -> PoolStatus:
+    booked, slowdown = books.booked, booking.slowdown(books) if books.policy.overbook_cpus == AUTO else None
     smallest = Demand(name="", request=0, cpus=0.01)
     is_open = not (books.queue or booking.why_not_now(books, smallest))
     return {
@@ -78,13 +80,17 @@ def _describe_pool(books: Books) -> PoolStatus:
         "most_bookable": int(drawn.share * books.policy.most_overbook),
         "cpus": books.plan["cpus"],
         "overbook_cpus": offer.cpus and round(offer.cpus, 3),
+        "overbook_cpus_reason": offer.cpus_reason if offer.cpus else None,
         "booked_cpus": books.booked_cpus,
+        "slowdown": slowdown and round(slowdown, 3),
+        "lifetime": books.plan["lifetime"],
     }
 
 
 def describe(books: Books, *, with_pressure: bool = False) -> Status:
     running = [payload.candidate for payload in books.running() if payload.life.state is not State.PAUSED]
-    drawn, is_overfull = books.budget, booking.is_overfull(books)
+    drawn = budget.with_offer(books.budget, offer := booking.offer(books), books.plan["cpus"])
+    is_overfull = booking.is_overfull(books, drawn)
     no_room = None if drawn.is_usable else arbiter.no_usable_room(drawn)
     next_victims = victims.choose(running, victims.relief(drawn.limit))
     shown = [payload for payload in books.payloads.values() if not payload.findings.is_journalled]
@@ -96,7 +102,7 @@ def describe(books: Books, *, with_pressure: bool = False) -> Status:
         "observing": books.policy.observe,
         "manager_pid": books.host.manager_pid,
         "watchdog_pid": books.host.watchdog_pid,
-        "pool": _describe_pool(books),
+        "pool": _describe_pool(books, offer, drawn),
         "payloads": [_describe_payload(each, books.now(), with_pressure, is_overfull) for each in shown],
         "next_victim": next_victims[0].id if next_victims else None,
         "totals": books.totals,
