@@ -17,6 +17,7 @@ POLICIES = {
     "observe": ["false"] * 9 + ["true"],
     "pool.overbook": ["1", "2", "3", "3", "auto"],
     "pool.overbook_cpus": [None, None, "2", "auto"],
+    "pool.prior": [None, {"memory": "0.3", "cpus": "0.5"}],
     "pool.on_shortage": ["evict", "pause"],
     "pool.pause_max": ["3s"],
     "payload.strict": ["true"] * 4 + ["false"],
@@ -38,7 +39,9 @@ class Simulation(Model):
         mode = choose(["delegated", "delegated", "admin", "polling"])
         kill_first = mode != "polling" and self.dice.random() < 0.25
         self.trace.append((1000, f"{mode}{', killing first' * kill_first}, {settings}"))
-        super().__init__(1000, settings, mode=mode, interval=1, kill_first=kill_first)
+        super().__init__(
+            1000, settings, mode=mode, interval=1, kill_first=kill_first, lifetime=choose([None, 20])
+        )
         self.backend.swap = choose([0, 300, 2000, 2000]) * MIB
 
     def note(self, text):

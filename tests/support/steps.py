@@ -202,12 +202,20 @@ def spin():
         pass
 
 
+def half_asleep():
+    while True:
+        until = time.process_time() + 0.05
+        while time.process_time() < until:
+            pass
+        time.sleep(0.06)
+
+
 STEPS = {
     **{
         step.__name__: step
         for step in (say, alloc, free, hold, workers, daemon, trap, write, checkpoint, read)
     },
-    **{step.__name__: step for step in (rewrite_for_ever, thrash, until, block, spin)},
+    **{step.__name__: step for step in (rewrite_for_ever, thrash, until, block, spin, half_asleep)},
     **{
         step.__name__: step
         for step in (check, follow, mapped, lazy, shared, segment, touch, miss, forks, threads)

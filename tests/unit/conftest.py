@@ -9,7 +9,7 @@ def new_model():
 
     def make(mode="delegated", plan=None, **keys):
         settings = {"pool.overbook": "2"} | {k.replace("_", ".", 1): str(v).lower() for k, v in keys.items()}
-        models.append(Model(settings=settings, mode=mode, **(plan or {})))
+        models.append(Model(**{"settings": settings, "mode": mode, **(plan or {})}))
         return models[-1]
 
     yield make

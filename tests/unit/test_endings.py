@@ -61,7 +61,9 @@ def test_the_status_and_the_totals_add_up(new_model):
     nested = model.launch(50, inside=job)
     model.pass_time(4)
     status = model.status
-    assert {key: value for key, value in status["pool"].items() if key != "overbook_reason"} == {
+    assert {key: value for key, value in status["pool"].items() if not key.endswith("_reason")} == {
+        "slowdown": None,
+        "lifetime": None,
         "cgroup": None,
         "allocation": 1000 * MIB,
         "limit": 895.5 * MIB,

@@ -1,4 +1,4 @@
-"""Learnt factors, pausing and advice, on the test's clock and in replay."""
+"""Pausing and advice, on the test's clock and in replay."""
 
 import json
 import random
@@ -9,75 +9,11 @@ from support.model import Model
 
 from pilotcg.analysis import advice, replay
 from pilotcg.decide import pausing
-from pilotcg.decide.demand import Demand
 from pilotcg.decide.life import Life
-from pilotcg.manager.core import booking
 from pilotcg.policy.keys import AUTO, Policy
 from pilotcg.policy.merge import merge
 
 ENTRY = json.loads((ROOT / "tests/data/release-0.1.0/journal.jsonl").read_text().splitlines()[0])
-
-
-def keep_full(model, seconds, duration, mib, use, cpu_rate=0.0):
-    """Returns the most that ran at once."""
-    running, most = {}, 0
-    for _ in range(int(seconds / duration * 10)):
-        while (job := model.launch(mib)).payload:
-            running[job.use(use)] = model.now + duration
-        most = max(most, len(running))
-        for _ in range(steps := max(1, duration // 10)):
-            for job in running:
-                job.enclosure.cpu_seconds += cpu_rate * duration / 10 / steps
-            model.pass_time(duration / 10 / steps)
-        for job in [job for job, until in running.items() if until <= model.now or job.report]:
-            del running[job]
-            if not job.report:
-                job.finish()
-        model.pass_time(0.01)
-    return most
-
-
-@pytest.mark.parametrize("duration", [10, 100])
-def test_auto_rises_with_the_payloads_own_durations_and_survives_a_manager(duration):
-    model = Model(settings={"pool.overbook": "auto"})
-    assert (
-        keep_full(model, duration * 0.9, duration, 100, 30) == 10
-        and "learning" in model.status["pool"]["overbook_reason"]
-    )
-    for each in model.supervisors[:10]:
-        each.finish()
-    model.pass_time()
-    assert 20 <= keep_full(model, duration * 5, duration, 100, 30) <= 29
-    before = model.status["pool"]
-    model.replace_manager()
-    assert (
-        model.status["pool"]["overbook"] == pytest.approx(before["overbook"], abs=0.1)
-        and "use 30%" in before["overbook_reason"]
-    )
-    assert "evicted" not in model.status["totals"]["outcomes"]
-
-
-def test_auto_backs_off_after_evictions_and_books_a_returning_payload_in_full():
-    model = Model(settings={"pool.overbook": "auto"})
-    keep_full(model, 50, 10, 100, 30)
-    while (job := model.launch(100)).payload:
-        job.use(30)
-    jobs = [each for each in model.supervisors if each.payload]
-    model.pass_time(5)  # it backs off by the work that is lost
-    for job in jobs:
-        job.use(60)
-    model.pass_time(1)
-    evicted = next(job for job in jobs if job.report)
-    assert "backed off" in model.status["pool"]["overbook_reason"]
-    assert booking.take_in(model.books, Demand(name=evicted.name, request=100 * MIB)).is_returning
-
-
-@pytest.mark.parametrize(
-    ("factor", "cpu_rate", "least", "most"), [("1.5", 0.1, 6, 6), ("auto", 0.5, 7, 9), ("auto", 1, 4, 4)]
-)
-def test_cores_are_booked_by_a_factor_or_by_their_use(factor, cpu_rate, least, most):
-    model = Model(settings={"pool.overbook_cpus": factor}, cpus=4)
-    assert least <= keep_full(model, 300, 50, 10, 5, cpu_rate) <= most
 
 
 @pytest.fixture

@@ -147,7 +147,6 @@ class _Pilot:
         self._speed, self._now, self._launches, self._requeue_delay = 1.0, 0.0, 0, math.inf
 
     def live(self, step: float, retires_at: float) -> None:
-        """An evicted payload goes to another pilot."""
         life = self._slot.lifetime or 0
         while self._now < life * (1 - 1e-9) and (
             self._running or self._paused or (self._next and self._now < retires_at)
@@ -292,18 +291,48 @@ def replay(
 
     As a glidein does, a pilot starts no payload once most would no longer finish.
     """
-    mean, tally = statistics.fmean(run.seconds for run in runs), _Tally()
-    if (life := slot.lifetime) is None:
-        return _Pilot(runs, slot, policy, swap, tally).empty_the_queue(mean)
-    evicted: list[Run] = []
-    step, retires_at = (
-        min(4 * mean / _STEPS_PER_RUN, life / _STEPS_PER_LIFE),
-        life - min(nearly_all_within(runs), life / 2),
+    tally = _Tally()
+    if slot.lifetime is None:
+        return _Pilot(runs, slot, policy, swap, tally).empty_the_queue(
+            statistics.fmean(run.seconds for run in runs)
+        )
+    _live(
+        queues or [_endless(runs, seed) for seed in range(_pilots_for(runs, slot))],
+        runs,
+        slot,
+        policy,
+        swap,
+        tally,
     )
-    for queue in queues or (_endless(runs, seed) for seed in range(_pilots_for(runs, slot))):
-        pilot = _Pilot(itertools.chain(evicted if not queues else (), queue), slot, policy, swap, tally)
+    return tally.forecast(policy)
+
+
+def _live(
+    queues: Iterable[Iterable[Run]], runs: Sequence[Run], slot: Slot, policy: Policy, swap: int, tally: _Tally
+) -> None:
+    """A payload that one pilot evicts comes up in the next one's queue."""
+    life, evicted = slot.lifetime or 0, list[Run]()
+    step = min(4 * statistics.fmean(run.seconds for run in runs) / _STEPS_PER_RUN, life / _STEPS_PER_LIFE)
+    retires_at = life - min(nearly_all_within(runs), life / 2)
+    for queue in queues:
+        pilot = _Pilot(_among(evicted, queue), slot, policy, swap, tally)
         pilot.live(step, retires_at)
         evicted = pilot.evicted
+
+
+def _among(evicted: list[Run], queue: Iterable[Run]) -> Iterator[Run]:
+    """Each takes its turn among payloads of its own length, so that it does not break up a campaign."""
+    for run in queue:
+        yield evicted.pop() if evicted and 0.5 < evicted[-1].seconds / run.seconds < 2 else run
+
+
+def with_prior_from_others(runs: Sequence[Run], slot: Slot, policy: Policy, swap: int = 0) -> Forecast:
+    """Each half of the pilots runs every other payload, with a prior from the rest."""
+    halves, tally = (runs[::2], runs[1::2]), _Tally()
+    for number, (judged, others) in enumerate((halves, halves[::-1])):
+        seeds = range(number, max(2, _pilots_for(runs, slot)), 2)
+        warm = attrs.evolve(policy, prior=prior_from(others))
+        _live([_endless(judged, seed) for seed in seeds], runs, slot, warm, swap, tally)
     return tally.forecast(policy)
 
 

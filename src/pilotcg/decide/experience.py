@@ -76,6 +76,7 @@ class Experience:
     squared_gaps: float = 0.0  # the room that it had for such a jump
     settling: float = 0.0  # the latest age at which one came near its peak
     turnovers: float = 0.0  # how many times the allocation has been filled with payloads that succeeded
+    core_turnovers: float = 0.0
     last_start: float = 0.0  # of any that has succeeded, as an age of the pilot
     last_finish: float = 0.0
     core_seconds_done: float = 0.0
@@ -98,13 +99,15 @@ class Experience:
     def note_success(self, tenant: Tenant, profile: Profile, pilot: Situation) -> None:
         seconds, request = max(tenant.age, 0.001), tenant.request
         if self.durations and pilot.age - self.last_finish > 4 * max(self.durations):
-            self.durations, self.weight, self.turnovers = [], 0.0, 0.0  # that campaign ended long ago
+            self.durations, self.weight = [], 0.0  # that campaign ended long ago
+            self.turnovers = self.core_turnovers = 0.0
         self.durations = [*self.durations[1 - _REMEMBERED :], float(f"{seconds:.4g}")]
         self.last_start, self.last_finish = max(self.last_start, pilot.age - seconds), pilot.age
         self.core_seconds_done += seconds * tenant.cpus
         # However many payloads end within moments, they say little about a pilot's whole life.
         turnover_seconds = max(self.typical_seconds, SETTLING * (pilot.lifetime or 0))
         self.turnovers += request / pilot.allocation * seconds / turnover_seconds
+        self.core_turnovers += tenant.cpus / pilot.cpus * seconds / turnover_seconds
 
         fading = 1 - 1 / _REMEMBERED
         self.weight = self.weight * fading + request * seconds

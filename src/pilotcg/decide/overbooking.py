@@ -22,6 +22,7 @@ _YOUNG = 0.1  # of a typical duration
 # In typical durations: a time ahead, and an earlier one by which a payload must end to be left out of it.
 _HORIZONS = ((0.1, 0.05), (0.25, 0.175), (0.45, 0.35), (0.7, 0.575), (1.0, 0.85))
 _PRIORS_LEAD = 0.25  # how far a prior raises a factor before this pilot's own payloads have borne it out
+_CORES_AT_A_TIME = 0.25
 # These three were chosen with `scripts/bench traces`.
 _DOUBT_OF_ENDINGS = 0.3
 _MARGIN_AFTER_LOSS = 0.15  # of the pool
@@ -90,7 +91,7 @@ class _Outlook:
             else:
                 self._on_its_own.append((tenant, self._peak_by_trend(tenant)))
         self._ratio, self._cpu_ratio = self._ratios_for_newcomers()
-        self._proven = 1 + _PRIORS_LEAD * bool(policy.prior) + learnt.turnovers * learnt.has_history
+        self._lead = 1 + _PRIORS_LEAD * bool(policy.prior)
 
     def _peak_by_trend(self, tenant: Tenant) -> float:
         if tenant.is_climbing and not self._durations:
@@ -145,9 +146,11 @@ class _Outlook:
         spare = pilot.limit * (1 - _MARGIN_AFTER_LOSS * caution) - self._most_to_come()
         fits = (sum(tenant.request for tenant in tenants) + spare / self._ratio) / pilot.allocation
         unused = sum(t.request - peak for t, peak in self._on_its_own if t.age >= self._settling)
-        proven = self._proven + 2 * unused / pilot.allocation
+        proven = self._lead + self._learnt.turnovers * bool(self._durations) + 2 * unused / pilot.allocation
         factor = max(1.0, min(self._policy.overbook_max, proven, fits))
         use = f"payloads peak at {self._ratio:.0%} of their requests"
+        if caution > 0.1 and factor >= fits:
+            return factor, f"{use}; backed off after evictions", spare
         if self._has_strangers:
             return factor, "payloads of a new kind are still growing, so they count in full", spare
         if self._ratio == 1 and not self._durations and factor == 1:
@@ -155,11 +158,7 @@ class _Outlook:
         if factor < fits:
             is_at_most = factor == self._policy.overbook_max
             return factor, f"{use}; {'at pool.overbook_max' if is_at_most else 'rising as more do so'}", spare
-        return (
-            factor,
-            f"{use}; {'backed off after evictions' if caution > 0.1 else 'no more would be safe'}",
-            spare,
-        )
+        return factor, f"{use}; no more would be safe", spare
 
     def _why_nothing_is_known(self, proof: str) -> str:
         return f"learning: no payload has run for {format_duration(self._settling)} and {proof}, and too few have succeeded"
@@ -180,8 +179,12 @@ class _Outlook:
         is_crowded = slowdown > (1 + policy.slowdown_max) / 2
         there_is = min(pilot.cpus, sum(t.cpu_rate for t in tenants)) if is_crowded else pilot.cpus / slowdown
         fits = (sum(t.cpus for t in tenants) + (there_is * bound - wanted) / self._cpu_ratio) / pilot.cpus
-        proven = self._proven + sum(t.cpus for t in tenants if t.age >= self._settling) / pilot.cpus
-        factor = max(1.0, min(policy.overbook_cpus_max, proven, fits))
+        settled = sum(t.cpus for t in tenants if t.age >= self._settling)
+        proven = self._lead + self._learnt.core_turnovers * bool(self._durations) + settled / pilot.cpus
+        # It shows only after a while whether newcomers have to wait, so they come a few at a time.
+        measured = sum(t.cpus for t in tenants if t.age >= self._young / 4)
+        paced = max(1, measured / pilot.cpus) + max(_CORES_AT_A_TIME, 1 / pilot.cpus)
+        factor = max(1.0, min(policy.overbook_cpus_max, proven, paced, fits))
         use = f"payloads keep {self._cpu_ratio:.0%} of their cores busy"
         if proven == 1:
             return factor, self._why_nothing_is_known("shown its use")
