@@ -118,14 +118,13 @@ def test_a_new_kind_of_payload_counts_in_full_as_soon_as_it_shows(new_model):
 
 @pytest.mark.parametrize(
     ("factor", "cpu_rate", "cores", "most"),
-    [("1.5", 0.1, 4, 6), ("auto", 0.5, 4, 8), ("auto", 1, 4, 4), ("auto", 1, 3.6, 4), ("auto", 0.5, 2.5, 5)],
+    [("1.5", 0.1, 4, 6), ("auto", 0.5, 4, 8), ("auto", 1, 4, 4), ("auto", 1, 3.6, 4), ("auto", 0.5, 2, 5)],
 )
 def test_cores_are_booked_by_a_factor_or_until_payloads_would_wait_too_long(
     new_model, factor, cpu_rate, cores, most
 ):
     model = new_model(pool_overbook_cpus=factor)
-    keep_full(model, 300, 50, 10, 5, cpu_rate, cores)
-    assert keep_full(model, 50, 50, 10, 5, cpu_rate, cores) in (most, most + (cores == 2.5))
+    assert keep_full(model, 300, 50, 10, 5, cpu_rate, cores) == most
 
 
 def test_slowdown_max_says_how_much_slower_payloads_may_get(new_model):
@@ -146,14 +145,12 @@ def test_where_waiting_cannot_be_measured_no_core_is_overbooked(new_model):
     assert (pool_of(model)["overbook_cpus"], pool_of(model)["slowdown"]) == (1, None)
     assert "cannot be measured" in pool_of(model)["overbook_cpus_reason"]
     jobs[3].end()
-    keep_full(model, 5, 50, 10, 5, cpu_rate=0.9)
-    assert not model.launch(10).payload
+    assert keep_full(model, 150, 50, 10, 5, cpu_rate=0.9) <= 5
 
 
 def test_no_core_is_added_once_slowed_payloads_would_outlast_the_pilot(new_model):
     model = new_model(pool_overbook_cpus="auto", pool_slowdown_max=2, plan={"lifetime": 400})
-    assert keep_full(model, 200, 50, 10, 5, cpu_rate=1, cores=4) > 5
-    keep_full(model, 150, 50, 10, 5, cpu_rate=1, cores=4)
+    assert keep_full(model, 380, 50, 10, 5, cpu_rate=1, cores=4) > 5
     assert (
         pool_of(model)["overbook_cpus"] < 1.1
         and "before the pilot ends" in pool_of(model)["overbook_cpus_reason"]

@@ -106,9 +106,8 @@ class _Outlook:
         known += [(self._pilot.allocation * self._settling / 4, prior.memory, prior.cpus)] if prior else []
         for tenant, peak in self._on_its_own:
             if tenant.age >= self._young and not (prior and tenant.is_climbing):
-                known.append(
-                    (tenant.age * tenant.request, peak / tenant.request, tenant.cpu_rate / tenant.cpus)
-                )
+                cpu_ratio = tenant.cpu_rate * (self._pilot.slowdown or 1) / tenant.cpus
+                known.append((tenant.age * tenant.request, peak / tenant.request, cpu_ratio))
         if self._has_strangers or not (whole := sum(weight for weight, _, _ in known)):
             return 1.0, 1.0
         memory = sum(weight * ratio for weight, ratio, _ in known) / whole
@@ -177,7 +176,8 @@ class _Outlook:
         )
         # If payloads wait much, what they get is all there is, also if others on the machine have taken the rest.
         is_crowded = slowdown > (1 + policy.slowdown_max) / 2
-        there_is = min(pilot.cpus, sum(t.cpu_rate for t in tenants)) if is_crowded else pilot.cpus / slowdown
+        got = sum(tenant.cpu_rate for tenant in tenants)
+        there_is = min(pilot.cpus, got if is_crowded else max(got, pilot.cpus / slowdown))
         fits = (sum(t.cpus for t in tenants) + (there_is * bound - wanted) / self._cpu_ratio) / pilot.cpus
         settled = sum(t.cpus for t in tenants if t.age >= self._settling)
         proven = self._lead + self._learnt.core_turnovers * bool(self._durations) + settled / pilot.cpus
