@@ -5,17 +5,12 @@ import random
 
 from pilotcg.analysis import replay
 from pilotcg.base.units import GIB
-from pilotcg.decide import budget
-from pilotcg.policy.keys import Policy
 
 MOST_JOBS = 6000
 
 
 def slot_of(gib, cpus, lifetime=None):
-    allocation = int(gib * GIB)
-    around = budget.Surroundings(allocation, 2**50, 2**50)
-    drawn = budget.draw_up(Policy(), allocation, allocation, around, supervisors=round(gib / 2))
-    return replay.Slot(allocation, drawn.limit, cpus, Policy().warn_at, lifetime)
+    return replay.Slot.of(int(gib * GIB), cpus, lifetime)
 
 
 def as_run(row, is_cms_analysis=False):

@@ -13,8 +13,8 @@ PILOTCG_PYTHON=$(attribute PILOTCG_PYTHON)
 export PILOTCG_PYTHON
 
 # The work directory is deleted next, so this is the journal's last chance to leave the node.
-site=$(attribute GLIDEIN_Site)
-"$pilotcg" stop --state-dir "$state_dir" --print-journal --site="${site:-$(attribute GLIDEIN_Entry_Name)}"
+site=$(attribute GLIDEIN_Site) entry=$(attribute GLIDEIN_Entry_Name)
+"$pilotcg" stop --state-dir "$state_dir" --print-journal --site="${site:-$entry}" --entry="$entry"
 if keep=$(attribute PILOTCG_JOURNAL_DIR) && [[ $keep ]]; then
   mkdir -p "$keep" && for journal in "$state_dir"/journal.jsonl{.1,}; do
     [[ ! -f $journal ]] || { cat "$journal" && echo; }

@@ -118,6 +118,8 @@ observe() {
 choose_options() {
   options=(--state-dir "$state_dir") memory_factor=1
   local value
+  value=$(attribute GLIDEIN_Site)
+  options+=(--site="${value:-$(attribute GLIDEIN_Entry_Name)}" --entry="$(attribute GLIDEIN_Entry_Name)")
   value=$(attribute GLIDEIN_STARTUP_PID) && [[ $value ]] && options+=(--pilot-pid "$value")
   value=$(attribute PILOTCG_WANT_MODE) && [[ $value ]] && options+=(--mode "$value")
   if value=$(attribute PILOTCG_POLICY) && [[ $value ]]; then

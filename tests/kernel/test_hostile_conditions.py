@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from support import counters, wait_for
 
-from pilotcg.analysis.reader import entries_in
+from pilotcg.analysis.reader import Reader, entries_in
 
 
 @pytest.mark.both_modes
@@ -41,7 +41,7 @@ def test_with_a_full_state_directory_entries_wait_for_room(new_pilot, mode):
         ]  # more than the last page has room for
         assert len(pilot.entries()) < len(runs)
         (log := pilot.directory / "log").write_text(pilot.cli("stop", "--print-journal").stderr)
-        assert [entry["report"] for entry in entries_in([str(log)])] == [run.report for run in runs]
+        assert [entry["report"] for entry in entries_in(Reader([str(log)]))] == [run.report for run in runs]
     finally:
         subprocess.run(["umount", "-l", full], check=True)
 

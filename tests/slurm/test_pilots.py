@@ -10,6 +10,9 @@ import pytest
 from support import LONG, MIB, ROOT, is_alive, wait_for
 from support.pilots import steps
 
+from pilotcg.analysis import sacct
+from pilotcg.analysis.reader import Reader
+
 POLICY = Path("/etc/pilotcg/site.yaml")
 START = 'eval "$(pilotcg start --mode admin --overbook 4 --state-dir "$PWD/state")"'
 
@@ -79,10 +82,25 @@ def assert_nothing_is_left():
 @pytest.fixture(scope="module", autouse=True)
 def node():
     # Without this setting Slurm sends SIGTERM to the batch script alone, with or without pilotcg.
-    shell(f"CGROUP_CONFIG=SignalChildrenProcesses=yes {ROOT}/scripts/lab/slurm-cluster")
+    shell(f"ACCOUNTING=1 CGROUP_CONFIG=SignalChildrenProcesses=yes {ROOT}/scripts/lab/slurm-cluster")
     shell("useradd -m -G pilots other; useradd -m stranger")
     install(1)
     shell(f"cp /opt/pilotcg/config/site-slurm.yaml {POLICY}; systemctl enable --now pilotcg-site")
+
+
+def test_advise_reads_what_sacct_prints(tmp_path):
+    submit = "cd /home/pilot; runuser -u pilot -- sbatch -o /dev/null"
+    holding = Job(f"srun {shlex.join(steps('alloc:120 sleep:11'))}")
+    shell(f"{submit} --array 1-29 --mem-per-cpu 64 --wrap 'sleep 1'; {submit} --wrap false")
+    wait_for(lambda: shell("sleep 1; sacct -anXP -o State").split().count("COMPLETED") == 30, "the jobs", 240)
+    wait_for(lambda: "FAILED" in shell("sacct -anXP -o State"))
+    shell(f"{sacct.COMMAND} >{tmp_path}/history")
+    found = json.loads(shell(f"pilotcg advise --memory 2G --cpus 8 --json <{tmp_path}/history"))
+    assert (found["payloads"], found["left_out"], found["forecasts"][0]["work"]) == (30, {"failed": 1}, 1)
+    first = next(Reader([f"{tmp_path}/history"]).read_with_history())
+    assert (holding.end(), first.owner, first.request, first.cpus) == ("COMPLETED", "pilot", 400 * MIB, 2)
+    assert 120 * MIB < first.peak < 200 * MIB and first.seconds > 11 and first.cpu_seconds > 0
+    assert sacct.COMMAND in (ROOT / "docs/reference.md").read_text()
 
 
 def test_a_pilot_with_a_runaway_completes():

@@ -3,6 +3,7 @@
 In the guest the glidein is a job of the site's, and gets a cgroup. Under `native` it is a plain process.
 """
 
+import contextlib
 import json
 import os
 import re
@@ -12,6 +13,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+import psutil
 import yaml
 
 from pilotcg.wire import client, journal
@@ -197,6 +199,19 @@ class Glidein:
         self._clear_away()
         return (WORK / "pilot.err").read_text()
 
+    def kill(self):
+        """As a site does that gives no warning. Its jobs stay in the queue. Returns its standard error."""
+        status, own = self.status(), psutil.Process(self._process.pid)
+        keepers = [psutil.Process(status[key]) for key in ("watchdog_pid", "manager_pid")]
+        victims = [own, *own.children(recursive=True), *keepers]
+        for number in (signal.SIGSTOP, signal.SIGKILL):
+            for victim in victims:
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    victim.send_signal(number)
+        self._process.wait()
+        self._forget_ads()
+        return (WORK / "pilot.err").read_text()
+
     def remove(self):
         """As the site does."""
         condor("condor_rm", self._id)
@@ -206,6 +221,9 @@ class Glidein:
     def _clear_away(self):
         """So that the next glidein meets neither this one's jobs nor its ads."""
         condor("condor_rm", "-constraint", "true", check=False, stderr=subprocess.DEVNULL)
+        self._forget_ads()
+
+    def _forget_ads(self):
         query = 'MyType = "Query"\nTargetType = "Machine"\nRequirements = TARGET.IS_GLIDEIN =?= true\n'
         condor("condor_advertise", "INVALIDATE_STARTD_ADS", input=query)
         wait_for(lambda: not self.slots(), "the glidein's ads to go")

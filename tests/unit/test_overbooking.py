@@ -7,7 +7,8 @@ import pytest
 from support import MIB, ROOT
 from support.model import Model
 
-from pilotcg.analysis import advice, replay
+from pilotcg.analysis import advice, replay, sample
+from pilotcg.analysis.reader import Found
 from pilotcg.decide import pausing
 from pilotcg.decide.life import Life
 from pilotcg.policy.keys import AUTO, Policy
@@ -88,15 +89,20 @@ def entry(request, profile, seconds=100, cpu_share=0.0, cpus=1, pool=(1000, 64))
     }
 
 
-def advised(entries, swap=None):
-    found = advice.advise(*advice.sample(entries), swap)
-    return found, {
-        row.overbook: row.cores_at_work / found.forecasts[0].cores_at_work for row in found.forecasts
-    }
+def sampled(entries):
+    jobs = sample.Sample(sample.Size())
+    for each in entries:
+        jobs.add(Found(each, None))
+    return jobs.runs_for(jobs.slot())[0], jobs.slot()
+
+
+def advised(entries):
+    found = advice.advise(*sampled(entries))
+    return found, {row.overbook: row.work for row in found.forecasts}
 
 
 def test_a_plateau_in_an_old_journal_is_no_slope():
-    run = advice.as_run(entry(300, [(18, 252), (88, 0)], seconds=88))
+    run = sample.as_run(entry(300, [(18, 252), (88, 0)], seconds=88))
     assert run.use_at(80) == 252 * MIB
 
 
@@ -127,8 +133,8 @@ def test_advice_goes_as_far_as_there_is_gain_and_counts_loss_in_core_seconds():
 
 
 def test_the_sample_spans_the_whole_journal(monkeypatch):
-    monkeypatch.setattr(advice, "MOST_RUNS", 100)
-    runs, _ = advice.sample(entry(100, [(0, 1)], seconds=number + 1) for number in range(2000))
+    monkeypatch.setattr(sample, "MOST_RUNS", 100)
+    runs, _ = sampled(entry(100, [(0, 1)], seconds=number + 1) for number in range(2000))
     seconds = [run.seconds for run in runs]
     assert len(runs) == 100 and seconds == sorted(seconds) and 800 < sum(seconds) / 100 < 1200
 

@@ -5,7 +5,7 @@ import os
 
 from support import ROOT
 
-from pilotcg.analysis import advice
+from pilotcg.analysis import sample
 from pilotcg.analysis.reader import Reader
 from pilotcg.manager.ledger import Ledger
 from pilotcg.wire import journal
@@ -28,7 +28,13 @@ def test_a_stored_journal_opens_whole():
         "evicted",
         "exited",
     ]
-    assert reader.torn_lines == 0 and len(advice.sample(entries)[0]) == 3
+    assert reader.torn_lines == 0 and [isinstance(sample.as_run(entry), str) for entry in entries] == [
+        False,
+        False,
+        True,
+        True,
+        False,
+    ]
 
 
 def test_a_journal_is_bounded_and_keeps_the_latest(tmp_path):

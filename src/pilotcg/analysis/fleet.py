@@ -1,107 +1,29 @@
-"""Sums up many pilots, and compares the overbooked ones with the others."""
+"""Sums up many pilots, from their logs and from their jobs' history."""
 
 from __future__ import annotations
 
 import collections
-import math
-from collections.abc import Iterable, Sequence
+import statistics
+import time
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-import attrs
-
-from pilotcg.analysis.reader import Found
+from pilotcg.analysis import comparison, tally
+from pilotcg.analysis.comparison import Comparison, Yield
+from pilotcg.analysis.jobs import Job
+from pilotcg.analysis.reader import Found, Record
 from pilotcg.analysis.summaries import UNKNOWN, FromJournal
-from pilotcg.base.units import MIB
-from pilotcg.wire.documents import Entry, PilotSummary
-from pilotcg.wire.report import LOST_TO_A_SHORTAGE
+from pilotcg.analysis.tally import Row, Tally
+from pilotcg.analysis.traced import Traces
+from pilotcg.wire.documents import Factors, PilotSummary
+from pilotcg.wire.label import Label
 
-FEWEST_PILOTS = 10  # of each kind
-FEWEST_AT_A_SITE = 3
-_SAME_PERIOD_SECONDS = 6 * 3600
-
-
-def _ratio(part: float, whole: float) -> float | None:
-    return round(part / whole, 4) if whole > 0 else None
-
-
-@attrs.define
-class Tally:
-    """For an owner, the cores are those that its jobs booked, and the memory used is their peaks."""
-
-    pilots: int = 0
-    core_seconds: float = 0.0
-    idle_core_seconds: float = 0.0
-    booked_core_seconds: float = 0.0
-    cpu_seconds: float = 0.0
-    finished: float = 0.0
-    lost: float = 0.0
-    memory_booked: float = 0.0
-    memory_used: float = 0.0
-    outcomes: collections.Counter[str] = attrs.field(factory=collections.Counter)
-    modes: collections.Counter[str] = attrs.field(factory=collections.Counter)
-
-    def add_pilot(self, pilot: PilotSummary) -> None:
-        self.pilots += 1
-        self.core_seconds += pilot["seconds"] * pilot["cpus"]
-        self.idle_core_seconds += pilot["idle_seconds"] * pilot["cpus"]
-        self.booked_core_seconds += pilot["booked_core_seconds"]
-        self.cpu_seconds += pilot["cpu_seconds"]
-        self.finished += pilot["cpu_seconds_finished"]
-        self.lost += pilot["cpu_seconds_lost"]
-        self.memory_booked += pilot["booked_mib_seconds"]
-        self.memory_used += pilot["used_mib_seconds"]
-        self.outcomes.update(pilot["outcomes"])
-        self.modes[pilot["mode"]] += 1
-
-    def add_job(self, entry: Entry) -> None:
-        report = entry["report"]
-        outcome, cpu, wall = report["outcome"], report["cpu_seconds"] or 0, report["wall_seconds"] or 0
-        self.outcomes[outcome] += 1
-        self.core_seconds += wall * entry["cpus"]
-        self.booked_core_seconds = self.core_seconds
-        self.cpu_seconds += cpu
-        if outcome in LOST_TO_A_SHORTAGE:
-            self.lost += cpu
-        elif outcome == "exited":
-            self.finished += cpu
-            if peak := report["memory"]["peak"]:
-                request = report["memory"].get("job_request") or report["memory"]["request"] or 0
-                self.memory_booked += wall * request / MIB
-                self.memory_used += wall * peak / MIB
-
-
-class Row(NamedTuple):
-    name: str
-    pilots: int
-    payloads: int
-    core_hours: float
-    work_per_core_hour: float | None
-    cores_booked: float | None
-    idle: float | None
-    memory_used_of_booked: float | None
-    work_lost: float | None
-    outcomes: dict[str, int]
-    modes: dict[str, int]
-
-
-def row(name: str, tally: Tally) -> Row:
-    return Row(
-        name,
-        tally.pilots,
-        sum(tally.outcomes.values()),
-        round(tally.core_seconds / 3600, 3),
-        _ratio(tally.finished, tally.core_seconds),
-        _ratio(tally.booked_core_seconds, tally.core_seconds),
-        _ratio(tally.idle_core_seconds, tally.core_seconds),
-        _ratio(tally.memory_used, tally.memory_booked),
-        _ratio(tally.lost, tally.cpu_seconds),
-        dict(tally.outcomes.most_common()),
-        dict(tally.modes.most_common()),
-    )
+GROUPINGS = ("site", "owner", "factor", "entry", "day")
+_LAST_DAY = 2**33
 
 
 class Mismatch(NamedTuple):
-    """An owner's requests against its peaks, over the jobs that exited."""
+    """An owner's requests against its peaks, over the jobs that succeeded."""
 
     owner: str
     payloads: int
@@ -109,132 +31,145 @@ class Mismatch(NamedTuple):
     unused_gib_hours: float  # negative if it used more than it asked for
 
 
-class Yield(NamedTuple):
-    work: float
-    core_seconds: float
-    began: float = 0.0
-    ended: float = 0.0
+def factor_name(factors: Factors) -> str:
+    named = f"memory {factors['overbook']}, cores {factors['overbook_cpus']}"
+    return "observing" if factors["observing"] else named
 
 
-class Comparison(NamedTuple):
-    """The gain in work per allocated core-hour, with its 95% interval. None with too little data."""
-
-    overbooked_pilots: int
-    baseline_pilots: int
-    gain: float | None = None
-    low: float | None = None
-    high: float | None = None
+def is_baseline(factors: Factors) -> bool:
+    return factors["observing"] or factors["overbook"] == factors["overbook_cpus"] == "1"
 
 
-def _rate(pilots: Sequence[Yield]) -> tuple[float, float]:
-    """Work over core time, and that ratio's variance, with each pilot as one sample."""
-    whole = sum(pilot.core_seconds for pilot in pilots)
-    rate = sum(pilot.work for pilot in pilots) / whole
-    spread = sum((pilot.work - rate * pilot.core_seconds) ** 2 for pilot in pilots)
-    return rate, spread / whole**2 * len(pilots) / (len(pilots) - 1)
-
-
-def _half_width(variances: Sequence[tuple[float, int]]) -> float:
-    """Of a sum's 95% interval, by Student's t with Welch's degrees of freedom."""
-    if not (whole := sum(variance for variance, _ in variances)):
-        return 0.0
-    per_freedom = sum((variance / whole) ** 2 / (count - 1) for variance, count in variances)
-    return (1.96 + 2.3 * per_freedom + 4.7 * per_freedom**2) * math.sqrt(whole)
-
-
-def _beside(pilots: Sequence[Yield], others: Sequence[Yield]) -> list[Yield]:
-    """Those that ran in the others' period."""
-    first = min((other.began for other in others), default=math.inf) - _SAME_PERIOD_SECONDS
-    last = max((other.ended for other in others), default=-math.inf) + _SAME_PERIOD_SECONDS
-    return [pilot for pilot in pilots if pilot.ended >= first and pilot.began <= last]
-
-
-def compare(sites: Iterable[tuple[Sequence[Yield], Sequence[Yield]]]) -> Comparison:
-    """Each site against its own baseline of the same days, so that a faster site or week is no gain."""
-    together = ((_beside(ours, baseline), _beside(baseline, ours)) for ours, baseline in sites)
-    shared = [site for site in together if min(map(len, site)) >= FEWEST_AT_A_SITE]
-    counts = [sum(len(site[side]) for site in shared) for side in (0, 1)]
-    work = [0.0, 0.0]
-    variances: list[tuple[int, float, int]] = []  # each with its side and its number of pilots
-    for site in shared:
-        weight = sum(pilot.core_seconds for pilots in site for pilot in pilots)
-        for side, (rate, variance) in enumerate(map(_rate, site)):
-            work[side] += weight * rate
-            variances.append((side, weight**2 * variance, len(site[side])))
-    if min(counts) < FEWEST_PILOTS or min(work) < 1:
-        return Comparison(counts[0], counts[1])
-    margin = math.exp(min(_half_width([(v / work[side] ** 2, pilots) for side, v, pilots in variances]), 10))
-    ratio = work[0] / work[1]
-    gain, low, high = (round(each - 1, 4) for each in (ratio, ratio / margin, ratio * margin))
-    return Comparison(counts[0], counts[1], gain, low, high)
-
-
-def factor_name(pilot: PilotSummary) -> str:
-    factors = f"memory {pilot['overbook']}, cores {pilot['overbook_cpus']}"
-    return "observing" if pilot["observing"] else factors
+def _label_of(pilot: PilotSummary) -> Label:
+    began, entry = pilot["started_at"], pilot.get("entry", "")
+    return Label(pilot["id"], began, None, pilot["cpus"], pilot["mode"], pilot, began, pilot["site"], entry)
 
 
 class Fleet:
-    """Its memory grows with the pilots and the owners, not with the payloads."""
+    """`add` each record, and then `finish`. Its memory grows with the pilots and the owners, not with the jobs."""
 
     def __init__(self) -> None:
-        self.whole, self.entries_left_out = Tally(), 0
-        self.tallies: dict[str, dict[str, Tally]] = {
-            by: collections.defaultdict(Tally) for by in ("site", "factor", "owner")
+        self.whole, self.entries_left_out, self.still_running = Tally(), 0, 0
+        self.tallies: dict[str, dict[str, Tally]] = {by: collections.defaultdict(Tally) for by in GROUPINGS}
+        self.factors: dict[str, Factors] = {}  # by name
+        self.traces = Traces()
+        self._yields: dict[str, dict[str, list[Yield]]] = {
+            by: collections.defaultdict(list) for by in GROUPINGS
         }
-        self._yields: dict[str, tuple[list[Yield], list[Yield]]] = collections.defaultdict(lambda: ([], []))
+        self._sides: dict[str, tuple[list[Yield], list[Yield]]] = collections.defaultdict(lambda: ([], []))
+        self._counted: set[str] = set()
+        # By pilot, until it is counted:
+        self._started: dict[str, Label] = {}
+        self._journalled: dict[str, FromJournal] = {}
+        self._entries: dict[str, Tally] = collections.defaultdict(Tally)
+        self._owners: dict[str, set[str]] = collections.defaultdict(set)
 
-    def add_all(self, found: Iterable[Found]) -> None:
-        owners: dict[str, set[str]] = collections.defaultdict(set)  # by pilot, until that is added
-        packed_ids: set[str] = set()
-        journalled: dict[str, FromJournal] = {}  # the pilots of which there are only plain journals
-        for entry, pilot in found:
-            if entry is None:
-                assert pilot
-                self._add_pilot(pilot, owners.pop(pilot["id"], set()))
-                packed_ids.add(pilot["id"])
-                continue
-            id = (pilot or entry["pool"])["id"]
-            if not pilot and id not in packed_ids:
-                (journalled.get(id) or journalled.setdefault(id, FromJournal(entry))).add(entry)
-            if not entry["nested"]:
-                owners[id].add(owner := entry.get("owner") or UNKNOWN)
-                self.tallies["owner"][owner].add_job(entry)
-        for id, sums in journalled.items():
-            self._add_pilot(sums.summary(), owners[id])
+    def add(self, record: Record) -> None:
+        if isinstance(record, Job):
+            self.traces.add(record)
+        elif isinstance(record, Label):
+            self._started[record.id] = record
+        else:
+            self._add_found(record)
 
-    def _add_pilot(self, pilot: PilotSummary, owners: set[str]) -> None:
-        site, factor = self.tallies["site"][pilot["site"]], self.tallies["factor"][factor_name(pilot)]
-        for tally in (self.whole, site, factor):
-            tally.add_pilot(pilot)
-        if (core_seconds := pilot["seconds"] * pilot["cpus"]) >= 1:
-            began = pilot["started_at"]
-            is_baseline = pilot["observing"] or pilot["overbook"] == pilot["overbook_cpus"] == "1"
-            self._yields[pilot["site"]][is_baseline].append(
-                Yield(pilot["cpu_seconds_finished"], core_seconds, began, began + pilot["seconds"])
-            )
+    def _add_found(self, found: Found) -> None:
+        entry, pilot = found
+        if entry is None:
+            assert pilot
+            self._journalled.pop(pilot["id"], None)
+            self._add_summary(pilot)
+            return
+        id = (pilot or entry["pool"])["id"]
+        if not pilot and id not in self._counted:
+            (self._journalled.get(id) or self._journalled.setdefault(id, FromJournal(entry))).add(entry)
+        if not entry["nested"]:
+            self._owners[id].add(owner := entry.get("owner") or UNKNOWN)
+            self.tallies["owner"][owner].add_entry(entry)
+            self._entries[id].add_entry(entry)
+
+    def _add_summary(self, pilot: PilotSummary) -> None:
+        sums = tally.of_pilot(pilot, self._entries.pop(pilot["id"], Tally()))
+        self._count(_label_of(pilot), pilot["seconds"], sums, self._owners.pop(pilot["id"], ()))
         self.entries_left_out += pilot["left_out"]
-        for tally in (self.tallies["owner"][owner] for owner in owners):
-            tally.pilots += 1
-            tally.modes[pilot["mode"]] += 1
+
+    def finish(self) -> None:
+        """Counts the pilots without a packed journal, each from the best that is known of it."""
+        for id, sums in self._journalled.items():
+            summary = sums.summary()
+            if label := self._started.get(id):
+                summary["site"], summary["entry"] = label.site, label.entry
+            self._add_summary(summary)
+        if self.traces.pilots:  # history has every owner's jobs, and logs only those that came home
+            self.tallies["owner"] = self.traces.owners
+        for id, traced in self.traces.pilots.items():
+            if id in self._counted:
+                self._count_owners(traced.label, traced.owners)
+            elif traced.is_running:
+                self.still_running += 1
+            else:
+                found = traced.tally()
+                found.pilots_lost |= id in self._started
+                self._count(traced.label, traced.seconds, found, traced.owners)
+        for label, seconds in list(self._lost()):
+            guess, modes = seconds * label.cpus, collections.Counter([label.mode])
+            self._count(label, seconds, Tally(1, 1, guess, guessed_core_seconds=guess, modes=modes), ())
+
+    def _lost(self) -> Iterator[tuple[Label, float]]:
+        """Each is taken to have lived as long as is usual at its site, and to have finished nothing."""
+        lives = {
+            site: [each.ended - each.began for each in found] for site, found in self._yields["site"].items()
+        }
+        usual = {site: statistics.median(found) for site, found in lives.items()}
+        anywhere = statistics.median(usual.values()) if usual else None
+        for id, label in self._started.items():
+            if id not in self._counted and id not in self.traces.pilots:
+                yield label, usual.get(label.site or UNKNOWN) or anywhere or label.lifetime or 0
+
+    def _count(self, label: Label, seconds: float, sums: Tally, owners: Iterable[str]) -> None:
+        names = {
+            "site": label.site or UNKNOWN,
+            "entry": label.entry or UNKNOWN,
+            "factor": factor_name(label.factors),
+            "day": time.strftime("%Y-%m-%d", time.gmtime(min(max(0, label.started_at), _LAST_DAY))),
+        }
+        self._counted.add(label.id)
+        self.factors[names["factor"]] = label.factors
+        self.whole.add(sums)
+        self._count_owners(label, owners)
+        result = Yield(sums.finished, sums.core_seconds, label.started_at, label.started_at + seconds)
+        for by, name in names.items():
+            self.tallies[by][name].add(sums)
+            if sums.core_seconds >= 1:
+                self._yields[by][name].append(result)
+        if sums.core_seconds >= 1:
+            self._sides[names["site"]][is_baseline(label.factors)].append(result)
+
+    def _count_owners(self, label: Label, owners: Iterable[str]) -> None:
+        for sums in (self.tallies["owner"][owner] for owner in owners):
+            sums.pilots += 1
+            sums.modes[label.mode] += 1
 
     def rows(self, by: str) -> list[Row]:
-        rows = (row(name, tally) for name, tally in self.tallies[by].items())
-        return sorted(rows, key=lambda each: (-each.core_hours, each.name))
+        rows = (tally.row(name, sums) for name, sums in self.tallies[by].items())
+        return sorted(rows, key=lambda each: (0 if by == "day" else -each.core_hours, each.name))
+
+    def margin(self, by: str, name: str) -> float | None:
+        """Half the width of the 95% interval of that row's work per core-hour."""
+        return comparison.margin(self._yields[by].get(name, ()))
 
     def comparison(self) -> Comparison:
-        return compare(self._yields.values())
+        return comparison.compare(self._sides.values())
 
     def mismatches(self, most: int) -> list[Mismatch]:
         """Those that tie up the most memory in vain, or take the most beyond their requests."""
         found = [
             Mismatch(
                 owner,
-                tally.outcomes["exited"],
-                _ratio(tally.memory_used, tally.memory_booked),
-                round((tally.memory_booked - tally.memory_used) / 1024 / 3600, 3),
+                sums.succeeded,
+                tally.ratio(sums.memory_used, sums.memory_booked),
+                round((sums.memory_booked - sums.memory_used) / 1024 / 3600, 3),
             )
-            for owner, tally in self.tallies["owner"].items()
-            if tally.memory_booked
+            for owner, sums in self.tallies["owner"].items()
+            if sums.memory_booked
         ]
         return sorted(found, key=lambda each: -abs(each.unused_gib_hours))[:most]

@@ -11,10 +11,12 @@ import contextlib
 import gzip
 import io
 import os
+import re
 import zlib
 from collections.abc import Sequence
 
 from pilotcg.analysis import summaries
+from pilotcg.analysis.unpacking import TooLarge
 from pilotcg.errors import Invalid
 from pilotcg.linux import files
 from pilotcg.wire import journal, protocol, shapes, statedir
@@ -25,10 +27,44 @@ BEGIN, END = b"begin:1", b"end:1"
 MOST_PACKED_BYTES = 768 * 1024  # a MiB as text
 MOST_UNPACKED_BYTES = 32 * 1024 * 1024
 _LINE_BYTES = 750
+_DATE_OR_TIME = re.compile(rb"\d+[-/]\d\d[-/]\d+|\d\d:\d\d:\d\d[.,\d]*")
 
 
-class TooLarge(Invalid):
-    pass
+class Pieces:
+    """Puts the journals in one log together from its marked lines.
+
+    Several nodes may write to it at once, as under `srun --label`. What stands before the mark tells them apart.
+    """
+
+    def __init__(self) -> None:
+        self.cut = self.too_large = 0
+        self._open: dict[bytes, bytearray | None] = {}  # by writer; None for one that is being passed over
+
+    @property
+    def unfinished(self) -> int:
+        return sum(text is not None for text in self._open.values())
+
+    def add(self, line: bytes) -> bytes | None:
+        """The text for `unpack`, if this line ends a journal."""
+        before, _, word = line.partition(MARK)
+        writer, word = _DATE_OR_TIME.sub(b"", before).strip(), word.strip()
+        if word == BEGIN:
+            self.cut += self._open.pop(writer, None) is not None
+            self._open[writer] = bytearray()
+            return None
+        if writer not in self._open and self._open:  # other text ran into the line
+            writer = next(reversed(self._open))
+        self.cut += writer not in self._open
+        text = self._open.setdefault(writer, None)
+        if word == END:
+            del self._open[writer]
+            return None if text is None else bytes(text)
+        if text is not None and len(text) > 2 * MOST_PACKED_BYTES:
+            self.too_large += 1
+            self._open[writer] = None
+        elif text is not None:
+            text += word
+        return None
 
 
 def pack(summary: PilotSummary, entries: Sequence[bytes]) -> bytes:
@@ -76,7 +112,9 @@ def _summary_of(entries: list[Entry]) -> PilotSummary:
     return found.summary()
 
 
-def of_state_directory(state_dir: str, status: Status | None, site: str, unwritten: list[Entry]) -> bytes:
+def of_state_directory(
+    state_dir: str, status: Status | None, site: str, factory_entry: str, unwritten: list[Entry]
+) -> bytes:
     """Nothing, if no pilot has left a trace."""
     entries: list[Entry] = []
     with contextlib.suppress(OSError):  # whatever became of the disk, what the manager had still comes home
@@ -94,4 +132,5 @@ def of_state_directory(state_dir: str, status: Status | None, site: str, unwritt
     else:
         return b""
     summary["site"], summary["host"] = site[:200] or summaries.UNKNOWN, os.uname().nodename
+    summary["entry"] = factory_entry[:200]
     return pack(summary, list(map(protocol.encode, entries)))

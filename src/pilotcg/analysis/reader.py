@@ -1,23 +1,29 @@
-"""The one reader of the files that come home from pilots: plain journals, and logs with a packed one inside."""
+"""The one reader of the files that come home: journals, logs with a packed journal inside, and job history."""
 
 from __future__ import annotations
 
 import array
 import collections
-import functools
+import contextlib
+import io
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TextIO, Union
 
-from pilotcg.analysis import packed
+from pilotcg.analysis import condor_history, packed, sacct, unpacking
+from pilotcg.analysis.jobs import Job
 from pilotcg.base.text import tell
 from pilotcg.errors import Invalid, PilotcgError, explain
-from pilotcg.wire import journal, statedir
+from pilotcg.wire import journal, label, statedir
 from pilotcg.wire.documents import Entry, PilotSummary
+from pilotcg.wire.label import Label
 
 Flaw = Literal["cut", "damaged", "too_large", "repeated", "foreign", "unreadable"]
 ADVICE = "Name a state directory, a journal.jsonl, or a glidein's standard error"
+_HISTORY_ADVICE = f"{ADVICE}. Or give job history, from `{condor_history.COMMAND}` or `{sacct.COMMAND}`"
 _LONGEST_LINE = 1024 * 1024
+_LABEL, _ENTRY = label.IN_LOG.encode(), b'"report"'
 
 
 class Found(NamedTuple):
@@ -27,11 +33,14 @@ class Found(NamedTuple):
     pilot: PilotSummary | None  # None for a line of a plain journal
 
 
+Record = Union[Found, Job, Label]  # a label says that a pilot started
+
+
 def files_under(paths: Iterable[str]) -> list[str]:
     """A state directory stands for its journal, and any other for all the files below it."""
     found: list[str] = []
     for path in paths:
-        if not os.path.isdir(path):
+        if path == "-" or not os.path.isdir(path):
             found.append(path)
         for directory, below, names in os.walk(path):
             below.sort()
@@ -41,24 +50,26 @@ def files_under(paths: Iterable[str]) -> list[str]:
 
 
 class Repeats:
-    """Finds the entries that an earlier file had too, in 8 bytes each."""
+    """Finds the entries that have been read before. Those of earlier files take 8 bytes each."""
 
     def __init__(self) -> None:
-        self._in_this_file: dict[object, array.array[int]] = {}
-        self._earlier: dict[object, array.array[int] | set[int]] = {}
+        self._in_this_file: dict[str, set[int]] = {}
+        self._earlier: dict[str, array.array[int]] = {}
+        self._met_again: set[str] = set()  # few pilots are, and their sets are then kept
 
     def includes(self, pilot_id: str, payload_id: str | None, ended_at: float) -> bool:
-        key, earlier = hash((payload_id, ended_at)), self._earlier.get(pilot_id, ())
-        if isinstance(earlier, array.array):  # few pilots are met twice
-            earlier = self._earlier[pilot_id] = set(earlier)
-        self._in_this_file.setdefault(pilot_id, array.array("q")).append(key)
-        return key in earlier
+        if pilot_id not in self._in_this_file:
+            if pilot_id in self._earlier:
+                self._met_again.add(pilot_id)
+            self._in_this_file[pilot_id] = set(self._earlier.pop(pilot_id, ()))
+        key, known = hash((payload_id, ended_at)), self._in_this_file[pilot_id]
+        is_known = key in known
+        known.add(key)
+        return is_known
 
     def end_file(self) -> None:
-        for pilot_id, keys in self._in_this_file.items():
-            if isinstance(earlier := self._earlier.setdefault(pilot_id, keys), set):
-                earlier.update(keys)
-        self._in_this_file = {}
+        for pilot_id in [each for each in self._in_this_file if each not in self._met_again]:
+            self._earlier[pilot_id] = array.array("q", self._in_this_file.pop(pilot_id))
 
 
 def _is_plain_journal(path: str) -> bool:
@@ -69,88 +80,149 @@ def _is_plain_journal(path: str) -> bool:
         return file.read(1) == b"{"
 
 
+def _history_reader(head: bytes) -> Callable[[TextIO], Iterator[Job]] | None:
+    if packed.MARK in head or _LABEL in head:
+        return None
+    text = head[:32768].decode("utf-8-sig", errors="replace")
+    if condor_history.is_long(text):
+        return condor_history.read_long
+    if condor_history.is_json(text):
+        return condor_history.read_json
+    return sacct.read if sacct.is_table(text) else None
+
+
+def _factory_entry(path: str) -> str:
+    """A glideinWMS factory keeps each entry's logs in a directory that is named after it."""
+    return "".join(re.findall(r"(?:^|/)entry_([^/]+)(?<!\.gz)(?<!\.tar)(?=/)", path)[-1:])
+
+
 class Reader:
-    """Gives each pilot and each entry once. A flaw costs only the journal that has it, and is counted."""
+    """Gives each pilot, entry and job once. A flaw costs only the journal that has it, and is counted."""
 
     def __init__(self, paths: list[str], *, with_series: bool = True) -> None:
         """Without timelines and profiles, packed journals are read several times as fast."""
         # A packed journal knows more than a plain one of the same pilot, so it comes first.
         self.files = sorted(files_under(paths), key=_is_plain_journal)
+        self.size = sum(os.path.getsize(path) for path in self.files if os.path.isfile(path))
+        self.on_read: Callable[[int], object] = lambda _: None
         self.flaws: collections.Counter[Flaw] = collections.Counter()
-        self.torn_lines = 0
-        self._paths, self._with_series, self._error = ", ".join(paths), with_series, ""
+        self.torn_lines = self.repeated_jobs = 0
+        self._paths, self._with_series = ", ".join(paths), with_series
+        self._error = self._last_flaw = ""
         self._pilots: set[tuple[str, str, float]] = set()
-        self._repeats, self._entries = Repeats(), 0
+        self._repeats, self._job_keys = Repeats(), set[int]()
 
     def read(self, files: Iterable[str]) -> Iterator[Found]:
-        """`files` is `self.files`, or a progress bar over them. Raises PilotcgError if they hold nothing but flaws."""
-        for path in files:
-            try:
-                yield from self._read_file(path)
-            except OSError as error:
-                self.flaws["unreadable"] += 1
-                self._error = explain(error)
-            self._repeats.end_file()
-        if self._entries or self._pilots:
-            return
-        if self._error:
-            raise PilotcgError(f"cannot read the journal {self._error}. {ADVICE}")
-        if not self.files:
-            raise PilotcgError(f"there is no journal in {self._paths}. {ADVICE}")
-        if self.flaws["foreign"] == len(self.files):
-            raise PilotcgError(f"{self._paths} is not a pilotcg journal. {ADVICE}")
-        if +self.flaws:
-            raise PilotcgError(f"found no payload; {self.complaints()[0]}. {ADVICE}")
+        """Journals alone. Raises PilotcgError if the files hold nothing but flaws."""
+        return (each for each in self._read(files, with_history=False) if isinstance(each, Found))
+
+    def read_with_history(self) -> Iterator[Record]:
+        return self._read(self.files, with_history=True)
 
     def complaints(self) -> list[str]:
         counts = [f"{count} {flaw.replace('_', ' ')}" for flaw, count in self.flaws.items() if count]
-        logs = [f"logs left out: {', '.join(counts)}"] if counts else []
-        torn = [f"skipped {self.torn_lines} torn or unreadable journal lines"] if self.torn_lines else []
-        return logs + torn
+        complaints = (
+            counts and f"logs left out: {', '.join(counts)}",
+            self._last_flaw,
+            self.torn_lines and f"skipped {self.torn_lines} torn or unreadable journal lines",
+            self.repeated_jobs and f"skipped {self.repeated_jobs} jobs that had been read before",
+        )
+        return [each for each in complaints if each and isinstance(each, str)]
 
-    def _read_file(self, path: str) -> Iterator[Found]:
-        text: bytearray | None = None  # of the packed journal that is being read
-        lines, is_passing_over = collections.Counter[str](), False
-        with open(path, "rb") as file:
-            for line in iter(functools.partial(file.readline, _LONGEST_LINE), b""):
-                if packed.MARK not in line or line.startswith(b'{"schema"'):
+    def _read(self, files: Iterable[str], *, with_history: bool) -> Iterator[Record]:
+        has_found_any = False
+        for path in files:
+            with self._noting_flaws(path):
+                for name, file in unpacking.files_in(path, self.on_read):
+                    read_history = _history_reader(file.peek()) if with_history else None
+                    for record in (
+                        self._jobs(name, file, read_history) if read_history else self._log(name, file)
+                    ):
+                        has_found_any = True
+                        yield record
+                    self._repeats.end_file()
+        if not has_found_any:
+            self._explain_nothing(_HISTORY_ADVICE if with_history else ADVICE)
+
+    @contextlib.contextmanager
+    def _noting_flaws(self, path: str) -> Iterator[None]:
+        try:
+            yield
+        except unpacking.TooLarge as error:
+            self.flaws["too_large"] += 1
+            self._last_flaw = str(error)
+        except unpacking.DAMAGE as error:
+            self.flaws["damaged"] += 1
+            self._last_flaw = f"{path} was not read to its end: {error}"
+        except OSError as error:
+            self.flaws["unreadable"] += 1
+            self._error = explain(error) if error.filename else f"{path}: {error}"
+
+    def _explain_nothing(self, advice: str) -> None:
+        if self._error:
+            raise PilotcgError(f"cannot read the journal {self._error}. {advice}")
+        if self._last_flaw:
+            raise PilotcgError(self._last_flaw)
+        if not self.files:
+            raise PilotcgError(f"there is no journal in {self._paths}. {advice}")
+        if set(+self.flaws) == {"foreign"}:
+            raise PilotcgError(f"{self._paths} is not a pilotcg journal. {advice}")
+        if +self.flaws:
+            raise PilotcgError(f"found no payload; {self.complaints()[0]}. {advice}")
+
+    def _jobs(
+        self, name: str, file: io.BufferedReader, read: Callable[[TextIO], Iterator[Job]]
+    ) -> Iterator[Job]:
+        try:
+            for job in read(io.TextIOWrapper(file, "utf-8-sig", errors="replace")):
+                if job.key in self._job_keys:
+                    self.repeated_jobs += 1
+                    continue
+                if job.key is not None:
+                    self._job_keys.add(job.key)
+                yield job
+        except unpacking.TooLarge:
+            raise
+        except Invalid as error:
+            self.flaws["cut"] += 1
+            self._last_flaw = f"{name} was not read to its end: {error}. Write it again"
+
+    def _log(self, name: str, file: io.BufferedReader) -> Iterator[Record]:
+        lines, pieces = collections.Counter[str](), packed.Pieces()
+        while block := file.read(_LONGEST_LINE) + file.readline(_LONGEST_LINE):
+            if not any(word in block for word in (packed.MARK, _ENTRY, _LABEL)):
+                lines["other"] += block.strip().count(b"\n") + bool(block.strip())
+                continue
+            for line in block.split(b"\n"):
+                if line.startswith(b'{"schema"') or not (packed.MARK in line or _LABEL in line):
                     yield from self._take(line, None, lines)
                     continue
                 lines["marked"] += 1
-                word = line.partition(packed.MARK)[2].strip()
-                if word == packed.BEGIN:
-                    self.flaws["cut"] += text is not None
-                    text, is_passing_over = bytearray(), False
-                elif text is None:
-                    self.flaws["cut"] += not is_passing_over
-                    is_passing_over = word != packed.END
-                elif word == packed.END:
-                    yield from self._unpack(bytes(text), lines)
-                    text = None
-                elif len(text) > 2 * packed.MOST_PACKED_BYTES:
-                    self.flaws["too_large"] += 1
-                    text, is_passing_over = None, True
-                else:
-                    text += word
-        self.flaws["cut"] += text is not None
+                if started := label.parse(line.partition(_LABEL)[2].decode(errors="replace")):
+                    yield started._replace(entry=started.entry or _factory_entry(name))
+                elif packed.MARK in line and (text := pieces.add(line)) is not None:
+                    yield from self._unpack(text, name, lines)
+        self.flaws["cut"] += pieces.cut + pieces.unfinished
+        self.flaws["too_large"] += pieces.too_large
         self.flaws["repeated"] += bool(lines["repeated"])
         if lines["marked"]:  # around a packed journal, other lines are no flaw
             return
-        if lines["new"] or lines["repeated"] or (not lines["other"] and path.endswith(statedir.JOURNAL)):
+        if lines["new"] or lines["repeated"] or (not lines["other"] and name.endswith(statedir.JOURNAL)):
             self.torn_lines += lines["other"]
         else:
             self.flaws["foreign"] += 1
 
-    def _unpack(self, text: bytes, lines: collections.Counter[str]) -> Iterator[Found]:
+    def _unpack(self, text: bytes, name: str, lines: collections.Counter[str]) -> Iterator[Found]:
         try:
             pilot, entries = packed.unpack(text)
         except Invalid as error:
-            self.flaws["too_large" if isinstance(error, packed.TooLarge) else "damaged"] += 1
+            self.flaws["too_large" if isinstance(error, unpacking.TooLarge) else "damaged"] += 1
             return
         if (key := (pilot["id"], pilot["host"], pilot["started_at"])) in self._pilots:
             self.flaws["repeated"] += 1
             return
         self._pilots.add(key)
+        pilot["entry"] = pilot.get("entry") or _factory_entry(name)
         for line in entries:
             yield from self._take(line if self._with_series else _without_series(line), pilot, lines)
         yield Found(None, pilot)
@@ -158,16 +230,16 @@ class Reader:
     def _take(
         self, line: bytes, pilot: PilotSummary | None, lines: collections.Counter[str]
     ) -> Iterator[Found]:
-        if not (entry := journal.parse(line) if b"{" in line else None):
+        if not (entry := journal.parse(line) if _ENTRY in line else None):
             self.torn_lines += pilot is not None
             lines["other"] += bool(line.strip())
             return
-        is_known = self._repeats.includes(entry["pool"]["id"], entry["report"]["id"], entry["ended_at"])
-        if is_known and not pilot:
+        pilot_id = entry["pool"]["id"]
+        is_known = self._repeats.includes(pilot_id, entry["report"]["id"], entry["ended_at"])
+        if is_known and (not pilot or pilot["id"] == pilot_id):
             lines["repeated"] += 1
         else:
             lines["new"] += 1
-            self._entries += 1
             yield Found(entry, pilot)
 
 
@@ -178,8 +250,7 @@ def _without_series(line: bytes) -> bytes:
     return line[:start] + b',"timeline":[],"profile":[]' + line[end:] if is_as_written else line
 
 
-def entries_in(paths: list[str], track: Callable[[list[str]], Iterable[str]] = iter) -> Iterator[Entry]:
+def entries_in(reader: Reader) -> Iterator[Entry]:
     """For a command that needs no more than the entries. It says on standard error what was left out."""
-    reader = Reader(paths)
-    yield from (entry for entry, _ in reader.read(track(reader.files)) if entry)
+    yield from (entry for entry, _ in reader.read(reader.files) if entry)
     tell(*reader.complaints())

@@ -13,6 +13,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import attrs
 
+from pilotcg.analysis import comparison
 from pilotcg.base.units import GIB
 from pilotcg.decide import budget, overbooking, pausing, victims
 from pilotcg.decide.experience import RECENT, Experience, Situation, Tenant
@@ -20,7 +21,8 @@ from pilotcg.policy.keys import Policy, Prior
 
 SWAP_BYTES_PER_SECOND = GIB / 2
 PILOTS = 30
-_MOST_LAUNCHES = 6000  # of all the pilots of one replay, without overbooking
+_FEWEST_PILOTS = 4
+_MOST_LAUNCHES = 2000  # of all the pilots of one replay, without overbooking
 _STEPS_PER_RUN = 50
 _STEPS_PER_LIFE = 200
 _REQUEUE_DELAY = 0.05  # of a mean run
@@ -28,7 +30,7 @@ _REQUEUE_DELAY = 0.05  # of a mean run
 
 @attrs.frozen(eq=False, slots=False)
 class Run:
-    """A payload that ran to its own end."""
+    """A payload that ran to its own end, or to its limit."""
 
     request: int
     priority: int
@@ -38,6 +40,25 @@ class Run:
     uses: Sequence[float]
     succeeded: bool
     cpus: float = 1.0
+    is_killed: bool = False  # at its limit
+
+    def under(self, limit: float) -> Run:
+        """What enforcement makes of it."""
+        after = next((index for index, use in enumerate(self.uses) if use > limit), None)
+        if after is None:
+            return self
+        time, use = (self.times[after - 1], self.uses[after - 1]) if after else (0.0, 0)
+        seconds = time + (self.times[after] - time) * (limit - use) / (self.uses[after] - use)
+        seconds = min(max(seconds, self.seconds / 1000), self.seconds)
+        return attrs.evolve(
+            self,
+            seconds=seconds,
+            cpu_seconds=self.cpu_seconds * seconds / self.seconds,
+            times=[*self.times[:after], seconds],
+            uses=[*self.uses[:after], limit],
+            succeeded=False,
+            is_killed=True,
+        )
 
     def use_at(self, age: float) -> int:
         after = bisect.bisect(self.times, age)
@@ -62,6 +83,13 @@ class Slot:
     admit_below: float
     lifetime: float | None = None  # None: the pilot lives until its queue is empty
 
+    @classmethod
+    def of(cls, allocation: int, cpus: float, lifetime: float | None) -> Slot:
+        """As a pilot of that size would draw it up, with a job for each 2 GiB."""
+        around, jobs = budget.Surroundings(allocation, 2**60, 2**60), round(allocation / GIB / 2)
+        limit = budget.draw_up(Policy(), allocation, allocation, around, supervisors=jobs).limit
+        return cls(allocation, limit, cpus, Policy().warn_at, lifetime)
+
 
 @attrs.frozen
 class Forecast:
@@ -71,10 +99,16 @@ class Forecast:
     cores_at_work: float  # requested by payloads that went on to succeed
     evictions: int
     pauses: int
-    work_lost: float  # the share of all core-seconds that went to payloads which were then evicted
+    work_lost: float  # the share of all core-seconds that went to payloads which were then evicted or killed
     slowdown: float = 1.0  # how many times as long the payloads took
     cut_off: float = 0.0  # the share of all core-seconds that went to payloads which outlasted their pilot
-    work: float | None = None  # `cores_at_work`, over that without overbooking
+    lost_at_limit: float = 0.0  # the part of `work_lost` that is due to kills at a payload's own limit
+    margin: float | None = None  # half the width of the 95% interval of `cores_at_work`, as a share of it
+    work: float = 1.0  # `cores_at_work`, over that of the baseline in `beside`
+
+    def beside(self, baseline: Forecast) -> Forecast:
+        work = self.cores_at_work / baseline.cores_at_work if baseline.cores_at_work else 1.0
+        return attrs.evolve(self, work=work, slowdown=self.slowdown / baseline.slowdown)
 
 
 @attrs.define(eq=False)
@@ -116,8 +150,11 @@ class _Tally:
     cut_off: float = 0.0
     evictions: int = 0
     pauses: int = 0
+    at_limit: float = 0.0
+    pilots: list[comparison.Yield] = attrs.field(factory=list)
 
     def forecast(self, policy: Policy) -> Forecast:
+        margin = comparison.margin(self.pilots) if self.work else None
         return Forecast(
             overbook=policy.overbook or None,
             overbook_cpus=policy.overbook_cpus or None,
@@ -125,7 +162,9 @@ class _Tally:
             cores_at_work=self.work / self.seconds,
             evictions=self.evictions,
             pauses=self.pauses,
-            work_lost=self.lost / (self.lost + self.ended or 1),
+            work_lost=(self.lost + self.at_limit) / (self.lost + self.ended or 1),
+            lost_at_limit=self.at_limit / (self.lost + self.ended or 1),
+            margin=margin and margin * self.seconds / self.work,
             slowdown=self.ended_wall / self.ended if self.ended else 1.0,
             cut_off=self.cut_off / (self.cut_off + self.lost + self.ended or 1),
         )
@@ -147,7 +186,7 @@ class _Pilot:
         self._speed, self._now, self._launches, self._requeue_delay = 1.0, 0.0, 0, math.inf
 
     def live(self, step: float, retires_at: float) -> None:
-        life = self._slot.lifetime or 0
+        life, work_before = self._slot.lifetime or 0, self._tally.work
         while self._now < life * (1 - 1e-9) and (
             self._running or self._paused or (self._next and self._now < retires_at)
         ):
@@ -158,6 +197,7 @@ class _Pilot:
             self._settle_shortage()
         self._tally.cut_off += sum(each.age * each.run.cpus for each in self._running + self._paused)
         self._tally.seconds += life
+        self._tally.pilots.append(comparison.Yield(self._tally.work - work_before, life))
 
     def empty_the_queue(self, mean_seconds: float) -> Forecast:
         """An evicted payload soon returns to the front, to start over. Work counts while more are queued."""
@@ -227,6 +267,7 @@ class _Pilot:
             tally.ended += run.seconds * run.cpus
             tally.ended_wall += each.wall * run.cpus
             tally.work += run.seconds * run.cpus * run.succeeded
+            tally.at_limit += run.seconds * run.cpus * run.is_killed
             tally.succeeded += run.succeeded
             if run.succeeded and self._policy.is_learning:
                 profile = [(age * each.wall / each.age, use) for age, use in zip(run.times, run.uses)]
@@ -330,7 +371,7 @@ def with_prior_from_others(runs: Sequence[Run], slot: Slot, policy: Policy, swap
     """Each half of the pilots runs every other payload, with a prior from the rest."""
     halves, tally = (runs[::2], runs[1::2]), _Tally()
     for number, (judged, others) in enumerate((halves, halves[::-1])):
-        seeds = range(number, max(2, _pilots_for(runs, slot)), 2)
+        seeds = range(number, _pilots_for(runs, slot), 2)
         warm = attrs.evolve(policy, prior=prior_from(others))
         _live([_endless(judged, seed) for seed in seeds], runs, slot, warm, swap, tally)
     return tally.forecast(policy)
@@ -340,10 +381,23 @@ def nearly_all_within(runs: Sequence[Run]) -> float:
     return sorted(run.seconds for run in runs)[len(runs) * 19 // 20]
 
 
+def _seconds_per_launch(runs: Sequence[Run], slot: Slot) -> float:
+    return statistics.fmean(
+        run.seconds * max(run.request / slot.allocation, run.cpus / slot.cpus) for run in runs
+    )
+
+
 def _pilots_for(runs: Sequence[Run], slot: Slot) -> int:
     """Fewer, where each one sees many payloads."""
-    shares = (run.seconds * max(run.request / slot.allocation, run.cpus / slot.cpus) for run in runs)
-    return max(1, min(PILOTS, int(_MOST_LAUNCHES * statistics.fmean(shares) / (slot.lifetime or 1))))
+    affordable = int(_MOST_LAUNCHES * _seconds_per_launch(runs, slot) / (slot.lifetime or 1))
+    return max(_FEWEST_PILOTS, min(PILOTS, affordable))
+
+
+def shortened(slot: Slot, runs: Sequence[Run]) -> Slot:
+    """A pilot that sees thousands of payloads does as well in a part of its life, which is quicker to replay."""
+    affordable = _MOST_LAUNCHES / _FEWEST_PILOTS * _seconds_per_launch(runs, slot)
+    enough = max(affordable, 20 * nearly_all_within(runs), 4 * max(run.seconds for run in runs))
+    return attrs.evolve(slot, lifetime=slot.lifetime and min(slot.lifetime, enough))
 
 
 def prior_from(runs: Sequence[Run]) -> Prior:

@@ -9,7 +9,7 @@ from typing import Any
 from pilotcg.base.units import MIB
 from pilotcg.policy.keys import Policy
 from pilotcg.wire.documents import Entry, Factors, PilotSummary, Status, Sums
-from pilotcg.wire.report import LOST_TO_A_SHORTAGE
+from pilotcg.wire.report import LOST_TO_A_SHORTAGE, is_work
 
 UNKNOWN = "unknown"
 
@@ -26,6 +26,7 @@ def _summary(id: str, mode: str, factors: Factors, allocation: int, cpus: float,
         "schema": 1,
         "id": id,
         "site": UNKNOWN,
+        "entry": "",
         "host": UNKNOWN,
         "mode": mode,
         **factors,
@@ -61,7 +62,7 @@ class FromJournal:
         sums["booked"] += wall * (report["memory"]["request"] or 0) / MIB
         sums["used"] += _mib_seconds(entry["profile"], wall)
         sums["cpu"] += cpu
-        sums["lost" if outcome in LOST_TO_A_SHORTAGE else outcome] += cpu
+        sums["finished" if is_work(report) else "lost" if outcome in LOST_TO_A_SHORTAGE else "other"] += cpu
         start, end = entry["ended_at"] - wall, entry["ended_at"]
         while self._busy and self._busy[-1][1] >= start and self._busy[-1][0] <= end:
             earlier = self._busy.pop()
@@ -81,7 +82,7 @@ class FromJournal:
             "booked_mib_seconds": sums["booked"],
             "used_mib_seconds": sums["used"],
             "cpu_seconds": sums["cpu"],
-            "cpu_seconds_finished": sums["exited"],
+            "cpu_seconds_finished": sums["finished"],
             "cpu_seconds_lost": sums["lost"],
             "outcomes": dict(self._outcomes),
         }

@@ -2,104 +2,139 @@
 
 from __future__ import annotations
 
+import functools
 import json
+import os
+from argparse import Namespace
+from collections.abc import Callable
 
-import attrs
+import yaml
 
-from pilotcg.analysis import advice
-from pilotcg.analysis.reader import entries_in
-from pilotcg.analysis.replay import Forecast, Slot
+from pilotcg.analysis import advice, sample
+from pilotcg.analysis.fleet import Fleet
+from pilotcg.analysis.reader import Reader
 from pilotcg.base.text import tell
-from pilotcg.base.units import format_size, parse_size
+from pilotcg.base.units import format_size, parse_cpus, parse_lifetime, parse_size
 from pilotcg.cli import plots, terminal
+from pilotcg.cli.answer import Answer, jobs_that
 from pilotcg.cli.parsing import Parser, checked
+from pilotcg.errors import Invalid, PilotcgError, explain
 
-_HEADERS = (">OVERBOOK", ">CPUS", ">PAYLOADS/HOUR", ">GAIN", ">EVICTIONS", ">PAUSES", ">WORK LOST")
+_POLICY_HEADING = "# Written by `pilotcg advise`.\n"
+_USUAL_REPLAYS = 25
 
 
 def parser() -> Parser:
     result = Parser(
         "advise",
-        "Replay recorded payloads through the manager's own code, at several factors for memory and cores and with\n"
-        "auto. It assumes that payloads are always waiting, and that an evicted one starts over.",
-        "pilotcg advise journal.jsonl",
+        "Say which jobs enforcement would kill, and what overbooking would gain, by replaying jobs through the\n"
+        "manager's own code. It reads `condor_history -long` or `-json`, `sacct -P`, and pilots' journals.",
+        "condor_history -long -limit 100000 | pilotcg advise --memory 16G --cpus 8 --write-policy policy.yaml -",
         "pilotcg advise --swap 8G --plot gain.svg logs/",
     )
-    add = result.add_argument
-    add("journals", metavar="JOURNAL", nargs="+", help="a journal, a glidein's log, or a directory of them")
-    add("--swap", metavar="SIZE", type=checked(parse_size), help="also replay pausing, with this much swap")
+    add, size = result.add_argument, checked(parse_size)
+    add(
+        "files", metavar="FILE", nargs="*", help="job history, a journal, a log, a directory, or - for a pipe"
+    )
+    add(
+        "--memory", metavar="SIZE", type=size, help="a pilot's memory (default: that of the journals' pilots)"
+    )
+    add("--cpus", metavar="N", type=checked(parse_cpus), help="a pilot's cores (likewise)")
+    add(
+        "--lifetime",
+        metavar="DURATION",
+        type=checked(parse_lifetime),
+        help="a pilot's life (likewise, else 24h)",
+    )
+    add("--swap", metavar="SIZE", type=size, help="also replay pausing, with this much swap")
+    add("--write-policy", metavar="FILE", help="write the recommendation as a policy file")
     add("--plot", metavar="FILE", help="draw the gain and the loss; needs matplotlib")
     add("--json", action="store_true", help="print JSON")
     return result
 
 
-def _document(payloads: int, slot: Slot | None, found: advice.Advice | None) -> dict[str, object]:
-    if not (slot and found):
-        absent = dict.fromkeys(("slot", "recommended", "recommended_with_cpus", "auto", "auto_pause"))
-        return {"schema": 1, "payloads": payloads, "forecasts": [], "cpu_forecasts": [], **absent}
-    best = advice.recommend(found.forecasts + found.cpu_forecasts)
-    return {
-        "schema": 1,
-        "payloads": payloads,
-        "slot": attrs.asdict(slot),
-        **attrs.asdict(found),
-        "recommended": advice.recommend(found.forecasts).overbook,
-        "recommended_with_cpus": {"overbook": best.overbook, "overbook_cpus": best.overbook_cpus},
-    }
+def _check_policy_path(path: str) -> None:
+    """Before the long work, so that a mistake costs no wait."""
+    if os.path.isdir(path) or not os.path.isdir(os.path.dirname(path) or "."):
+        raise Invalid(f"--write-policy: cannot write {path}. Name a file in a directory that exists")
+    if os.path.isfile(path):
+        with open(path, "rb") as file:
+            if file.readline(100) not in (b"", _POLICY_HEADING.encode()):
+                raise Invalid(
+                    f"--write-policy: {path} exists, and `advise` did not write it. Name another file"
+                )
 
 
-def _print(payloads: int, slot: Slot, found: advice.Advice) -> None:
-    def factor(value: float | None) -> str:
-        return "auto" if value is None else f"{value:.2f}"
+def _write_policy(path: str, answer: Answer) -> None:
+    if not answer.advice:
+        raise PilotcgError(f"there is no recommendation, so {path} was not written")
+    notes = f"# {answer.method()}\n# {answer.recommendation()}\n"
+    try:
+        with open(path, "w") as file:
+            file.write(_POLICY_HEADING + notes + yaml.safe_dump(answer.advice.policy(), sort_keys=False))
+    except OSError as error:
+        raise PilotcgError(f"--write-policy: cannot write {explain(error)}") from None
 
-    base = found.forecasts[0].cores_at_work or 1
-    best = advice.recommend(found.forecasts + found.cpu_forecasts)
-    print(f"{payloads} payloads, replayed in {format_size(slot.allocation)} with {slot.cpus:g} CPUs\n")
-    table = terminal.table(*_HEADERS)
-    rows: list[Forecast | None] = [*found.forecasts, *found.cpu_forecasts, found.auto, found.auto_pause]
-    for row in filter(None, rows):
-        table.add_row(
-            factor(row.overbook),
-            factor(row.overbook_cpus),
-            f"{row.payloads_per_hour:.1f}",
-            f"{row.cores_at_work / base - 1:+.0%}",
-            str(row.evictions),
-            str(row.pauses) if row is found.auto_pause else "-",
-            f"{row.work_lost:.1%}",
-            style="bold" if row is best else "",
+
+def _read(options: Namespace) -> tuple[sample.Sample, Fleet]:
+    reader, pilots = Reader(terminal.files_or_pipe(options.files, "advise")), Fleet()
+    jobs = sample.Sample(sample.Size(options.memory, options.cpus, options.lifetime))
+    with terminal.reading(reader):
+        for record in reader.read_with_history():
+            jobs.add(record)
+            pilots.add(record)
+    pilots.finish()
+    tell(*reader.complaints())
+    lacking = [why for why in jobs.left_out if why in sample.MISSING_FIELDS]
+    if jobs.history_command and lacking and not jobs.measured:
+        reasons = ", and ".join(jobs_that(jobs.left_out[why], sample.LEFT_OUT[why]) for why in lacking)
+        raise PilotcgError(
+            f"the history has too few fields: {reasons}. Write it with: {jobs.history_command}"
         )
-    terminal.console().print(table)
-    print(
-        f"\nRecommended: overbook: {best.overbook:g}, overbook_cpus: {best.overbook_cpus:g}\n"
-        f"These are the lowest fixed factors with nearly all of the gain, among those that lose at most "
-        f"{advice.MOST_WORK_LOST:.0%} of the work.\nThe gain is in finished core-hours while jobs are queued. "
-        "Unlike a fixed factor, auto follows a workload that changes."
-    )
+    if jobs.history_command and not jobs.slot():
+        raise Invalid(
+            "job history does not say how large your pilots are. Add, for example, --memory 16G --cpus 8"
+        )
+    return jobs, pilots
+
+
+def _answer(
+    jobs: sample.Sample, pilots: Fleet, swap: int | None, after_replay: Callable[[], object]
+) -> Answer:
+    if not (slot := jobs.slot()):
+        return Answer(jobs, jobs.left_out)
+    if slot.limit <= 0:
+        raise Invalid(
+            f"--memory: {format_size(slot.allocation)} leaves no room for jobs. A bare number is MiB"
+        )
+    runs, left_out = jobs.runs_for(slot)
+    if (payloads := sum(run.succeeded for run in runs)) < advice.FEWEST_RUNS:
+        return Answer(jobs, left_out, payloads)
+    own_slot = jobs.own_slot() or slot
+    own_runs = jobs.runs_for(own_slot)[0]
+    like_the_real_ones = functools.cache(lambda: advice.Replays(own_runs, own_slot, 1.0, after_replay))
+    real = list(advice.checks(pilots, like_the_real_ones)) if own_runs else []
+    found = advice.advise(runs, slot, swap, jobs.overruns.modest_headroom, real, after_replay)
+    return Answer(jobs, left_out, payloads, slot, found, real)
 
 
 def main(arguments: list[str]) -> int:
-    options = parser().parse_args(arguments)
+    options = parser().parse_intermixed_args(arguments)
     figure = plots.new_figure(options.plot) if options.plot else None
+    if options.write_policy:
+        _check_policy_path(options.write_policy)
+    jobs, pilots = _read(options)
     with terminal.progress() as bar:
-        runs, slot = advice.sample(
-            entries_in(options.journals, lambda files: bar.track(files, description="reading")),
-            lambda count: tell(f"left out {count} payloads, too large for the commonest kind of pilot"),
-        )
-        task = bar.add_task("replaying", total=len(advice.FACTORS) + 3 * len(advice.CPU_FACTORS) + 2)
-        found = None
-        if slot and len(runs) >= advice.FEWEST_RUNS:
-            found = advice.advise(runs, slot, options.swap, lambda: bar.advance(task))
+        task = bar.add_task("replaying", total=_USUAL_REPLAYS * (1 + (jobs.overruns.modest_headroom > 1)))
+        answer = _answer(jobs, pilots, options.swap, lambda: bar.advance(task))
     if options.json:
-        print(json.dumps(_document(len(runs), slot, found)))
-    elif slot and found:
-        _print(len(runs), slot, found)
+        print(json.dumps(answer.document()))
     else:
-        print(
-            f"There is too little data: {len(runs)} payloads ran to their own end, and a replay needs "
-            f"{advice.FEWEST_RUNS}. Add the journals of more pilots."
-        )
-    if figure and found:
-        plots.draw_advice(figure, found, options.plot)
+        answer.print()
+    if figure and answer.advice:
+        plots.draw_advice(figure, answer.advice, options.plot)
     elif figure:
         tell(f"there is nothing to draw, so {options.plot} was not written")
+    if options.write_policy:
+        _write_policy(options.write_policy, answer)
     return 0

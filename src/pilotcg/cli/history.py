@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator
 from rich.console import Console
 from rich.text import Text
 
-from pilotcg.analysis.reader import entries_in
+from pilotcg.analysis.reader import Reader, entries_in
 from pilotcg.base.text import printable
 from pilotcg.base.units import format_duration, format_size
 from pilotcg.cli import terminal
@@ -30,10 +30,12 @@ def parser() -> Parser:
         "Show the ended payloads and a summary, or with NAME what happened to that one. Needs no manager.",
         "pilotcg history",
         "pilotcg history reco",
+        "pilotcg history --summary --journal logs/",
         "pilotcg history --journal copied/journal.jsonl --json",
     )
     result.add_argument("name", metavar="NAME", nargs="?", help="a payload's name or id")
     result.add_argument("--json", action="store_true", help="print one report on each line")
+    result.add_argument("--summary", action="store_true", help="print only the summary")
     purpose = "read this journal, glidein's log or directory; may be repeated"
     result.add_argument("--journal", metavar="FILE", action="append", help=purpose)
     result.add_state_dir()
@@ -45,7 +47,8 @@ class _Summary:
         self._outcomes: collections.Counter[str] = collections.Counter()
         self._would_have: collections.Counter[str] = collections.Counter()
         self._shares = array.array("f")
-        self._requested = self._peaked = self._cpu = self._cpu_lost = self._cpu_at_stake = 0.0
+        self._requested = self._peaked = 0.0
+        self._cpu = self._cpu_lost = self._cpu_at_limit = self._cpu_at_stake = 0.0
 
     def add(self, entry: Entry) -> None:
         report, memory, cpu = entry["report"], entry["report"]["memory"], entry["report"]["cpu_seconds"] or 0
@@ -54,12 +57,23 @@ class _Summary:
             return
         self._cpu += cpu
         self._cpu_lost += cpu * (report["outcome"] in LOST_TO_A_SHORTAGE)
+        self._cpu_at_limit += cpu * (report["outcome"] == "memory_limit")
         if would_have := report.get("would_have"):
             self._would_have[str(would_have)] += 1
             self._cpu_at_stake += cpu * (would_have != "refused")
         if report["outcome"] == "exited" and memory["peak"] and memory["request"]:
             self._requested, self._peaked = self._requested + memory["request"], self._peaked + memory["peak"]
             self._shares.append(memory["peak"] / memory["request"])
+
+    def document(self) -> dict[str, object]:
+        return {
+            "schema": 1,
+            "outcomes": self._outcomes,
+            "would_have": self._would_have,
+            "cpu_seconds": self._cpu,
+            "cpu_seconds_lost": self._cpu_lost,
+            "cpu_seconds_lost_at_limit": self._cpu_at_limit,
+        }
 
     def lines(self) -> Iterator[str]:
         def counted(counts: collections.Counter[str]) -> str:
@@ -68,13 +82,15 @@ class _Summary:
         def of_all(seconds: float) -> str:
             return f"{format_duration(seconds)} of {format_duration(self._cpu)} ({seconds / (self._cpu or 1):.1%})"
 
-        yield f"{sum(self._outcomes.values())} payloads: {counted(self._outcomes)}"
+        yield f"{sum(self._outcomes.values())} payloads: {counted(self._outcomes) or 'none has ended yet'}"
         if self._shares:
             yield (
                 f"those that exited requested {format_size(self._requested)} and peaked at {format_size(self._peaked)}: "
                 f"median {statistics.median(self._shares):.0%} of the request, at most {max(self._shares):.0%}"
             )
         yield f"CPU time lost to evictions: {of_all(self._cpu_lost)}"
+        if self._outcomes["memory_limit"]:
+            yield f"CPU time lost to kills at a limit: {of_all(self._cpu_at_limit)}"
         if self._would_have:
             yield f"enforcement would have ended {sum(self._would_have.values())} of them: {counted(self._would_have)}"
             yield f"CPU time that it would have cost, at most: {of_all(self._cpu_at_stake)}"
@@ -137,11 +153,17 @@ def main(arguments: list[str]) -> int:
         state_dir = statedir.required(options.state_dir)
         has_journal = os.path.isdir(state_dir) and journal.files_at(state_dir)
         paths = [state_dir if has_journal else client.locate(state_dir)]
-    entries = entries_in(paths)
+    entries = entries_in(reader := Reader(paths))
     if options.name is not None:
         entries = _named(entries, options.name)
     console = terminal.console()
-    if options.json:
+    if options.summary:
+        summary = _Summary()
+        with terminal.reading(reader):
+            for entry in entries:
+                summary.add(entry)
+        print(json.dumps(summary.document()) if options.json else "\n".join(map(printable, summary.lines())))
+    elif options.json:
         for entry in entries:
             print(json.dumps(entry["report"]))
     elif options.name is not None:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import importlib
+import math
 import os
 from typing import Any
 
 from pilotcg.analysis.advice import Advice
-from pilotcg.analysis.fleet import Row
+from pilotcg.analysis.fleet import Fleet
 from pilotcg.base.text import printable
 from pilotcg.errors import Invalid, PilotcgError
 
@@ -27,32 +28,41 @@ def new_figure(path: str) -> Any:
 
 
 def draw_advice(figure: Any, advice: Advice, path: str) -> None:
-    base = advice.forecasts[0].cores_at_work or 1
     gain, loss = figure.subplots(1, 2)
     curves = {"cores as granted": advice.forecasts, "cores overbooked too": advice.cpu_forecasts}
     for label, rows in curves.items():
-        factors = [row.overbook for row in rows]
-        gain.plot(factors, [row.cores_at_work / base for row in rows], "o-", label=label)
+        factors, margins = [row.overbook for row in rows], [row.work * (row.margin or 0) for row in rows]
+        gain.errorbar(factors, [row.work for row in rows], margins, fmt="o-", capsize=3, label=label)
         loss.plot(factors, [100 * row.work_lost for row in rows], "o-")
-    for label, row, colour in (("auto", advice.auto, "C2"), ("auto and pause", advice.auto_pause, "C3")):
+    learners = {
+        "auto": advice.auto,
+        "auto with a prior": advice.auto_warm,
+        "auto and pause": advice.auto_pause,
+    }
+    for number, (label, row) in enumerate(learners.items(), 2):
         if row:
-            gain.axhline(row.cores_at_work / base, color=colour, linestyle="--", label=label)
+            margin, colour = row.work * (row.margin or 0), f"C{number}"
+            gain.axhline(row.work, color=colour, linestyle="--", label=label)
+            gain.axhspan(row.work - margin, row.work + margin, color=colour, alpha=0.15, linewidth=0)
             loss.axhline(100 * row.work_lost, color=colour, linestyle="--")
-    gain.set(xlabel="memory factor", ylabel="work done, over that at 1.0")
-    loss.set(xlabel="memory factor", ylabel="core-seconds lost, %")
-    gain.legend()
+    best = advice.recommended
+    for axes, value in ((gain, best.work), (loss, 100 * best.work_lost)):
+        axes.plot(best.overbook or 1, value, "k*", markersize=14, label="recommended", zorder=5)
+    gain.set(xlabel="memory factor", ylabel="work over today's, with 95% intervals")
+    loss.set(xlabel="memory factor", ylabel="core time lost, %")
+    figure.legend(*gain.get_legend_handles_labels(), loc="outside lower center", ncols=3)
     figure.savefig(path)
 
 
-def draw_fleet(figure: Any, rows: list[Row], path: str) -> None:
-    rows = rows[:_MOST_BARS][::-1]
+def draw_fleet(figure: Any, fleet: Fleet, by: str, path: str) -> None:
+    rows = fleet.rows(by)[-_MOST_BARS:][::-1] if by == "day" else fleet.rows(by)[:_MOST_BARS][::-1]
     work, memory, loss = figure.subplots(1, 3, sharey=True)
-    places = range(len(rows))
-    work.barh(places, [row.work_per_core_hour or 0 for row in rows])
+    places, margins = range(len(rows)), [fleet.margin(by, row.name) or math.nan for row in rows]
+    work.barh(places, [row.work_per_core_hour or 0 for row in rows], xerr=margins, capsize=3)
     memory.barh(places, [100 * (row.memory_used_of_booked or 0) for row in rows], color="C2")
     loss.barh(places, [100 * (row.work_lost or 0) for row in rows], color="C3")
     work.set_yticks(places, [printable(row.name)[:30] for row in rows], parse_math=False)
-    work.set(xlabel="CPU hours finished per core-hour")
+    work.set(xlabel="CPU hours finished per core-hour,\nwith 95% intervals")
     memory.set(xlabel="memory used, % of booked")
     loss.set(xlabel="CPU time lost, %")
     figure.savefig(path)

@@ -14,9 +14,9 @@ from pilotcg.cli.parsing import Parser, checked, text_for
 from pilotcg.cli.stop import stop_manager
 from pilotcg.errors import Unreachable
 from pilotcg.pilot import Pilot
-from pilotcg.policy.keys import parse_value
+from pilotcg.policy.keys import Policy, parse_value
 from pilotcg.startup import modes
-from pilotcg.wire import client, statedir
+from pilotcg.wire import client, label, statedir
 from pilotcg.wire.documents import ManagerInfo
 
 
@@ -47,6 +47,8 @@ def parser() -> Parser:
     add("--mode", choices=("auto", *modes.MODES), default="auto", help="auto takes the strongest")
     add("--cgroup", metavar="PATH", help="the slot, for delegated mode; root must name it")
     add("--pilot-pid", metavar="PID", type=pid, help="end when it does")
+    add("--site", metavar="NAME", default="", help="the site's name in the log, for `fleet`")
+    add("--entry", metavar="NAME", default="", help="the factory entry's name, likewise")
     add("--foreground", action="store_true", help="log to standard error, and stay until the manager ends")
     return result
 
@@ -96,6 +98,9 @@ def main(arguments: list[str]) -> int:
     info, status = statedir.read_info(client.locate(pilot.state_dir)), pilot.status(fresh=False)
     pool = status["pool"]
     summary = f"{status['mode']} mode: {format_size(pool['limit'])} for payloads, {format_size(pool['bookable'])} to book"
+    if not os.isatty(2):
+        fixed_part = label.fixed_part(status, Policy.of(status["policy"]).factors)
+        tell(f"{label.IN_LOG}{fixed_part}{time.time():.0f}|{options.site[:200]}|{options.entry[:200]}")
     tell(summary + " (only observing)" * status["observing"], *status["limitations"])
     exports = {
         "PILOTCG_STATE_DIR": pilot.state_dir,

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from argparse import Namespace
+
 from pilotcg.base.text import tell
 from pilotcg.base.units import format_duration, format_size
 from pilotcg.cli.parsing import Parser
@@ -23,6 +25,7 @@ def parser() -> Parser:
     purpose = "also print the journal to standard error, packed into about 1 MiB at most, for `fleet`"
     result.add_argument("--print-journal", action="store_true", help=purpose)
     result.add_argument("--site", metavar="NAME", default="", help="the site's name in that journal")
+    result.add_argument("--entry", metavar="NAME", default="", help="the factory entry's name in it")
     result.add_state_dir()
     return result
 
@@ -51,11 +54,13 @@ def stop_manager(pilot: Pilot) -> Status:
     return status
 
 
-def _print_journal(state_dir: str, status: Status | None, site: str, unwritten: list[Entry]) -> bool:
+def _print_journal(state_dir: str, status: Status | None, options: Namespace, unwritten: list[Entry]) -> bool:
     from pilotcg.analysis import packed
 
     with open(2, "wb", closefd=False) as log:
-        return bool(log.write(packed.of_state_directory(state_dir, status, site, unwritten)))
+        return bool(
+            log.write(packed.of_state_directory(state_dir, status, options.site, options.entry, unwritten))
+        )
 
 
 def main(arguments: list[str]) -> int:
@@ -64,11 +69,11 @@ def main(arguments: list[str]) -> int:
     try:
         status = stop_manager(pilot := Pilot.connect(state_dir))
     except PilotcgError:  # the journal of a manager that has already gone is wanted all the more
-        is_printed = options.print_journal and _print_journal(state_dir, None, options.site, [])
+        is_printed = options.print_journal and _print_journal(state_dir, None, options, [])
         if not is_printed or statedir.is_tended(statedir.read_info(client.locate(state_dir))):
             raise
         tell("the manager had already ended")
     else:
         if options.print_journal:
-            _print_journal(state_dir, status, options.site, pilot.unwritten)
+            _print_journal(state_dir, status, options, pilot.unwritten)
     return 0

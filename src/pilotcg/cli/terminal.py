@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 import time
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from rich.console import Console
 from rich.progress import Progress
@@ -13,6 +16,10 @@ from rich.text import Text
 
 from pilotcg.base.text import printable
 from pilotcg.base.units import GIB, MIB
+from pilotcg.errors import Invalid
+
+if TYPE_CHECKING:
+    from pilotcg.analysis.reader import Reader
 
 _PIPED_WIDTH = 160
 STYLES = {
@@ -72,3 +79,18 @@ def progress() -> Progress:
     """On standard error, and only if that is a terminal. It leaves no trace."""
     shown = bool(sys.stderr and sys.stderr.isatty())
     return Progress(console=Console(stderr=True), transient=True, disable=not shown, redirect_stdout=False)
+
+
+@contextlib.contextmanager
+def reading(reader: Reader) -> Iterator[None]:
+    """Shows how far it has got. A pipe has no size to go by."""
+    with progress() as bar:
+        task = bar.add_task("reading", total=reader.size or None)
+        reader.on_read = lambda size: bar.advance(task, size)
+        yield
+
+
+def files_or_pipe(files: list[str], command: str) -> list[str]:
+    if not files and os.isatty(0):
+        raise Invalid(f"name a FILE, or pipe one in. See `pilotcg {command} --help`")
+    return files or ["-"]

@@ -46,6 +46,7 @@ class Relay:
         self.side_tasks: list[Child] = []
         self.signals_received = 0
         self.is_asked_to_end = False
+        self.was_terminated = False  # a notebook goes on after SIGINT, so that does not count
         self.list_pool_processes: Callable[[], list[int]] = list
         self.on_signal: Callable[[], object] = lambda: None
         self._in_group = Witness()
@@ -94,6 +95,7 @@ class Relay:
         if number not in (signal.SIGCONT, signal.SIGWINCH, signal.SIGURG, *_JOB_CONTROL_STOPS):
             self.on_signal()
         self.is_asked_to_end |= number in (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT)
+        self.was_terminated |= number == signal.SIGTERM and not self._is_payloads_own(sender)
         if number in _JOB_CONTROL_STOPS or number == signal.SIGCONT:
             self._asked_to_stop = number != signal.SIGCONT
         for recipient in [] if self.payload.has_ended else self._recipients(number, code, sender):
@@ -101,6 +103,10 @@ class Relay:
                 os.kill(recipient, number)
             except (PermissionError, ProcessLookupError):
                 pass
+
+    def _is_payloads_own(self, sender: int) -> bool:
+        """A script may end its helpers with `kill 0`, and then exit at once."""
+        return sender == self.payload.pid or self.payload.has_ended
 
     def _stop_too(self, number: int) -> None:
         """A shell takes the job for stopped only when this process is."""

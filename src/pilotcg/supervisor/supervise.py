@@ -293,6 +293,7 @@ class Supervisor:
             "cpu_seconds": round(_childrens_cpu_seconds() - self._cpu_seconds_before, 3),
             "signalled": self._signalled,
             "leftover_processes": self._leftover_processes,
+            "terminated": self._relay.was_terminated,
             "never_ran": never_ran,
             "salvaged": salvaged,
         }

@@ -58,6 +58,7 @@ def finish(request: Request, admitted: Admitted | None, ending: Finish, leftover
         request.name, admitted["mode"] if admitted else None, request.memory, outcome, message
     )
     report["signalled"], report["leftover_processes"] = ending["signalled"], ending["leftover_processes"]
+    report["terminated"] = ending["terminated"]
     report["exit_code"], report["signal"] = ending["exit_code"], ending["signal"]
     report["cause"], report["cpu_seconds"], report["survivors"] = cause, ending["cpu_seconds"], survivors
     if admitted:

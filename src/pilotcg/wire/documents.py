@@ -73,6 +73,7 @@ class Report(TypedDict):
     job_id: Optional[str]
     would_have: Optional[Outcome]
     checkpointed: bool
+    terminated: bool
 
 
 class PayloadMemory(TypedDict):
@@ -232,7 +233,11 @@ class Entry(TypedDict):
     pool: EntryPool
 
 
-class PilotSummary(Factors, Sums):
+class _SummaryExtras(TypedDict, total=False):
+    entry: str  # the factory's
+
+
+class PilotSummary(Factors, Sums, _SummaryExtras):
     """The first line of a packed journal."""
 
     schema: int

@@ -105,6 +105,7 @@ class _FinishOptions(TypedDict, total=False):
     signal: Optional[Signal]
     signalled: list[Signalled]
     leftover_processes: Annotated[int, Within(0, 2**22)]
+    terminated: bool
     never_ran: Optional[Sentence]
     salvaged: Optional[list[str]]  # null asks for a draft of the report, and keeps the payload
 

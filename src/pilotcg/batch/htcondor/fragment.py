@@ -13,6 +13,7 @@ from pilotcg.base.units import MIB
 from pilotcg.batch.htcondor.cron import FIXED_SLOTS
 from pilotcg.batch.htcondor.job import CLAIM_KEY_LENGTH
 from pilotcg.policy.keys import Policy
+from pilotcg.wire import label
 from pilotcg.wire.documents import Status
 
 _COMMON = """\
@@ -27,6 +28,11 @@ STARTD_CRON_PILOTCG_PREFIX =
 # HTCondor starts the jobs of these universes without a job wrapper.
 PilotcgUnmanagedJobs = "docker, vm"
 STARTD_ATTRS = $(STARTD_ATTRS) PilotcgUnmanagedJobs
+
+# A schedd that has this in SYSTEM_JOB_MACHINE_ATTRS evaluates it as each job starts, for `pilotcg fleet`.
+PilotcgPilot = strcat("{label}", time(), "|", \\
+  MY.GLIDEIN_Site ?: MY.GLIDEIN_Entry_Name ?: "", "|", MY.GLIDEIN_Entry_Name ?: "")
+STARTD_ATTRS = $(STARTD_ATTRS) PilotcgPilot
 """
 
 _WRAPPER = """
@@ -151,7 +157,7 @@ TotalCpus = SlotEval("slot1", TotalCpus - Cpus + PilotcgFreeCpus)
 
 
 def render(scripts: str, status: Status, policy: Policy, memory_factor: float) -> str:
-    text = _COMMON.format(scripts=scripts)
+    text = _COMMON.format(scripts=scripts, label=label.fixed_part(status, policy.factors))
     if policy.observe:
         moves_jobs = status["pool"]["cgroup"] is not None
         wrapper = _WRAPPER_UNLESS_THE_STARTD_LIMITS_JOBS if moves_jobs else _WRAPPER

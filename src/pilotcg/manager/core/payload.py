@@ -51,6 +51,7 @@ class Findings:
     tampered: Sequence[str] = ()
     signalled: Sequence[Signalled] = ()
     leftover_processes: int = 0
+    was_terminated: bool = False
     is_journalled: bool = False  # its job has ended, and it stays only to hold a login's limit and booking
     would_have: Outcome | None = None
     reaped_cpu: float = 0.0  # as its supervisor counted, which misses no short-lived process

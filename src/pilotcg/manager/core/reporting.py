@@ -98,6 +98,7 @@ def judge(books: Books, payload: Payload) -> Report:
         "job_id": demand.job_id,
         "would_have": findings.would_have,
         "checkpointed": demand.checkpoint_status == (-life.signal if life.signal else life.exit_code),
+        "terminated": findings.was_terminated,
     }
 
 

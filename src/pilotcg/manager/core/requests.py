@@ -36,7 +36,14 @@ def finish(books: Books, asked: e.Asked) -> None:
     payloads.attach(books, payload, asked.caller)
     signalled = [{"pid": p["pid"], "name": p["name"][:16]} for p in request.get("signalled", [])[:16]]
     cpu, left = request["cpu_seconds"], request.get("leftover_processes", 0)
-    payloads.update(books, payload, reaped_cpu=cpu, signalled=signalled, leftover_processes=left)
+    payloads.update(
+        books,
+        payload,
+        reaped_cpu=cpu,
+        signalled=signalled,
+        leftover_processes=left,
+        was_terminated=request.get("terminated", False),
+    )
     fatal_signal = request.get("signal") if exit_code is None else None
     finishing.finish(books, payload, exit_code, fatal_signal, request.get("salvaged"))
     if reason := request.get("never_ran"):

@@ -6,7 +6,7 @@ from typing import Any, cast
 
 from pilotcg.base.units import MIB
 from pilotcg.wire.documents import Report, Totals
-from pilotcg.wire.report import LOST_TO_A_SHORTAGE
+from pilotcg.wire.report import LOST_TO_A_SHORTAGE, is_work
 
 
 def carry_on(saved: dict[str, Any], time_of_day: float) -> Totals:
@@ -30,7 +30,7 @@ def add_report(totals: Totals, report: Report, *, is_nested: bool) -> None:
     outcome, cpu_seconds = report["outcome"], 0 if is_nested else report["cpu_seconds"] or 0
     totals["outcomes"][outcome] = totals["outcomes"].get(outcome, 0) + 1
     totals["cpu_seconds"] += cpu_seconds
-    if outcome == "exited" or report["checkpointed"]:
+    if is_work(report):
         totals["cpu_seconds_finished"] += cpu_seconds
     elif outcome in LOST_TO_A_SHORTAGE:
         totals["cpu_seconds_lost"] += cpu_seconds
