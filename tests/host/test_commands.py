@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import psutil
@@ -190,3 +191,27 @@ def test_salvage_may_go_to_a_directory_above_the_job(pilot, tmp_path):
 
 def test_a_private_managers_cpu_time_is_not_the_payloads(new_pilot):
     assert new_pilot("polling", start=False).run(["true"]).report["cpu_seconds"] < 0.1
+
+
+@pytest.mark.parametrize(
+    ("variables", "arguments", "expected"),
+    [
+        ({}, (), None),
+        ({"SLURM_JOB_END_TIME": 7200}, (), 7200),
+        ({"SLURM_JOB_END_TIME": 365 * 86_400}, (), None),
+        ({"SLURM_JOB_END_TIME": 7200}, ("--lifetime", "3h"), 10_800),
+        ({"_CONDOR_MACHINE_AD": "TimeToLive = 9000"}, (), 9000),
+        (
+            {"_CONDOR_MACHINE_AD": "TimeToLive = 2147483647", "_CONDOR_JOB_AD": "AllowedJobDuration = 8000"},
+            (),
+            8000,
+        ),
+    ],
+)
+def test_the_lifetime_comes_from_the_flag_or_the_site(new_pilot, tmp_path, variables, arguments, expected):
+    environment = {}
+    for name, value in variables.items():
+        (tmp_path / name).write_text(f"{value}\n")
+        environment[name] = str(int(time.time()) + value if name.startswith("SLURM") else tmp_path / name)
+    pilot = new_pilot("polling", start=False).start(None, *arguments, env=environment)
+    assert pilot.pool["lifetime"] == (expected and pytest.approx(expected, abs=120))

@@ -190,3 +190,15 @@ def test_an_attribute_makes_the_glidein_observe(node):
 def test_unless_the_operator_made_it_required(node):
     status, result, _ = set_up(node, PILOTCG_REQUIRED="True", PILOTCG_WANT_MODE="admin")
     assert status == 1 and result.startswith("-error pilotcg_setup.sh WN_Resource")
+
+
+@pytest.mark.parametrize(
+    ("attributes", "lifetime"),
+    [
+        ({"GLIDEIN_Max_Walltime": 86_400}, 85_900),
+        ({"GLIDEIN_Retire_Time": 3600, "GLIDEIN_Job_Max_Time": 7200}, 10_800),
+        ({"GLIDEIN_Retire_Time": 3600}, None),
+    ],
+)
+def test_the_lifetime_is_the_glideins(node, attributes, lifetime):
+    assert set_up(node, **attributes)[0] == 0 and node.pool["lifetime"] == lifetime

@@ -224,8 +224,13 @@ class Glidein:
         self._forget_ads()
 
     def _forget_ads(self):
-        query = 'MyType = "Query"\nTargetType = "Machine"\nRequirements = TARGET.IS_GLIDEIN =?= true\n'
-        condor("condor_advertise", "INVALIDATE_STARTD_ADS", input=query)
+        for slot in self.slots():
+            name = f'Name = "{slot["Name"]}"\nMyAddress = "{slot["MyAddress"]}"\n'
+            condor(
+                "condor_advertise",
+                "INVALIDATE_STARTD_ADS",
+                input=f'MyType = "Query"\nTargetType = "Machine"\n{name}',
+            )
         wait_for(lambda: not self.slots(), "the glidein's ads to go")
 
     def __enter__(self):

@@ -108,14 +108,14 @@ def _answer(
             f"--memory: {format_size(slot.allocation)} leaves no room for jobs. A bare number is MiB"
         )
     runs, left_out = jobs.runs_for(slot)
-    if (payloads := sum(run.succeeded for run in runs)) < advice.FEWEST_RUNS:
-        return Answer(jobs, left_out, payloads)
+    if sum(run.succeeded for run in runs) < advice.FEWEST_RUNS:
+        return Answer(jobs, left_out, runs)
     own_slot = jobs.own_slot() or slot
     own_runs = jobs.runs_for(own_slot)[0]
     like_the_real_ones = functools.cache(lambda: advice.Replays(own_runs, own_slot, 1.0, after_replay))
     real = list(advice.checks(pilots, like_the_real_ones)) if own_runs else []
     found = advice.advise(runs, slot, swap, jobs.overruns.modest_headroom, real, after_replay)
-    return Answer(jobs, left_out, payloads, slot, found, real)
+    return Answer(jobs, left_out, runs, slot, found, real)
 
 
 def main(arguments: list[str]) -> int:

@@ -9,7 +9,7 @@ import attrs
 
 from pilotcg.analysis import sample
 from pilotcg.analysis.advice import FEWEST_RUNS, MOST_WORK_LOST, Advice, Check
-from pilotcg.analysis.replay import Forecast, Slot
+from pilotcg.analysis.replay import Forecast, Run, Slot
 from pilotcg.base.units import format_duration, format_size
 from pilotcg.cli import terminal
 
@@ -28,7 +28,7 @@ def _factor(value: float | None) -> str:
 class Answer:
     jobs: sample.Sample
     left_out: collections.Counter[str]
-    payloads: int = 0  # the successful ones that are replayed
+    runs: Sequence[Run] = ()
     slot: Slot | None = None
     advice: Advice | None = None
     real: Sequence[Check] = ()
@@ -48,7 +48,7 @@ class Answer:
             "schema": 1,
             "over_request": {**self._overruns(self.jobs.overruns), "owners": owners},
             "jobs_read": self.jobs.jobs,
-            "payloads": self.payloads,
+            "payloads": len(self.runs),
             "left_out": +self.left_out,
             "assumed": +self.jobs.assumed,
             "real": [{**each.real._asdict(), "forecast": attrs.asdict(each.forecast)} for each in self.real],
@@ -75,7 +75,7 @@ class Answer:
         assert self.slot
         size = f"{format_size(self.slot.allocation)} and {self.slot.cpus:g} cores"
         return (
-            f"{self.payloads} successful jobs of the {self.jobs.jobs} that were read are replayed "
+            f"{len(self.runs)} jobs, of the {self.jobs.jobs} that were read, are replayed "
             f"in pilots of {size} that live {format_duration(self.slot.lifetime)}."
         )
 
@@ -99,7 +99,8 @@ class Answer:
         if not self.advice:
             print(*self._caveats(), sep="\n")
             print(
-                f"There is too little data: {self.payloads} payloads ran to their own successful end, and a replay "
+                f"There is too little data: {sum(run.succeeded for run in self.runs)} payloads ran to their own successful end, "
+                "and a replay "
                 f"needs {FEWEST_RUNS}. Add more history, or the journals of more pilots."
             )
             return

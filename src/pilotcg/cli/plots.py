@@ -46,9 +46,12 @@ def draw_advice(figure: Any, advice: Advice, path: str) -> None:
             gain.axhspan(row.work - margin, row.work + margin, color=colour, alpha=0.15, linewidth=0)
             loss.axhline(100 * row.work_lost, color=colour, linestyle="--")
     best = advice.recommended
+    name = "recommended" if best.overbook else "recommended: auto with a prior"
     for axes, value in ((gain, best.work), (loss, 100 * best.work_lost)):
-        axes.plot(best.overbook or 1, value, "k*", markersize=14, label="recommended", zorder=5)
-    gain.set(xlabel="memory factor", ylabel="work over today's, with 95% intervals")
+        axes.plot(
+            best.overbook or advice.forecasts[-1].overbook, value, "k*", markersize=14, label=name, zorder=5
+        )
+    gain.set(xlabel="memory factor", ylabel="work over today's,\nwith 95% intervals")
     loss.set(xlabel="memory factor", ylabel="core time lost, %")
     figure.legend(*gain.get_legend_handles_labels(), loc="outside lower center", ncols=3)
     figure.savefig(path)

@@ -13,7 +13,7 @@ from pilotcg.manager.core.books import LEARNT_KEY, Books
 from pilotcg.manager.core.payload import Payload, Rates
 from pilotcg.policy.keys import AUTO
 from pilotcg.wire.documents import Report
-from pilotcg.wire.report import LOST_TO_A_SHORTAGE
+from pilotcg.wire.report import LOST_TO_A_SHORTAGE, has_succeeded
 
 _CPU_MEMORY = 0.25  # of a payload's age
 _STALE_AFTER = 1.02  # times the age at which its rates were worked out
@@ -42,7 +42,7 @@ def note_ended(books: Books, payload: Payload, report: Report) -> None:
     if report["outcome"] in LOST_TO_A_SHORTAGE:
         books.learnt.note_eviction(tenant)
         books.evicted.append(_key(payload.demand))
-    elif report["exit_code"] == 0:
+    elif has_succeeded(report):
         waited = tenant.age * _share_spent_waiting(payload)
         cpu_rate = (report["cpu_seconds"] or 0) / max(tenant.age - waited, 0.001)
         books.learnt.note_success(
