@@ -13,6 +13,7 @@ from support.condor import Glidein, Job, ads, condor
 
 DESK = Path("/tmp/desk")
 STEPS = (ROOT / "docs/rolling-out.md").read_text().split("\n## ")
+BUSY = ["/usr/bin/awk", "BEGIN{while(i++<8e7);}"]  # history counts whole seconds of CPU time
 IN_HISTORY = "leave_in_queue = false"
 
 
@@ -31,8 +32,8 @@ def follow(step):
     return [shell(line) for line in re.findall(r"^    (.+)", STEPS[step], re.MULTILINE)]
 
 
-def finish(count):
-    Job("alloc:30 sleep:0.5", 128, IN_HISTORY, count).await_event("Job terminated", times=count)
+def finish(count, command="alloc:30 sleep:0.5"):
+    Job(command, 128, IN_HISTORY, count).await_event("Job terminated", times=count)
     wait_for(lambda: not ads("condor_q"), "the jobs to reach the history")
 
 
@@ -60,14 +61,14 @@ def test_a_killed_glidein_counts_against_its_factor_in_logs_and_in_history():
     follow(3)
     policy = yaml.safe_load((DESK / "policy.yaml").read_text())
     doomed = Glidein(policy, PILOTCG_OVERBOOK=2, PILOTCG_OVERBOOK_CPUS=1, GLIDEIN_Entry_Name="second")
-    finish(2)
+    finish(2, BUSY)
     lost = Job("until:/tmp/go-on", 128, f"{IN_HISTORY}\njob_lease_duration = 20")
     doomed.payload_of(lost)
     (DESK / "logs/job.2.0.err").write_text(doomed.kill())
     Path("/tmp/go-on").touch()
     glidein = Glidein(policy, PILOTCG_OVERBOOK=1.5, PILOTCG_OVERBOOK_CPUS=1, GLIDEIN_Entry_Name="second")
     lost.await_event("Job terminated")
-    finish(2)
+    finish(2, BUSY)
     (DESK / "logs/job.3.0.err").write_text(glidein.shut_down())
 
     _, by_factor, by_entry, advice = follow(4)

@@ -214,4 +214,4 @@ def test_the_lifetime_comes_from_the_flag_or_the_site(new_pilot, tmp_path, varia
         (tmp_path / name).write_text(f"{value}\n")
         environment[name] = str(int(time.time()) + value if name.startswith("SLURM") else tmp_path / name)
     pilot = new_pilot("polling", start=False).start(None, *arguments, env=environment)
-    assert pilot.pool["lifetime"] == (expected and pytest.approx(expected, abs=120))
+    assert pilot.status()["pool"]["lifetime"] == (expected and pytest.approx(expected, abs=120))

@@ -201,4 +201,4 @@ def test_unless_the_operator_made_it_required(node):
     ],
 )
 def test_the_lifetime_is_the_glideins(node, attributes, lifetime):
-    assert set_up(node, **attributes)[0] == 0 and node.pool["lifetime"] == lifetime
+    assert set_up(node, **attributes)[0] == 0 and node.status()["pool"]["lifetime"] == lifetime

@@ -117,7 +117,7 @@ def test_changes_are_audited_and_bounded():
     with pytest.raises(Denied, match=r"which allows cpu\.weight"):
         model.ask("set", name="job", file="io.weight", value="5")
     model.ask("set", name="job", file="cpu.weight", value="321")
-    model.ask("set_priority", name="job", priority=7)
+    model.ask("prioritise", name="job", priority=7)
     assert (model.status["payloads"][0]["cpu_weight"], model.status["payloads"][0]["priority"]) == (321, 7)
     assert "priority" in repr(model.done(events.Audit)[-1])
 

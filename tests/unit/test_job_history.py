@@ -112,7 +112,7 @@ def test_each_quirk_of_sacct(read, separator, has_last_separator):
     assert list(map(figures, jobs)) == [
         (4000, 1024, 86_400, 43_200, 2),
         (8192, 100, 3600, 1800.5, 4),
-        *("interrupted", "failed", "not_in_a_slot", "no_request", "no_peak", "no_request"),
+        *("interrupted", "failed", "not_in_a_slot", "no_request", "no_peak", "unreadable"),
     ]
 
 

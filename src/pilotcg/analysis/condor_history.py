@@ -153,7 +153,7 @@ def _job(ad: _Ad) -> Job:
         owner=str(ad.get("owner") or "")[:200] or None,
         ending=_ending(ad),
         request=request and request * MIB,
-        cpus=_first(ad, "requestcpus", "cpusprovisioned") or 1,
+        cpus=_first(ad, "requestcpus", "cpusprovisioned"),
         seconds=seconds,
         cpu_seconds=cpu_seconds,
         peak=_peak(ad),

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from pilotcg.wire.label import Label
 
 # A job that is `waiting` has been interrupted, or has never run.
-Ending = Literal["succeeded", "failed", "memory_limit", "removed", "waiting", "running"]
+Ending = Literal["succeeded", "failed", "memory_limit", "removed", "waiting", "running", "unreadable"]
 _LARGEST_FIGURE = 2**53
 
 
@@ -20,7 +20,7 @@ class Job(NamedTuple):
     owner: str | None
     ending: Ending | None
     request: float | None
-    cpus: float
+    cpus: float | None
     seconds: float | None
     cpu_seconds: float | None
     peak: float | None

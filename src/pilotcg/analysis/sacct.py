@@ -24,8 +24,9 @@ _ENDINGS: dict[str, Ending] = {
     "COMPLETED": "succeeded",
     "FAILED": "failed",
     "OUT_OF_MEMORY": "memory_limit",
-    "PENDING": "waiting",
-    "RUNNING": "running",
+    **dict.fromkeys(("PENDING", "REQUEUED", "PREEMPTED", "NODE_FAIL", "BOOT_FAIL"), "waiting"),
+    **dict.fromkeys(("RUNNING", "SUSPENDED", "RESIZING", "COMPLETING"), "running"),
+    **dict.fromkeys(("CANCELLED", "TIMEOUT", "DEADLINE", "REVOKED"), "removed"),
 }
 _Row = dict[str, str]
 
@@ -90,22 +91,27 @@ def _size(text: str, bare_unit: int, cpus: float = 1) -> float | None:
     return float(found[1]) * unit * (cpus if found[3] == "c" else 1)
 
 
+def _ending(row: _Row) -> Ending | None:
+    if row and "state" not in row:
+        return None
+    return _ENDINGS.get(row.get("state", "").upper().partition(" ")[0], "unreadable")
+
+
 def _job(row: _Row, peaks: list[float]) -> Job:
     resources = dict(re.findall(r"(\w+)=([^,]*)", row.get("alloctres") or row.get("reqtres", "")))
     counts = (row.get("alloccpus"), row.get("ncpus"), row.get("reqcpus"), resources.get("cpu"))
-    cpus = next(filter(None, map(figure, counts)), 1)
+    cpus = next(filter(None, map(figure, counts)), None)
     seconds = _seconds(row.get("elapsed", "")) or figure(row.get("elapsedraw"))
-    state = row.get("state", "").upper()
     return Job(
         key=hash((_id(row), row.get("cluster"), row.get("submit"), seconds)) if row else None,
         command=COMMAND,
         owner=row.get("user", "")[:200] or None,
-        ending=_ENDINGS.get(state, "removed") if state else None,
-        request=_size(row.get("reqmem", ""), MIB, cpus) or _size(resources.get("mem", ""), MIB),
+        ending=_ending(row),
+        request=_size(row.get("reqmem", ""), MIB, cpus or 1) or _size(resources.get("mem", ""), MIB),
         cpus=cpus,
         seconds=seconds,
         cpu_seconds=_seconds(row.get("totalcpu", "")),
         peak=max(peaks, default=None),
         is_peak_stale=(seconds or 0) < _SAMPLING_SECONDS,
-        fits_a_pilot=row.get("nnodes", resources.get("node")) in ("1", "", None),
+        fits_a_pilot=(figure(row.get("nnodes", resources.get("node"))) or 1) <= 1,
     )

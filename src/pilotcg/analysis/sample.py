@@ -26,17 +26,19 @@ LEFT_OUT = {
     "failed": "failed by themselves",
     "interrupted": "did not run to their own end",
     "not_in_a_slot": "did not run in one slot of one worker node",
+    "unreadable": "have a row that cannot be read",
     "no_request": "have no memory request that is a number",
     "no_peak": "have no peak memory",
     "no_duration": "have no duration for their last run",
     "too_large": "are too large for this pilot",
     "too_long": "last longer than this pilot lives",
 }
-MISSING_FIELDS = ("no_request", "no_peak", "no_duration", "no_cpu_time", "no_ending")
+MISSING_FIELDS = ("no_request", "no_peak", "no_duration", "no_cpu_time", "no_cpus", "no_ending", "unreadable")
 ASSUMED = {
     "shape": "reach 95% of their peak in the first tenth of their life, since history has only peaks",
     "stale_peak": "use their whole request, since they ended too soon for their peak to be sampled",
     "no_cpu_time": "keep their cores busy, since they have no CPU time",
+    "no_cpus": "ask for one core, since they have no number of cores",
     "no_ending": "succeeded, since they have no exit status",
 }
 
@@ -83,6 +85,8 @@ def as_run(entry: Entry) -> Run | str:
 
 
 def run_of_job(job: Job) -> Run | str:
+    if job.ending == "unreadable":
+        return "unreadable"
     if not job.fits_a_pilot:
         return "not_in_a_slot"
     if job.ending in ("removed", "waiting", "running"):
@@ -95,16 +99,17 @@ def run_of_job(job: Job) -> Run | str:
         return "no_duration"
     if job.peak is None or not (job.peak or job.is_peak_stale):
         return "no_peak"
+    cpus = job.cpus or 1
     peak = max(job.peak, job.request) if job.is_peak_stale else job.peak
     return Run(
         request=math.ceil(job.request),
         priority=0,
         seconds=job.seconds,
-        cpu_seconds=job.seconds * job.cpus if job.cpu_seconds is None else job.cpu_seconds,
+        cpu_seconds=job.seconds * cpus if job.cpu_seconds is None else job.cpu_seconds,
         times=(0, job.seconds / 10, job.seconds),
         uses=(0, 0.95 * peak, peak),
         succeeded=job.ending in ("succeeded", None),
-        cpus=job.cpus,
+        cpus=cpus,
         is_killed=job.ending == "memory_limit",
     )
 
@@ -164,6 +169,7 @@ class Sample:
                 self.assumed["shape"] += 1
                 self.assumed["stale_peak"] += record.is_peak_stale
                 self.assumed["no_cpu_time"] += record.cpu_seconds is None
+                self.assumed["no_cpus"] += record.cpus is None
                 self.assumed["no_ending"] += record.ending is None
         elif isinstance(record, Found) and record.entry:
             pool = record.entry["pool"]

@@ -93,7 +93,7 @@ class Traces:
 
 def _count(tally: Tally, job: Job, attempt: _Attempt) -> None:
     has_succeeded, outcome = attempt.ending == "succeeded", _OUTCOMES.get(attempt.ending, "exited")
-    tally.add_run(outcome, attempt.seconds * job.cpus, attempt.cpu_seconds, is_work=has_succeeded)
+    tally.add_run(outcome, attempt.seconds * (job.cpus or 1), attempt.cpu_seconds, is_work=has_succeeded)
     if has_succeeded and not job.is_peak_stale:
         tally.add_success(attempt.seconds, job.request, job.peak)
         tally.over_request += attempt.label.factors["observing"] and (job.peak or 0) > (job.request or 2**60)
