@@ -16,11 +16,15 @@ def threshold(limit: int, warn_at: float) -> int:
     return whole_pages(limit * warn_at)
 
 
+def has_reached(used: int, level: int) -> bool:
+    return used >= level * _NEAR_ENOUGH
+
+
 def next_state(state: State, used: int, limit: int, warn_at: float, *, grace_is_over: bool) -> State:
     """For a payload that asked for a warning, and is neither doomed nor ending."""
     level = threshold(limit, warn_at)
     if state is State.RUNNING:
-        return State.WARNED if used >= level * _NEAR_ENOUGH else state
+        return State.WARNED if has_reached(used, level) else state
     if used < level * _REARM_BELOW:
         return State.RUNNING
     return State.RELEASED if grace_is_over else state

@@ -23,6 +23,7 @@ def wake(books: Books, asked: e.Asked) -> None:
         outermost = payload.lineage()[-1]
         if outermost.life.state is State.PAUSED and not outermost.life.is_awake:
             payloads.update(books, outermost, life=outermost.life.woken(), event="thawed, to handle a signal")
+            books.follow_up("measured", outermost)
 
 
 def finish(books: Books, asked: e.Asked) -> None:

@@ -28,15 +28,29 @@ def _time_its_warning(books: Books, payload: Payload) -> None:
     if payload.life.hook_until is not None and books.now() >= payload.life.hook_until:
         side_tasks.dismiss(books, payload)
     life = payload.life
-    if life.state in (State.DOOMED, State.PAUSED) or (state := _next_state(books, payload)) is life.state:
+    if life.state is State.PAUSED:
+        _warn_if_awake(books, payload)
+        return
+    if life.state is State.DOOMED or (state := _next_state(books, payload)) is life.state:
         return
     if state is not State.WARNED:
         payloads.update(books, payload, life=life.moved(state))
         return
     is_in_doubt = payloads.measure(books, payload, exact=True).is_in_doubt
     if not is_in_doubt and _next_state(books, payload) is state:
-        text = f"using {format_size(payload.size)} of its {format_size(payload.limits.usable)}"
-        _warn(books, payload, life.moved(state), text)
+        _warn(books, payload, life.moved(state), _describe_use(payload))
+
+
+def _warn_if_awake(books: Books, payload: Payload) -> None:
+    """A paused payload that was thawed for a signal can grow into swap, up to its limit."""
+    life, level = payload.life, warnings.threshold(payload.limits.usable, books.policy.warn_at)
+    is_told = (life.warned_at or 0) >= (life.paused_at or 0)
+    if life.is_awake and not is_told and warnings.has_reached(payload.size, level):
+        _warn(books, payload, life, _describe_use(payload))
+
+
+def _describe_use(payload: Payload) -> str:
+    return f"using {format_size(payload.size)} of its {format_size(payload.limits.usable)}"
 
 
 def _next_state(books: Books, payload: Payload) -> State:
