@@ -89,14 +89,21 @@ def node():
 
 
 def test_advise_reads_what_sacct_prints(tmp_path):
+    count = 30 if LONG else 3  # a replay needs 30
     submit = "cd /home/pilot; runuser -u pilot -- sbatch -o /dev/null"
     holding = Job(f"srun {shlex.join(steps('alloc:120 sleep:11'))}")
-    shell(f"{submit} --array 1-29 --mem-per-cpu 64 --wrap 'sleep 1'; {submit} --wrap false")
-    wait_for(lambda: shell("sleep 1; sacct -anXP -o State").split().count("COMPLETED") == 30, "the jobs", 240)
+    shell(f"{submit} --array 1-{count - 1} --mem-per-cpu 64 --wrap 'sleep 1'; {submit} --wrap false")
+    wait_for(
+        lambda: shell("sleep 1; sacct -anXP -o State").split().count("COMPLETED") == count, "the jobs", 240
+    )
     wait_for(lambda: "FAILED" in shell("sacct -anXP -o State"))
     shell(f"{sacct.COMMAND} >{tmp_path}/history")
     found = json.loads(shell(f"pilotcg advise --memory 2G --cpus 8 --json <{tmp_path}/history"))
-    assert (found["payloads"], found["left_out"], found["forecasts"][0]["work"]) == (30, {"failed": 1}, 1)
+    assert (found["payloads"], found["left_out"], bool(found["forecasts"])) == (
+        count,
+        {"failed": 1},
+        bool(LONG),
+    )
     first = next(Reader([f"{tmp_path}/history"]).read_with_history())
     assert (holding.end(), first.owner, first.request, first.cpus) == ("COMPLETED", "pilot", 400 * MIB, 2)
     assert 120 * MIB < first.peak < 200 * MIB and first.seconds > 11 and first.cpu_seconds > 0

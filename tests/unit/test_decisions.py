@@ -16,6 +16,7 @@ from pilotcg.policy.keys import Policy
         (Ending(None, 9, "pool", Evidence(1, own_ooms=1)), "pool", "evicted"),
         (Ending(None, 9, None, Evidence(2, 1, 1), "pool"), "own_limit", "memory_limit"),
         (Ending(None, 9, None, Evidence(1, 0, 1), "pool"), "nested_limit", "memory_limit"),
+        (Ending(None, 9, None, Evidence(2, 0, 1), "pool"), "pool", "evicted"),
         (Ending(None, 9, None, Evidence(1), "pool"), "pool", "evicted"),
         (Ending(None, 9, None, Evidence(1)), "host", "host_oom"),
         (Ending(137, None, None, Evidence(1, 1)), "own_limit", "memory_limit"),

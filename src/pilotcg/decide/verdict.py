@@ -67,7 +67,9 @@ def find_cause(ending: Ending) -> Cause | None:
         return ending.warned_of
     if evidence.own_ooms:
         return "own_limit"
-    if evidence.nested_ooms:
+    # A nested limit may have killed long ago. If that does not explain every kill, a shortage above is likelier.
+    is_unexplained = ending.shortage_above and evidence.oom_kills > evidence.nested_ooms
+    if evidence.nested_ooms and not is_unexplained:
         return "nested_limit"
     return ending.shortage_above or "host"
 
