@@ -28,6 +28,13 @@ def test_every_pilot_keeps_every_promise(first_seed):
     assert [words for words in WORTH_MEETING if words not in story] == []
 
 
+@pytest.mark.parametrize(
+    ("seed", "words"), [(7444, "evicted: "), (35840, "evicted: "), (51959, "was killed for")]
+)
+def test_rare_lives(seed, words):
+    assert any(words in text for _, text in simulate(seed).trace)
+
+
 def test_a_broken_promise_is_told_with_its_seed_and_its_story(monkeypatch):
     order = victims.in_eviction_order
     monkeypatch.setattr(victims, "in_eviction_order", lambda candidates: order(candidates)[::-1])

@@ -107,7 +107,8 @@ def _enforce_limit(books: Books, payload: Payload) -> None:
         payloads.update(books, parent, nested_kills=parent.findings.nested_kills + 1)
     if pid is None:
         payloads.kill(books, payload, "own_limit")
-    elif is_new:
+        return
+    if is_new:
         event, kills = f"process {pid} was killed for the payload's limit", payload.findings.limit_kills + 1
         payloads.update(books, payload, limit_kills=kills, killed_pid=pid, event=event)
-        books.emit(e.KillOne(payload.enclosure, pid))
+    books.emit(e.KillOne(payload.enclosure, pid))  # again too, since a manager may have died before it did so
