@@ -29,7 +29,8 @@ def test_every_pilot_keeps_every_promise(first_seed):
 
 
 @pytest.mark.parametrize(
-    ("seed", "words"), [(7444, "evicted: "), (35840, "evicted: "), (51959, "was killed for")]
+    ("seed", "words"),
+    [(7444, "evicted: "), (35840, "evicted: "), (51959, "was killed for"), (65330, "memory_limit: ")],
 )
 def test_rare_lives(seed, words):
     assert any(words in text for _, text in simulate(seed).trace)

@@ -90,8 +90,18 @@ def _warn(books: Books, payload: Payload, life: Life, text: str) -> None:
     books.remind("look", LOOK_SECONDS_IN_GRACE / 2, payload)
 
 
+def _is_past_its_limit(books: Books, payload: Payload) -> bool:
+    """A login that has outlived its job answers for that job's limit too."""
+    if payload.enclosure.is_past(payload.limits, books.now()):
+        return True
+    if not ((job := payload.parent) and job.findings.is_journalled):
+        return False
+    payloads.measure(books, job)
+    return job.enclosure.is_past(job.limits, books.now())
+
+
 def _enforce_limit(books: Books, payload: Payload) -> None:
-    if payload.limits.is_frozen or not payload.enclosure.is_past(payload.limits, books.now()):
+    if payload.limits.is_frozen or not _is_past_its_limit(books, payload):
         return
     if parent := payload.parent:  # if that is past its limit too, the kernel would have killed it first
         payloads.measure(books, parent)
