@@ -64,10 +64,9 @@ def check_report(pilot, job, report):
     if outcome == "exited":
         assert report["exit_code"] == job.exit_code, f"{job.name} was reported with another's exit code"
     if outcome == "memory_limit":
-        most = max(each.most_used for each in enclosure.lineage())
-        shared_with = [each for each in pilot.supervisors if each.peer.process.pid == job.options.get("join")]
-        least = min(request for each in (job, *shared_with) for request in each.requests)
-        assert most > least, f"{job.name} was blamed within its request"
+        least = {each.id: min(each.requests) for each in pilot.supervisors}
+        has_passed_one = any(each.most_used > least[each.spec.id] for each in enclosure.lineage())
+        assert has_passed_one, f"{job.name} was blamed within its request"
     if outcome == "stalled":
         assert any(each.was_stuck for each in enclosure.lineage()[-1].family()), f"{job.name} was never stuck"
     if enclosure.killed_by == "kernel" and job.is_open and job.exit_code is None and not enclosure.parent:

@@ -157,3 +157,19 @@ def test_a_pause_is_given_up_only_when_swap_is_late():
     assert pausing.why_give_up(Policy(), life, 900 * MIB, now=129) is None
     assert pausing.why_give_up(Policy(), life, 400 * MIB, now=131) is None
     assert "too slow" in pausing.why_give_up(Policy(), life, 900 * MIB, now=131)
+
+
+@pytest.mark.parametrize(("mib", "warnings"), [(300, 0), (380, 1)])
+def test_a_paused_payload_near_its_limit_is_warned_once_when_it_wakes(mib, warnings):
+    model = Model(settings={"pool.overbook": "3", "pool.on_shortage": "pause"})
+    model.backend.swap = 1000 * MIB
+    grower, job = model.launch(900, priority=1), model.launch(400, warn_signal=10).use(300)
+    grower.use(700)
+    model.pass_time(1)
+    job.enclosure.swapped = mib * MIB
+    model.pass_time(1)
+    assert (job.state, job.events) == ("paused", [])
+    model.ask("wake", id=job.id)
+    assert len(job.events) == warnings
+    model.pass_time(2)
+    assert (job.state, len(job.events)) == ("paused", warnings)
