@@ -1,7 +1,7 @@
 # A pilot's policy. Every key is optional; docs/reference.md lists them all.
 version: 1
 pool:
-  overbook: 1.25          # `pilotcg advise` works out a factor from your journals
+  overbook: 1.25          # `pilotcg advise` works out a policy from your job history
 stall:
   after: 15m
   action: kill            # the job runs again, elsewhere
