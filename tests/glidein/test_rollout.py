@@ -53,6 +53,7 @@ def test_observing_gives_exact_peaks():
     finish(30)
     (DESK / "logs/job.1.0.err").write_text(glidein.shut_down())
     summary, _, advice = follow(2)
+    assert "would have ended none" in summary
     assert summary.startswith("30 payloads: 30 exited") and "30 jobs, of the 30" in advice
     assert 0.2 < yaml.safe_load((DESK / "policy.yaml").read_text())["pool"]["prior"]["memory"] < 0.5
 

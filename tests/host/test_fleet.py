@@ -210,6 +210,21 @@ def test_a_baseline_from_another_week_is_not_compared():
     assert (found.baseline_pilots, found.gain) == (15, 0)
 
 
+def test_a_better_week_with_a_larger_share_is_no_gain():
+    def pilots(rate, days, each_day):
+        return [
+            comparison.Yield(rate, 100, day * 86_400, (day + 0.5) * 86_400)
+            for day in days
+            for _ in range(each_day)
+        ]
+
+    first, second = range(7), range(7, 14)
+    found = comparison.compare(
+        [(pilots(50, first, 2) + pilots(70, second, 6), pilots(50, first, 6) + pilots(70, second, 2))]
+    )
+    assert (found.overbooked_pilots, found.baseline_pilots, found.gain) == (56, 56, 0)
+
+
 def test_copies_count_once_a_journal_hides_no_log_and_a_pipe_is_read(desk, tmp_path):
     own = {**entry(2), "pool": {**entry(2)["pool"], "id": "other"}}
     directory = write(tmp_path / "logs", [log(summary(1), [entry(1)]), json.dumps(own).encode()])
@@ -222,12 +237,12 @@ def test_copies_count_once_a_journal_hides_no_log_and_a_pipe_is_read(desk, tmp_p
             assert (piped.returncode, piped.stderr, len(piped.stdout.splitlines())) == (0, "", 1)
 
 
-def test_advise_ends_an_observed_runaway_at_its_request_and_leaves_out_a_stopped_payload():
+def test_advise_counts_an_observed_runaway_as_lost_and_leaves_out_a_stopped_payload():
     over, stopped = entry(1, peak=8000), entry(2, outcome="signaled")
     over["profile"].insert(1, [600, 2100 * MIB])
     over["report"]["would_have"], stopped["report"]["cause"] = "memory_limit", "pilot_stopped"
-    run, seconds = as_run(over).under(2000 * MIB), 600 * 2000 / 2100
-    assert (run.seconds, run.cpu_seconds) == pytest.approx((seconds, seconds / 2))
+    run = as_run(over).under(2000 * MIB)
+    assert (run.seconds, run.is_killed) == (3600, True)
     assert (max(run.uses), run.succeeded, as_run(stopped)) == (2000 * MIB, False, "interrupted")
 
 

@@ -149,3 +149,30 @@ def test_history_shows_which_pilots_died_and_what_they_lost(read):
     assert (overbooked.work_lost, overbooked.idle) == (tally.ratio(900, 2880 + 900), None)
     assert (plain.pilots, plain.pilots_lost, plain.outcomes) == (2, 0, {"exited": 1, "evicted": 1})
     assert (found.still_running, found.traces.unlabelled_jobs, found.rows("entry")[0].name) == (1, 1, "gate")
+
+
+def test_a_job_that_was_held_for_its_memory_was_killed_at_a_limit(read):
+    held = {"JobStatus": 5, "HoldReasonCode": 34}
+    ads = [
+        ad(1, **held),
+        ad(2, JobStatus=3, LastHoldReasonCode=34),
+        ad(3, **held, HoldReasonSubCode=104),
+        ad(4, LastHoldReasonCode=34),
+        ad(5, 6000, JobStatus=3),
+    ]
+    found, jobs = sample.Sample(sample.Size()), read(as_long(ads))
+    assert [job.ending for job in jobs] == ["memory_limit", "memory_limit", "removed", "succeeded", "removed"]
+    for job in jobs:
+        found.add(job)
+    assert (found.overruns.payloads, found.overruns.headroom) == (3, None)
+
+
+@pytest.mark.parametrize(("first", "second"), [("long", "json"), ("long", "jsonl"), ("json", "long")])
+def test_a_file_that_changes_its_form_is_not_cut_short_in_silence(read, first, second):
+    assert len(read(FORMS[first]([ad(number) for number in range(40)]) + FORMS[second]([ad(99)]))) == 40
+    assert "mixes -long with JSON" in read.reader.complaints()[1]
+
+
+def test_joined_tables_each_have_their_own_columns(read):
+    jobs = read("JobID|Elapsed|TotalCPU\n1|10:00|05:00\nTotalCPU|JobID|Elapsed\n05:00|2|10:00\n")
+    assert [(job.seconds, job.cpu_seconds) for job in jobs] == [(600, 300)] * 2

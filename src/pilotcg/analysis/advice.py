@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import random
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -29,6 +30,7 @@ class Replays:
         self, runs: Sequence[Run], slot: Slot, headroom: float, after_each: Callable[[], object]
     ) -> None:
         self.slot, self._after_each = replay.shortened(slot, runs), after_each
+        runs = random.Random(0).sample(runs, len(runs))  # so that the prior's two halves are alike
         self._runs = [run.under(run.request * headroom) for run in runs]
         unharmed = [attrs.evolve(run, uses=[min(use, run.request) for use in run.uses]) for run in runs]
         self._today = replay.replay(unharmed, self.slot, Policy())

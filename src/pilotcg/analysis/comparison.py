@@ -9,6 +9,7 @@ from typing import NamedTuple
 FEWEST_PILOTS = 10  # of each kind
 FEWEST_AT_A_SITE = 3
 _SAME_PERIOD_SECONDS = 6 * 3600
+_DAY = 24 * 3600
 
 
 class Yield(NamedTuple):
@@ -16,6 +17,9 @@ class Yield(NamedTuple):
     core_seconds: float
     began: float = 0.0
     ended: float = 0.0
+
+
+_Sides = tuple[list[Yield], list[Yield]]  # the overbooked pilots, and the baseline
 
 
 class Comparison(NamedTuple):
@@ -56,10 +60,30 @@ def _beside(pilots: Sequence[Yield], others: Sequence[Yield]) -> list[Yield]:
     return [pilot for pilot in pilots if pilot.ended >= first and pilot.began <= last]
 
 
+def _periods(ours: Sequence[Yield], baseline: Sequence[Yield]) -> list[_Sides]:
+    """The shortest runs of whole days that have two pilots of each kind, as a variance needs. What is left over joins the last."""
+    days: dict[float, _Sides] = {}
+    sides = _beside(ours, baseline), _beside(baseline, ours)
+    if min(map(len, sides)) < FEWEST_AT_A_SITE:
+        return []
+    for side, pilots in enumerate(sides):
+        for pilot in pilots:
+            days.setdefault(pilot.began // _DAY, ([], []))[side].append(pilot)
+    periods: list[_Sides] = []
+    open_period: _Sides = [], []
+    for day in sorted(days):
+        open_period = open_period[0] + days[day][0], open_period[1] + days[day][1]
+        if min(map(len, open_period)) >= 2:
+            periods.append(open_period)
+            open_period = [], []
+    if periods:
+        periods[-1] = periods[-1][0] + open_period[0], periods[-1][1] + open_period[1]
+    return periods
+
+
 def compare(sites: Iterable[tuple[Sequence[Yield], Sequence[Yield]]]) -> Comparison:
     """Each site against its own baseline of the same days, so that a faster site or week is no gain."""
-    together = ((_beside(ours, baseline), _beside(baseline, ours)) for ours, baseline in sites)
-    shared = [site for site in together if min(map(len, site)) >= FEWEST_AT_A_SITE]
+    shared = [period for ours, baseline in sites for period in _periods(ours, baseline)]
     counts = [sum(len(site[side]) for site in shared) for side in (0, 1)]
     work = [0.0, 0.0]
     variances: list[tuple[int, float, int]] = []  # each with its side and its number of pilots

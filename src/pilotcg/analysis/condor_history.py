@@ -14,6 +14,8 @@ from pilotcg.wire import label
 
 COMMAND = "condor_history -long -limit 100000"
 _SAMPLING_SECONDS = 300
+_OUT_OF_RESOURCES, _OUT_OF_DISK = 34, 104  # a hold's code, and one of its subcodes
+_MIXED = "it mixes -long with JSON"
 _LONGEST_AD = 4 * MIB
 _OFF_THE_WORKER_NODES = (7, 9, 11, 12)  # the scheduler, grid, parallel and local universes
 _ENDINGS: dict[float | None, Ending] = {
@@ -30,11 +32,12 @@ _READ = """
     memoryprovisioned requestcpus cpusprovisioned memoryusage residentsetsize residentsetsize_raw numjobstarts
     numshadowstarts remotewallclocktime lastremotewallclocktime committedtime completiondate jobcurrentstartdate
     remoteusercpu remotesyscpu cumulativeremoteusercpu cumulativeremotesyscpu chirppilotcgpeakmemory
-    chirppilotcgoutcome
+    chirppilotcgoutcome holdreasoncode holdreasonsubcode lastholdreasoncode lastholdreasonsubcode
 """
 _NAMES = frozenset(_READ.split() + _LABELS)
 _Ad = dict[str, object]
 _JOB_ATTRIBUTE = r"(?:ClusterId|GlobalJobId|JobStatus|Owner|Request\w+|MemoryUsage|ResidentSetSize|Remote\w+)"
+_LONG_LINE = re.compile(r"(?m)^\w+ = ")
 _ATTRIBUTE_LINE = re.compile(r"[ \t]*[\w.]+[ \t]*=|\*\*\*")
 
 
@@ -60,6 +63,8 @@ def read_long(file: TextIO) -> Iterator[Job]:
             if ad and (name in ad or not name or name[0] == "*"):
                 yield _job(ad)
                 ad = {}
+            if name == "{" or name[:2] == '{"':
+                raise Invalid(_MIXED)
             if name in _NAMES:
                 value = value.strip()
                 ad[name] = value[1:-1].replace('\\"', '"') if value[:1] == '"' else value
@@ -71,7 +76,10 @@ def read_json(file: TextIO) -> Iterator[Job]:
     """One ad at a time, since the whole list may be gigabytes. Raises Invalid where it is cut or damaged."""
     decode, text, at = json.JSONDecoder().raw_decode, "", 0
     while True:
-        if (at := text.find("{", at)) < 0:
+        between, at = at, text.find("{", at)
+        if _LONG_LINE.search(text, between, len(text) if at < 0 else at):
+            raise Invalid(_MIXED)
+        if at < 0:
             text, at = file.read(MIB), 0
             if not text:
                 return
@@ -99,7 +107,13 @@ def _ending(ad: _Ad) -> Ending | None:
     if ad.get("chirppilotcgoutcome") == "memory_limit" and figure(ad.get("exitcode")) != 0:
         return "memory_limit"
     if ending := _ENDINGS.get(figure(ad.get("jobstatus"))):
-        return ending
+        code = _first(ad, "holdreasoncode", "lastholdreasoncode")
+        is_for_disk = _first(ad, "holdreasonsubcode", "lastholdreasonsubcode") == _OUT_OF_DISK
+        return (
+            "memory_limit"
+            if ending == "removed" and code == _OUT_OF_RESOURCES and not is_for_disk
+            else ending
+        )
     if _first(ad, "exitcode") or str(ad.get("exitbysignal")).lower() == "true":
         return "failed"
     return "succeeded" if figure(ad.get("exitcode")) == 0 else None

@@ -43,21 +43,11 @@ class Run:
     is_killed: bool = False  # at its limit
 
     def under(self, limit: float) -> Run:
-        """What enforcement makes of it."""
-        after = next((index for index, use in enumerate(self.uses) if use > limit), None)
-        if after is None:
+        """A payload that is killed counts as lost in full. Otherwise killing it early would look like a gain."""
+        if max(self.uses) <= limit:
             return self
-        time, use = (self.times[after - 1], self.uses[after - 1]) if after else (0.0, 0)
-        seconds = time + (self.times[after] - time) * (limit - use) / (self.uses[after] - use)
-        seconds = min(max(seconds, self.seconds / 1000), self.seconds)
         return attrs.evolve(
-            self,
-            seconds=seconds,
-            cpu_seconds=self.cpu_seconds * seconds / self.seconds,
-            times=[*self.times[:after], seconds],
-            uses=[*self.uses[:after], limit],
-            succeeded=False,
-            is_killed=True,
+            self, uses=[min(use, limit) for use in self.uses], succeeded=False, is_killed=True
         )
 
     def use_at(self, age: float) -> int:

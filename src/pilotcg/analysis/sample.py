@@ -89,9 +89,10 @@ def run_of_job(job: Job) -> Run | str:
         return "unreadable"
     if not job.fits_a_pilot:
         return "not_in_a_slot"
-    if job.ending in ("removed", "waiting", "running"):
+    is_over = (job.peak or 0) > (job.request or math.inf)
+    if job.ending in ("waiting", "running") or (job.ending == "removed" and not is_over):
         return "interrupted"
-    if job.ending == "failed" and (job.peak or 0) <= (job.request or math.inf):
+    if job.ending == "failed" and not is_over:
         return "failed"
     if not job.request:
         return "no_request"

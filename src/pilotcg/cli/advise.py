@@ -109,7 +109,7 @@ def _answer(
         )
     runs, left_out = jobs.runs_for(slot)
     if sum(run.succeeded for run in runs) < advice.FEWEST_RUNS:
-        return Answer(jobs, left_out, runs)
+        return Answer(jobs, left_out, runs, slot)
     own_slot = jobs.own_slot() or slot
     own_runs = jobs.runs_for(own_slot)[0]
     like_the_real_ones = functools.cache(lambda: advice.Replays(own_runs, own_slot, 1.0, after_replay))

@@ -71,22 +71,22 @@ class Answer:
             },
         }
 
-    def method(self) -> str:
+    def _pilots(self) -> str:
         assert self.slot
         size = f"{format_size(self.slot.allocation)} and {self.slot.cpus:g} cores"
-        return (
-            f"{len(self.runs)} jobs, of the {self.jobs.jobs} that were read, are replayed "
-            f"in pilots of {size} that live {format_duration(self.slot.lifetime)}."
-        )
+        return f"pilots of {size} that live {format_duration(self.slot.lifetime)}"
+
+    def method(self) -> str:
+        return f"{len(self.runs)} jobs, of the {self.jobs.jobs} that were read, are replayed in {self._pilots()}."
 
     def recommendation(self) -> str:
         assert self.advice
         best, headroom = self.advice.recommended, self.advice.headroom
         if not self.advice.overbooks:
-            return (
-                f"Recommended: do not overbook{f', and set headroom: {headroom:g}' * (headroom > 1)}, because no "
-                f"setting gains much without losing over {MOST_WORK_LOST:.0%} of the work or slowing jobs down."
-            )
+            reason = f"no setting gains much without losing over {MOST_WORK_LOST:.0%} of the work or slowing jobs down"
+            if any(each.evicted > MOST_WORK_LOST for each in self.real):
+                reason = f"the pilots that did so really lost over {MOST_WORK_LOST:.0%} of their work"
+            return f"Recommended: do not overbook{f', and set headroom: {headroom:g}' * (headroom > 1)}, because {reason}."
         settings = [f"overbook: {_factor(best.overbook)}", f"overbook_cpus: {_factor(best.overbook_cpus)}"]
         settings += ["a prior"] * (best.overbook is None) + [f"headroom: {headroom:g}"] * (headroom > 1)
         return (
@@ -98,10 +98,14 @@ class Answer:
         self._print_overruns()
         if not self.advice:
             print(*self._caveats(), sep="\n")
+            if self.slot and (self.left_out["too_large"] or self.left_out["too_long"]):
+                print(
+                    f"That is for {self._pilots()}. A bare --memory is MiB, and a bare --lifetime is seconds."
+                )
+            count = sum(run.succeeded for run in self.runs)
             print(
-                f"There is too little data: {sum(run.succeeded for run in self.runs)} payloads ran to their own successful end, "
-                "and a replay "
-                f"needs {FEWEST_RUNS}. Add more history, or the journals of more pilots."
+                f"There is too little data: {count} successful jobs can be replayed, and it takes {FEWEST_RUNS}. "
+                "Add more history, or the journals of more pilots."
             )
             return
         print(self.method(), *self._caveats(), sep="\n")

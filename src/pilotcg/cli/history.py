@@ -46,6 +46,7 @@ class _Summary:
     def __init__(self) -> None:
         self._outcomes: collections.Counter[str] = collections.Counter()
         self._would_have: collections.Counter[str] = collections.Counter()
+        self._was_observed = False
         self._shares = array.array("f")
         self._requested = self._peaked = 0.0
         self._cpu = self._cpu_lost = self._cpu_at_limit = self._cpu_at_stake = 0.0
@@ -56,6 +57,7 @@ class _Summary:
         if entry["nested"]:
             return
         self._cpu += cpu
+        self._was_observed |= "factors" in entry["pool"] and entry["pool"]["factors"]["observing"]
         self._cpu_lost += cpu * (report["outcome"] in LOST_TO_A_SHORTAGE)
         self._cpu_at_limit += cpu * (report["outcome"] == "memory_limit")
         if would_have := report.get("would_have"):
@@ -91,6 +93,8 @@ class _Summary:
         yield f"CPU time lost to evictions: {of_all(self._cpu_lost)}"
         if self._outcomes["memory_limit"]:
             yield f"CPU time lost to kills at a limit: {of_all(self._cpu_at_limit)}"
+        if self._was_observed and not self._would_have:
+            yield "enforcement would have ended none of the observed ones"
         if self._would_have:
             yield f"enforcement would have ended {sum(self._would_have.values())} of them: {counted(self._would_have)}"
             yield f"CPU time that it would have cost, at most: {of_all(self._cpu_at_stake)}"
