@@ -61,7 +61,10 @@ def _beside(pilots: Sequence[Yield], others: Sequence[Yield]) -> list[Yield]:
 
 
 def _periods(ours: Sequence[Yield], baseline: Sequence[Yield]) -> list[_Sides]:
-    """The shortest runs of whole days that have two pilots of each kind, as a variance needs. What is left over joins the last."""
+    """The shortest runs of whole days that have two pilots of each kind, as a variance needs.
+
+    What is left over joins the last.
+    """
     days: dict[float, _Sides] = {}
     sides = _beside(ours, baseline), _beside(baseline, ours)
     if min(map(len, sides)) < FEWEST_AT_A_SITE:
