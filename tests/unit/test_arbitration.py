@@ -349,3 +349,21 @@ def test_observing_notes_what_it_would_have_done_and_does_none_of_it(new_model):
     assert not [
         kind for kind in (events.Kill, events.SetPool, events.Rank, events.RestrainPilot) if model.done(kind)
     ]
+
+
+@pytest.mark.parametrize("does_it_leave", [True, False])
+def test_a_slow_crowd_of_launches_evicts_nobody_unless_it_stays(model, does_it_leave):
+    jobs, crowd = [model.launch(500).use(400) for _ in range(2)], set(range(20))
+    model.backend.launchers = lambda: crowd
+    model.backend.pilots_use = 200 * MIB
+    for _ in range(2):
+        model.pass_time(14)
+        assert [job.report for job in jobs] == [None, None]
+    while does_it_leave and len(crowd) > 9:
+        crowd.pop()
+        model.pass_time(5)
+    model.pass_time(10)
+    assert [job.report and job.report["outcome"] for job in jobs] == [
+        None,
+        None if does_it_leave else "evicted",
+    ]

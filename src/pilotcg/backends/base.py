@@ -177,6 +177,10 @@ class Backend(Protocol):
         """Keep the pilot's own processes out of the pool's memory. True if that needs frequent surveys."""
         return False
 
+    def launchers(self) -> set[int]:
+        """The pids of the pilot's `pilotcg run` processes, where their memory comes out of the pool's."""
+        return set()
+
     def sweep(self, known_ids: set[str]) -> None:
         """End whatever is in the pool and is not among `known_ids`."""
         return

@@ -123,6 +123,12 @@ class KernelBackend(base.Backend):
         self._pilot_brake.lift()
         return False
 
+    def launchers(self) -> set[int]:
+        def is_launcher(words: list[str]) -> bool:
+            return any("pilotcg" in word and following == "run" for word, following in zip(words, words[1:]))
+
+        return {pid for pid in self._pids_outside_pools() if is_launcher(proc.command_line(pid))}
+
     def enclosure(self, spec: base.Spec) -> CgroupEnclosure:
         return CgroupEnclosure(self._context, spec)
 

@@ -15,6 +15,7 @@ _FOLLOW_UP_SECONDS = 0.02
 _BORROWING_SECONDS = 0.1  # the host has no brake, so borrowed memory is watched closely
 _FEW_WAITERS = 4
 _LEAVING_SECONDS = 3.0  # for waiters that were turned away to exit
+_CROWDS_PATIENCE = 30.0  # for a crowd of launches that does not shrink
 
 
 def no_usable_room(drawn: Budget) -> str:
@@ -88,6 +89,7 @@ def most_waiters(books: Books) -> int:
 def review(books: Books) -> None:
     drawn = books.thrashing.narrow(books.budget)
     if not books.awaits_memory and books.backend.pool_used() < drawn.limit:
+        books.crowd = None
         return
     members = books.tenants()
     steps = _weigh(books, members, drawn, exact=False)
@@ -117,11 +119,22 @@ def _pilot_is_shrinking(books: Books) -> bool:
     """Whether a shortage that the pilot's own processes caused is about to pass without an eviction."""
     if not books.budget.pilot_has_outgrown:
         return False
-    if sum(waiter.caller.is_open for waiter in books.queue) > _FEW_WAITERS:
+    if _crowd_is_leaving(books) or sum(waiter.caller.is_open for waiter in books.queue) > _FEW_WAITERS:
         books.shed_at = books.now()
         books.remind("queue")
     books.around = books.backend.survey()
     return most_waiters(books) == _FEW_WAITERS or books.draw_up_budget().limit > books.budget.limit
+
+
+def _crowd_is_leaving(books: Books) -> bool:
+    """On a busy node, launches take long to ask for room, and to exit once they are turned away."""
+    admitted = {payload.origin.supervisor.pid for payload in books.payloads.values()}
+    unstarted = len(books.backend.launchers() - admitted)
+    if unstarted <= 2 * _FEW_WAITERS:  # each has forked its payload's process already
+        return False
+    if not books.crowd or unstarted < books.crowd[0]:
+        books.crowd = unstarted, books.now()
+    return books.now() < books.crowd[1] + _CROWDS_PATIENCE
 
 
 def _weigh(books: Books, members: list[Payload], drawn: Budget, *, exact: bool) -> list[shortage.Step]:

@@ -72,6 +72,9 @@ class Books:
         self.thrashing = shortage.Thrashing()
         self.awaits_memory = False  # a victim is on its way out, so the pool's brake is at the last call
         self.shed_at = float("-inf")
+        self.crowd: tuple[int, float] | None = (
+            None  # of launches in this shortage: the fewest, and since when
+        )
         self.pool_ooms = self.settled_pool_ooms = backend.pool_ooms()
 
         # `finishing` and `journalling`
