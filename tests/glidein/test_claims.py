@@ -47,7 +47,7 @@ def test_a_claim_that_can_no_longer_be_covered_ends_with_its_job(tmp_path):
         with subprocess.Popen([wrapper, "/bin/cat"], env=environment, stdin=subprocess.PIPE):
             wait_for(lambda: "true" in condor(*startd), "the startd to hear")
             (tmp_path / "end0").touch()
-            wait_for(lambda: "Changing state and activity: Claimed/Idle -> Preempting" in glidein.log())
+            wait_for(lambda: len(condor(*startd).splitlines()) == 1, "the slot of that claim to go")
             assert [ad.get("NumShadowStarts", 0) for ad in ads("condor_q")] == [1, 0]
         (tmp_path / "end1").touch()
         Job("exit:0", 128).finished()  # its claim makes the startd report the room

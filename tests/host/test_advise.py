@@ -14,7 +14,8 @@ def test_a_journal_at_1_shows_the_gain_and_the_cost_of_overbooking(new_pilot):
     advice = json.loads(pilot.cli("advise", "--json", pilot.state_dir / "journal.jsonl").stdout)
     at = {row["overbook"]: row for row in advice["forecasts"]}
 
-    assert advice["payloads"] == 40 and (at[1.0]["evictions"], at[1.0]["work_lost"]) == (0, 0)
+    assert advice["payloads"] == 40 and at[1.0]["evictions"] == 0
+    assert at[1.0]["work_lost"] == at[1.0]["lost_at_limit"] > 0  # the two runaways
     assert at[3.0]["evictions"] > 0 and at[3.0]["work_lost"] > 0
     assert at[advice["recommended"]]["payloads_per_hour"] > at[1.0]["payloads_per_hour"]
     assert "Recommended: overbook:" in pilot.cli("advise", pilot.state_dir).stdout
