@@ -1,6 +1,7 @@
 # shellcheck shell=bash
 # What the lab's site and its glideins both need to be one HTCondor pool on loopback.
 
+# shellcheck disable=SC2034 # the scripts that source this one read it
 BROKER_PORTS=(9621 9622 9623 9624)
 
 start_config() { # DIRECTORY
