@@ -120,14 +120,20 @@ def test_on_failure_decides_what_happens_without_a_manager(idle, choice, code, o
     assert "no manager answers" in run.stderr
 
 
-def test_cpu_shares_become_nice_values_behind_the_pilot(idle):
+def test_nobody_is_reniced_for_its_cores(idle):
+    idle.start(None, "--cpus", "9")
+    runs = [idle.resident(1, cpus=cpus) for cpus in (1, 8)]
+    assert {os.getpriority(os.PRIO_PROCESS, run.status["pid"]) for run in runs} == {os.nice(0)}
+
+
+def test_a_weight_that_the_pilot_sets_becomes_nice_values(idle):
     idle.start(None, "--cpus", "8")
     light, heavy = idle.resident(1), idle.resident(1)
     idle.cli("set", heavy.name, "cpu.weight", "400")
     pilots, heavys, lights = (
         os.getpriority(os.PRIO_PROCESS, pid) for pid in (0, heavy.status["pid"], light.status["pid"])
     )
-    assert (heavys, lights) == (min(19, pilots + 1), min(19, pilots + 7))
+    assert (heavys, lights) == (pilots, min(19, pilots + 6))
 
 
 def test_children_born_while_the_order_changes_get_their_parents_new_place(idle):
@@ -135,13 +141,15 @@ def test_children_born_while_the_order_changes_get_their_parents_new_place(idle)
         return oom_score(process.pid), process.nice()
 
     idle.start(None, "--cpus", "8")
+    heavy = idle.resident(1, priority=1)
     breed = "for i in $(seq {}); do sleep 999 & sleep 0.002; done".format
     script = f"read line; {breed(50)}; echo $$; {breed(150)}; echo bred; read line"
     breeders = [idle.launch(["sh", "-c", script], 100, priority=1) for _ in range(3)]
     for breeder in breeders:
         breeder.go()
     parents = [psutil.Process(int(breeder.line())) for breeder in breeders]
-    idle.resident(1, cpus=4)
+    idle.cli("set", heavy.name, "cpu.weight", "400")
+    idle.resident(1)
     for breeder, parent in zip(breeders, parents):
         breeder.expect("bred")
         wait_for(lambda p=parent: place(p)[0] < 1000 and {place(c) for c in p.children()} == {place(p)})

@@ -1,12 +1,14 @@
 """What polling mode must do by hand, where a cgroup would do it for every process at once."""
 
+import os
 import shlex
 import sys
+from pathlib import Path
 
 import psutil
 import pytest
 from support import LONG, MIB, state_of, wait_for
-from support.pilots import steps
+from support.pilots import PILOTCG, Pilot, steps
 
 
 def test_a_child_born_as_its_payload_is_frozen_is_frozen_and_thawed_too(new_pilot):
@@ -115,3 +117,74 @@ def test_a_crowded_payload_costs_no_manager_and_no_neighbours_limit(new_pilot, c
         assert (neighbour.outcome, neighbour.output) == ("memory_limit", "")
     assert crowded.is_running and (crowded.go().outcome, crowded.output) == ("memory_limit", "")
     assert pilot.status()["totals"]["managers"] == 1 and pilot.entries()[-1]["report"] == crowded.report
+
+
+@pytest.fixture
+def in_shm():
+    path = Path(f"/dev/shm/pilotcg-test-{os.getpid()}")
+    yield path
+    path.unlink(missing_ok=True)
+
+
+@pytest.mark.parametrize("mode_of_opening", ["rb", "r+b"])
+@pytest.mark.parametrize("is_made_later", [False, True])
+def test_a_payload_is_not_charged_for_what_it_only_shares(pilot, in_shm, mode_of_opening, is_made_later):
+    program = f"""if True:
+        import mmap, os, sys
+        print("up", flush=True), sys.stdin.readline()
+        file = open({str(in_shm)!r}, {mode_of_opening!r})
+        table = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_WRITE if file.writable() else mmap.ACCESS_READ)
+        table[::4096]
+        print("read", flush=True), sys.stdin.readline()
+    """
+    if not is_made_later:
+        in_shm.write_bytes(bytes(200 * MIB))
+    run = pilot.launch([sys.executable, "-c", program], 100).expect("up")
+    if is_made_later:
+        await_looks(run)
+        in_shm.write_bytes(bytes(200 * MIB))
+    await_looks(run)
+    await_looks(run.go().expect("read"))
+    assert run.go().outcome == "exited" and run.report["memory"]["peak"] < 30 * MIB and in_shm.exists()
+
+
+def await_looks(run):
+    age = run.status["wall_seconds"]
+    wait_for(lambda: run.status["wall_seconds"] > age + 1)
+
+
+MAKERS = {
+    "deleted files": "tempfile.TemporaryFile(dir='/dev/shm')",
+    "memory files": "open(ctypes.CDLL(None).memfd_create(b'batch', 0), 'wb')",
+}
+
+
+@pytest.mark.parametrize("kind", MAKERS)
+def test_memory_that_it_made_counts_though_it_is_not_mapped(pilot, kind):
+    program = f"""if True:
+        import ctypes, tempfile, time
+        waiting = []
+        for _ in range(12):
+            waiting.append({MAKERS[kind]})
+            waiting[-1].write(bytes(16 << 20)), time.sleep(0.1)
+        time.sleep(999)
+    """
+    assert pilot.run([sys.executable, "-c", program], 100).outcome == "memory_limit"
+
+
+def test_a_process_that_proc_hides_is_named_as_a_limitation():
+    as_a_user = ["setpriv", "--bounding-set", "-all"] * (os.geteuid() == 0)  # root may read every process
+    with Pilot("polling", command=[*as_a_user, *PILOTCG]).start() as pilot:
+        assert len(pilot.status()["limitations"]) == 1
+        hide = "import ctypes; ctypes.CDLL(None).prctl(4, 0, 0, 0, 0); held = b'x' * (40 << 20); input()"
+        pilot.launch([sys.executable, "-c", hide], 100)
+        wait_for(lambda: "undumpable" in str(pilot.status()["limitations"]))
+
+
+def test_a_hold_leaves_the_job_as_it_was(pilot):
+    """Its own stopped process stays stopped, and a shell with job control sees nothing stop."""
+    script = f"""set -m; sleep 999 & kill -STOP $!; stopped=$!
+        {shlex.join(steps("alloc:88 until:hooked sleep:0.5"))}; echo $? $(ps -o state= -p $stopped); kill -9 $stopped"""
+    run = pilot.run(["bash", "-c", script], 100, on_warning="sleep 0.5; touch hooked")
+    (pilot.directory / "hooked").unlink()
+    assert run.output == "0 T\n"

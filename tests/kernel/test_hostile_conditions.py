@@ -104,3 +104,13 @@ def test_a_refused_oom_score_is_reported_once_and_harms_nobody(new_pilot):
     wait_for(lambda: "refused an oom_score_adj" in str(pilot.status()["limitations"]))
     assert pilot.log.count("refused an oom_score_adj") == 1
     assert [run.go().outcome for run in (*hidden, lesser)] == ["exited"] * 3
+
+
+def test_a_directory_that_cannot_hold_a_socket_is_named_with_the_fix(new_pilot):
+    pilot = new_pilot("delegated", start=False)
+    script = """modprobe -a vfat nls_cp437 nls_ascii loop; truncate -s 40M image; /run/busybox mkdosfs image
+        mkdir scratch; mount -o loop,umask=0 image scratch"""
+    subprocess.run(["sh", "-ec", script], check=True, cwd=pilot.directory, env={"PATH": "/usr/sbin:/usr/bin"})
+    run = pilot.run(["true"], popen={"env": {"TMPDIR": pilot.directory / "scratch"}})
+    assert run.code == 125 and "cannot make a socket" in run.stderr and "TMPDIR" in run.stderr
+    subprocess.run(["umount", "-l", pilot.directory / "scratch"], check=True)

@@ -222,3 +222,15 @@ def test_java_and_node_see_their_limit(pilot):
         150 * MIB,
         300 * MIB,
     ]
+
+
+def test_a_payload_sees_its_cpu_quota_in_its_own_cgroup(new_pilot):
+    pilot = new_pilot(
+        "delegated", {"payload": {"files": {"cpu.max": "cores"}}, "user_writable": ["cpu"]}, "--cpus", "4"
+    )
+    (pilot.slot.path / "cpu.max").write_text("200000 100000")
+    look = "cat /sys/fs/cgroup$(cut -d: -f3 /proc/self/cgroup)/cpu.max"
+    assert pilot.run(["sh", "-c", look], cpus=4).output == "200000 100000\n"
+    run = pilot.launch(["sh", "-c", f"{look}; read line; {look}"]).expect("100000 100000")
+    pilot.cli("set", run.name, "cpu.max", "150000 100000")
+    run.go().expect("150000 100000")

@@ -1,7 +1,9 @@
 """With swap, a shortage costs no work."""
 
+import os
 import signal
 import time
+from pathlib import Path
 
 import pytest
 from support import LONG, MIB, counters, is_alive, wait_for
@@ -51,11 +53,50 @@ def test_a_victim_is_paused_resumes_intact_and_still_dies_at_its_limit(new_pausi
     )
 
 
-def test_a_paused_payload_obeys_a_soft_kill(new_pausing_pilot):
+def test_a_paused_payload_handles_a_passing_signal_sleeps_again_and_obeys_a_soft_kill(new_pausing_pilot):
     pilot = new_pausing_pilot()
-    victim = pilot.launch("trap:TERM:exit:7 alloc:120 say:up hold", 160).expect("up")
-    grower = crowd_out(pilot, victim)
-    assert (victim.end().code, victim.outcome, grower.go().outcome) == (7, "exited", "exited")
+    victim = pilot.launch("trap:USR2 trap:TERM:exit:7 alloc:120 say:up hold", 160).expect("up")
+    grower, events = crowd_out(pilot, victim), victim.cgroup / "cgroup.events"
+    victim.process.send_signal(signal.SIGUSR2)
+    victim.expect("got USR2")
+    wait_for(lambda: counters(events)["frozen"])
+    os.kill(victim.status["pid"], signal.SIGTERM)  # past its supervisor
+    assert (victim.wait().code, victim.outcome, grower.go().outcome) == (7, "exited", "exited")
+
+
+def test_tmpfs_and_a_nested_run_are_paused_like_the_rest(new_pausing_pilot):
+    pilot = new_pausing_pilot(mib=400)
+    nested = [*pilot.command, "run", "--memory", "90", "--", *steps("write:/dev/shm/part:70 say:up await")]
+    victim = pilot.launch(
+        ["sh", "-c", 'head -c 50M /dev/zero >/dev/shm/rest; "$@"; rm /dev/shm/*', "sh", *nested], 160
+    )
+    victim.expect("up")
+    other = pilot.resident(60, priority=1)
+    grower = pilot.resident(160, 200, priority=2)
+    wait_for(lambda: victim.status["state"] == "paused" and victim.status["memory"]["used"] < 10 * MIB)
+    assert [(run.go().outcome, run.report["pauses"]) for run in (grower, other, victim)] == [
+        ("exited", 0),
+        ("exited", 0),
+        ("exited", 1),
+    ]
+
+
+def test_a_pause_that_cannot_work_is_given_up_at_once(new_pausing_pilot):
+    pilot, swappiness = new_pausing_pilot(), Path("/proc/sys/vm/swappiness")
+    victim = pilot.resident(120, 160)
+    (victim.cgroup / "job/memory.swap.max").write_text("0")
+    assert (pilot.resident(150, 200, priority=1).go().outcome, victim.outcome) == ("exited", "evicted")
+    assert "will swap no more" in pilot.log
+
+    before = swappiness.read_text()
+    swappiness.write_text("0")
+    try:
+        assert "vm.swappiness is 0" in pilot.cli("doctor").stdout
+        victim = pilot.resident(120, 160)
+        pilot.resident(150, 200, priority=1)
+        assert (victim.outcome, victim.report["pauses"]) == ("evicted", 0)
+    finally:
+        swappiness.write_text(before)
 
 
 @pytest.mark.parametrize(

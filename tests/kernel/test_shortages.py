@@ -137,6 +137,7 @@ def test_a_victim_is_chosen_by_what_its_end_would_free(pilot, holding, is_freed)
     assert (victim.outcome, spared.go().outcome, valuable.go().outcome) == ("evicted", "exited", "exited")
 
 
+@pytest.mark.both_kernels
 def test_a_pool_that_thrashes_is_short(pilot, disk):
     share = pool_mib(pilot) * 46 // 100
     for name in ("a", "b"):
@@ -153,6 +154,14 @@ def test_a_pool_that_thrashes_is_short(pilot, disk):
     valuable.end()
     for name in ("a", "b"):
         (disk / name).unlink()
+
+
+def test_a_mapped_file_that_is_read_once_is_no_thrashing(pilot, disk):
+    share = pool_mib(pilot) * 44 // 100
+    subprocess.run(["fallocate", "-l", "100M", disk / "table"], check=True)
+    steady, reader = pilot.resident(share, 400), pilot.run(f"alloc:{share} peek:{disk}/table", 400)
+    assert (reader.outcome, steady.go().outcome) == ("exited", "exited")
+    (disk / "table").unlink()
 
 
 def test_memory_that_only_looks_reclaimable_leaves_no_brake_on(pilot):

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import ROOT, is_alive, state_of, wait_for
+from support import MIB, ROOT, counters, is_alive, state_of, wait_for
 from support.pilots import steps
 
 
@@ -49,10 +49,23 @@ def test_sleeping_busy_frozen_and_braked_payloads_are_not_stalls(new_pilot, disk
     (disk / "busy").unlink()
 
 
-def test_thrashing_is_a_kind_of_its_own(new_pilot, disk):
+def test_thrashing_is_a_kind_of_its_own_and_a_job_that_is_only_slowed_is_told_what_would_do(new_pilot, disk):
     pilot = new_pilot("delegated", {"stall": {"after": "2s", "action": "kill"}})
     run = pilot.run(f"write:{disk}/mapped:100 alloc:110 thrash:{disk}/mapped", 128)
     assert (run.outcome, run.report["stall_kind"]) == ("stalled", "memory_thrash")
+
+    slowed = pilot.launch(f"trap:TERM:exit:0 thrash:{disk}/mapped", 64)
+    wait_for(lambda: (slowed.status or {}).get("stall"))
+    pid = slowed.status["pid"]
+    wait_for(lambda: counters(Path(f"/proc/{pid}/io"))["read_bytes:"] > 700 * MIB)
+    assert (slowed.end().outcome, slowed.report["stalled"]) == (
+        "exited",
+        True,
+    ) and "rereading" in slowed.stderr
+
+    enough = pilot.launch(f"thrash:{disk}/mapped", slowed.report["suggested_request"] // MIB)
+    wait_for(lambda: (enough.status or {}).get("wall_seconds", 0) > 6, "three times stall.after")
+    assert not (enough.end().report["stalled"] or enough.report["suggested_request"])
     (disk / "mapped").unlink()
 
 

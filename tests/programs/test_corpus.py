@@ -1,12 +1,13 @@
 """Real programs, with and without pilotcg. Add one whenever you think of a way in which it could differ."""
 
+import os
 import shlex
 import subprocess
 from pathlib import Path
 from typing import NamedTuple
 
 import pytest
-from support import wait_for
+from support import MIB, wait_for
 from support.pilots import Pilot, steps
 from support.programs import CONDA, apptainer
 
@@ -74,6 +75,9 @@ CORPUS = {
         ),
         {"TERM": ["bash"]},
     ),
+    "an unknown runtime under a script that asked": Program(
+        "trap 'echo heard' USR1; $BUILT/ranks quit & until wait; do :; done", {"USR1": ["bash"]}
+    ),
     "Apptainer": Program("$APPTAINER python3 /mnt/waiter.py USR1", {"USR1": ["python3"], "USR2": []}),
 }
 
@@ -85,6 +89,8 @@ def built(tmp_path_factory):
         ["javac", "-nowarn", "-d", directory, SOURCES / "Waiter.java"], check=True, capture_output=True
     )
     subprocess.run(["mpicc", "-o", directory / "ranks", SOURCES / "ranks.c"], check=True)
+    go = ["go", "build", "-o", directory / "holder", SOURCES / "holder.go"]
+    subprocess.run(go, check=True, env={**os.environ, "GOCACHE": str(directory / "cache")})
     return directory
 
 
@@ -94,9 +100,9 @@ def roomy():
         yield pilot.start({"warning": {"at": 0.5}})
 
 
-def setting(pilot, built, directory):
+def setting(pilot, built, directory, is_squashed=False):
     directory.mkdir()
-    container = " ".join(apptainer(pilot, f"{directory}:/srv", f"{SOURCES}:/mnt"))
+    container = " ".join(apptainer(pilot, f"{directory}:/srv", f"{SOURCES}:/mnt", is_squashed=is_squashed))
     return {"cwd": directory, "env": {"BUILT": built, "APPTAINER": container}, "start_new_session": True}
 
 
@@ -133,6 +139,36 @@ def test_its_warning_reaches_whoever_asked_once_and_harms_nobody(roomy, built, t
     (options["cwd"] / "go").touch()
     assert (run.wait().code, "heard" in run.output, run.stderr) == (0, False, "")
     assert [each["name"] for each in run.report["signalled"]] == expected
+
+
+ASKING = "trap : USR1 USR2; {} & until wait; do :; done".format
+HOLDERS = {
+    "R": f"Rscript {SOURCES}/holder.R",
+    "R under a script that asked": ASKING(f"Rscript {SOURCES}/holder.R"),
+    "Go": "$BUILT/holder",
+    "workers on shared memory": f"{PYTHON} {SOURCES}/holder.py",
+    "Apptainer with a squashfs image": "$APPTAINER python3 /mnt/holder.py",
+}
+
+
+@pytest.mark.parametrize("name", HOLDERS)
+def test_it_gives_the_same_result_at_93_percent_of_its_limit(pilot, built, tmp_path, name):
+    command, options = (
+        ["bash", "-c", HOLDERS[name]],
+        setting(pilot, built, tmp_path / "job", is_squashed=True),
+    )
+    (options["cwd"] / "go").touch()
+    plain = pilot.call(command, **options)
+    for signal in ("USR1", "USR2"):
+        (options["cwd"] / "go").unlink()
+        run = pilot.launch(command, 400, warn_signal=signal, popen=options).expect("up")
+        age = run.status["wall_seconds"]
+        wait_for(lambda run=run, age=age: run.status["wall_seconds"] > age + 1, "its use to settle")
+        assert 190 * MIB < (used := run.status["memory"]["used"]) < 300 * MIB
+        pilot.cli("resize", run.name, "--memory", used / 0.93 / MIB)
+        wait_for(lambda run=run: run.status["warnings"] and has_caught_up(run))
+        (options["cwd"] / "go").touch()
+        assert (run.wait().code, f"up\n{run.output}", run.stderr) == (0, plain.stdout, plain.stderr)
 
 
 def has_caught_up(run):

@@ -1,7 +1,8 @@
 """A made-up kernel, behind the interface of the manager's backends."""
 
 from pilotcg.backends import base
-from pilotcg.decide.budget import Strain, Surroundings
+from pilotcg.decide.budget import Surroundings
+from pilotcg.decide.thrashing import Strain
 from pilotcg.decide.verdict import Evidence
 from pilotcg.errors import PilotcgError
 from support import MIB
@@ -20,6 +21,7 @@ class Enclosure(base.Enclosure):
         self.limits, self.is_dead, self.is_stuck, self.is_released = None, False, False, False
         self.killed_by, self.most_used, self.was_stuck, self.is_chosen = None, 0, False, False
         self.files, self.tampered, self.extras = {}, [], {}
+        self.strained, self.signals = None, set()
         if self.parent:
             self.parent.nested.append(self)
 
@@ -65,6 +67,12 @@ class Enclosure(base.Enclosure):
 
     def is_past(self, limits, now):
         return bool(limits.own) and self.used + self.swapped > limits.own and now >= limits.reprieve[0]
+
+    def strain(self):
+        return self.strained
+
+    def files_in_use(self):
+        return {"database": 300 * MIB}
 
     def fits_in(self, limit):
         return self.used <= limit
@@ -191,6 +199,9 @@ class Kernel(base.Backend):
     def largest(self, pids):
         found = sorted(((self._by_pid[pid].own, pid) for pid in pids), reverse=True)[:3]
         return [{"pid": pid, "name": "job", "used": used} for used, pid in found if used]
+
+    def pending_signals(self, pids):
+        return {(pid, number) for pid in pids for number in self._by_pid[pid].signals}
 
     def blocked_threads(self, tids):
         return {tid: ("io_schedule", 0) for tid in tids if self._by_pid[tid].is_stuck}

@@ -9,7 +9,7 @@ from support.slots import UID
 CONDA = (ROOT / "build/conda/bin").resolve()
 
 
-def apptainer(pilot, *binds):
+def apptainer(pilot, *binds, is_squashed=False):
     """The start of a command line that runs the rest in a closed container, with this machine's /usr."""
     image = pilot.directory / "image"
     if not image.exists():
@@ -17,7 +17,19 @@ def apptainer(pilot, *binds):
             (image / name).mkdir(parents=True)
         for name in ("bin", "lib", "lib64"):
             (image / name).symlink_to(f"usr/{name}")
+    if is_squashed:  # Apptainer mounts it with squashfuse, which is then one of the payload's processes
+        squash = [
+            CONDA / "mksquashfs",
+            image,
+            image.with_suffix(".sqsh"),
+            "-quiet",
+            "-no-progress",
+            "-noappend",
+        ]
+        subprocess.run(squash, check=True)
+        image = image.with_suffix(".sqsh")
     if IN_GUEST:  # Apptainer looks its user up
+        subprocess.run("/sbin/modprobe fuse && chmod 666 /dev/fuse", shell=True, check=True)
         subprocess.run(
             f"getent passwd {UID} || echo job:x:{UID}:{UID}::/tmp:/bin/sh >>/etc/passwd; "
             f"getent group {UID} || echo job:x:{UID}: >>/etc/group",
@@ -26,7 +38,16 @@ def apptainer(pilot, *binds):
         )
     closed = ["--userns", "--contain", "--pid", "--ipc", "--cleanenv", "--no-home", "--pwd", "/srv"]
     mounts = [f"--bind={bind}" for bind in ("/usr", f"{ROOT / 'src'}:/opt", *binds)]
-    return [str(CONDA / "apptainer"), "--silent", "exec", *closed, *mounts, str(image)]
+    return [
+        "env",
+        f"PATH={CONDA}:/usr/bin",
+        str(CONDA / "apptainer"),
+        "--silent",
+        "exec",
+        *closed,
+        *mounts,
+        str(image),
+    ]
 
 
 def sandbox_for(pilot, ad=""):

@@ -130,6 +130,22 @@ def segment(mib):
     ctypes.memset(libc.shmat(libc.shmget(0, int(mib) * MIB, 0o1600), None, 0), 1, int(mib) * MIB)
 
 
+def posix(path, mib):
+    """POSIX shared memory that nobody removes."""
+    fd = os.open(path, os.O_RDWR | os.O_CREAT)
+    os.ftruncate(fd, int(mib) * MIB)
+    held.append(block := mmap.mmap(fd, 0))
+    block[:: mmap.PAGESIZE] = b"x" * (len(block) // mmap.PAGESIZE)
+
+
+def peek(path):
+    """Looks through a mapped file, and never at the same page twice."""
+    with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as pages:
+        for at in reversed(range(0, len(pages), 256 * 1024)):
+            pages[at]
+            time.sleep(0.025)
+
+
 def touch(prefix, count):
     for number in range(int(count)):
         os.close(os.open(f"{prefix}{number:0200}", os.O_CREAT))
@@ -218,7 +234,7 @@ STEPS = {
     **{step.__name__: step for step in (rewrite_for_ever, thrash, until, block, spin, half_asleep)},
     **{
         step.__name__: step
-        for step in (check, follow, mapped, lazy, shared, segment, touch, miss, forks, threads)
+        for step in (check, follow, mapped, lazy, shared, segment, posix, peek, touch, miss, forks, threads)
     },
     "await": await_line,
     "pid": lambda: say(os.getpid()),

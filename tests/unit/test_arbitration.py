@@ -4,7 +4,7 @@ import pytest
 from support import MIB
 from support.model import Caller
 
-from pilotcg.decide.budget import Strain
+from pilotcg.decide.thrashing import Strain
 from pilotcg.manager.core import events
 
 USR1 = 10
@@ -89,7 +89,7 @@ def test_a_pool_that_thrashes_for_three_seconds_is_short(model):
     model.launch(500, priority=1).use(400)
     for second in range(1, 9):
         assert victim.report is None or second > 3
-        model.backend.strain = Strain(second / 2, second * 100, second)
+        model.backend.strain = Strain(second / 2, second * 100, second, second * MIB)
         model.pass_time(1)
     assert victim.report["outcome"] == "evicted" and "the pool was thrashing" in str(model.log)
 
@@ -228,6 +228,74 @@ def test_a_signal_wakes_a_paused_payload_under_a_tight_brake(pausing):
     _, victim, _ = pausing
     victim.ask("wake", id=victim.id)
     assert (victim.enclosure.is_frozen, victim.enclosure.limits.brake // MIB) == (False, 30)
+
+
+@pytest.mark.parametrize(
+    ("number", "is_frozen"), [(USR1, [False, True]), (15, [False, False]), (14, [True, True])]
+)
+def test_a_pending_signal_wakes_it_only_for_as_long_as_that_needs(pausing, number, is_frozen):
+    model, victim, _ = pausing
+    victim.enclosure.signals = {number}
+    seen = []
+    for seconds in (9, 60):
+        model.pass_time(seconds)
+        seen.append(victim.enclosure.is_frozen)
+    assert (seen, victim.state) == (is_frozen, "paused")
+
+
+def test_a_pause_that_the_kernel_refuses_ends_at_once(new_model):
+    model = new_model(pool_on_shortage="pause")
+    model.backend.swap, model.backend.swap_per_try = 1000 * MIB, 0
+    victim = model.launch(500).use(400)
+    victim.enclosure.extras = {"is_refused_swap": True}
+    model.launch(900, priority=1).use(510)
+    model.pass_time(0.5)
+    assert victim.report["outcome"] == "evicted" and "will swap no more" in str(model.log)
+
+
+def test_a_pause_takes_tmpfs_and_opens_the_swap_of_nested_runs(new_model):
+    model = new_model(pool_on_shortage="pause")
+    model.backend.swap = 1000 * MIB
+    victim = model.launch(400).use(200)
+    victim.enclosure.extras = {"lasting": 300 * MIB}
+    nested = model.launch(150, inside=victim).use(100)
+    other, grower = model.launch(400, priority=1).use(300), model.launch(900, priority=2).use(320)
+    model.pass_time(1)
+    assert (victim.state, other.state) == ("paused", "running") and nested.enclosure.limits.swap > 400 * MIB
+    grower.end()
+    model.pass_time(1)
+    assert nested.enclosure.limits.swap == 0
+
+
+@pytest.mark.parametrize(("mib", "outcome"), [(5, "exited"), (90, "stalled")])
+def test_a_payload_that_rereads_its_files_is_told_and_is_killed_only_if_its_own_memory_fills_it(
+    new_model, mib, outcome
+):
+    model = new_model(stall_after="4s", stall_action="kill")
+    job = model.launch(100).use(mib)
+    for half in range(1, 20):
+        job.enclosure.strained = Strain(None, 0, half, half * 150 * MIB, 90 * MIB, 80 * MIB)
+        job.enclosure.cpu_seconds += 0.1
+        model.pass_time(0.5)
+    report = job.report or job.end()
+    assert (report["outcome"], report["stall_kind"]) == (outcome, "memory_thrash")
+    assert (
+        report["suggested_request"] == (384 if mib == 5 else 448) * MIB and "rereading" in report["message"]
+    )
+    assert bool(job.events) == (outcome == "stalled")
+
+
+@pytest.mark.parametrize(("mapped", "suggested"), [(70, None), (300, 448 * MIB)])
+def test_observing_predicts_the_rereading_of_mapped_files(new_model, mapped, suggested):
+    model = new_model(observe=True)
+    job = model.launch(100).use(50)
+    job.enclosure.extras = {"mapped": mapped * MIB}
+    model.pass_time(1)
+    report = job.end()
+    assert (report["suggested_request"], "would not have fitted" in report["message"]) == (
+        suggested,
+        bool(suggested),
+    )
 
 
 def test_a_suspension_is_no_part_of_a_pause(pausing):

@@ -50,11 +50,10 @@ def test_a_payload_living_at_95_percent_is_warned_once_and_then_left_alone():
     assert brakes == [90, 95, 95, 0, 0, 0, 90]
 
 
-def diagnosis(blocked=lambda t: {}, faults=lambda t: 0, share=0.5, pressure=None):
+def diagnosis(blocked):
     history = stalls.History()
     for time in range(12):
-        look = stalls.Look(time, blocked(time), faults(time), faults(time), share, pressure)
-        history = stalls.advance(history, look)
+        history = stalls.advance(history, stalls.Look(time, blocked(time)))
     return (stall := stalls.diagnose(history, after=10)) and stall.kind
 
 
@@ -64,17 +63,6 @@ def test_only_a_wait_without_progress_is_a_stall():
     assert diagnosis(lambda t: {7: ("rpc_wait_bit_killable", 3)} if t != 5 else {}) is None
     for harmless in ("__mem_cgroup_handle_over_high", "__refrigerator", "kernel_clone"):
         assert diagnosis(lambda t, wchan=harmless: {7: (wchan, 3)}) is None
-
-
-def test_only_faults_near_the_limit_are_thrashing():
-    assert diagnosis(faults=lambda t: t * 500, share=0.95) == "memory_thrash"
-    assert diagnosis(faults=lambda t: t * 500, share=0.2) is None
-    assert diagnosis(share=0.95) is None
-
-
-def test_where_pressure_is_known_it_decides():
-    assert diagnosis(faults=lambda t: t, share=0.95, pressure=0.5) == "memory_thrash"
-    assert diagnosis(faults=lambda t: t * 500, share=0.95, pressure=0.05) is None
 
 
 def pace(payloads, idle_for=0, headroom=2**62):

@@ -17,7 +17,8 @@ from pilotcg.decide import (
     victims,
     warnings,
 )
-from pilotcg.decide.budget import Budget, Load, Neighbour, Strain, Surroundings
+from pilotcg.decide.budget import Budget, Load, Neighbour, Surroundings
+from pilotcg.decide.thrashing import Strain
 from pilotcg.decide.demand import Demand, label
 from pilotcg.decide.life import Life, State
 from pilotcg.decide.victims import Candidate
@@ -197,26 +198,33 @@ def test_only_a_payload_that_fills_the_pool_beyond_its_request_is_blamed():
     assert steps([member("a", 1000)], 1000, pool=attrs.evolve(POOL, host_is_short=True))[0][2] == "host_short"
 
 
-@pytest.mark.parametrize(
-    ("waited", "faults", "touches", "share", "is_short"),
-    [
-        (0.25, 1, 1, 0.85, True),
-        (0.24, 99, 1, 1, False),
-        (1, 0, 1, 1, False),
-        (1, 99, 0, 1, False),
-        (1, 99, 1, 0.84, False),
-        (None, 21, 1, 1, True),
-        (None, 20, 1, 1, False),
-    ],
-)
-def test_what_makes_a_pool_thrash(waited, faults, touches, share, is_short):
+STRAINS = [  # in each second: the wait, major faults, touches of the brake and MiB reread; then MiB mapped of 100
+    (0.25, 1, 1, 1, 0, True),
+    (0.25, 0, 1, 1, 50, True),
+    (0.24, 99, 1, 99, 99, False),
+    (1, 0, 1, 99, 49, False),
+    (1, 99, 0, 99, 99, False),
+    (1, 99, 1, 0, 99, False),
+    (None, 0, 1, 10, 50, True),
+    (None, 99, 1, 9, 99, False),
+    (None, 99, 1, 0, 99, False),
+    (None, 99, 1, 99, 49, False),
+]
+
+
+def strain_at(second, waited, faults, touches, reread, mapped):
+    rising = faults * second, touches * second, reread * second * MIB
+    return Strain(waited and waited * second, *rising, 100 * MIB, mapped * MIB)
+
+
+@pytest.mark.parametrize("share", [0.84, 0.85])
+@pytest.mark.parametrize("row", STRAINS)
+def test_what_makes_a_pool_thrash(row, share):
     found = shortage.Thrashing()
     for half in range(7):
         assert found.narrow(POOL) == POOL
-        second = half / 2
-        strain = Strain(waited and waited * second, faults * second, touches * second)
-        found = found.advanced(50 + second, strain, share)
-    assert found.narrow(POOL).limit == (850 if is_short else 1000) * MIB
+        found = found.advanced(50 + half / 2, strain_at(half / 2, *row[:-1]), share)
+    assert found.narrow(POOL).limit == (850 if row[-1] and share == 0.85 else 1000) * MIB
 
 
 def test_a_victim_is_told_why_it_was_chosen():
@@ -290,8 +298,9 @@ def test_the_pace_of_looks_and_inspections(changes, with_cgroups, when_polling):
 
 
 def test_nice_values_keep_the_weights_ratio_and_never_fall():
-    assert shares.nice_values({100, 200, 1}, {}, 2) == {200: 3, 100: 6, 1: 19}
-    assert shares.nice_values({100, 200}, {100: 8}, 0) == {200: 5, 100: 8}
+    assert shares.nice_values({1, 2, 0.01}, {}, 2) == {2: 2, 1: 5, 0.01: 19}
+    assert shares.nice_values({1, 2}, {1: 8}, 0) == {2: 5, 1: 8}
+    assert shares.nice_values({1}, {1: 8}, 0) == {1: 0}
 
 
 @pytest.mark.parametrize(
@@ -308,30 +317,17 @@ def test_retries_on_nfs_are_a_stall_while_a_server_is_silent(traffic, is_stall):
     history = stalls.History()
     for time in range(100, 111):
         assert stalls.diagnose(history, 10) is None
-        history = stalls.advance(
-            history, stalls.Look(time, {7: ("rpc_wait", time)}, 0, 0, 0, nfs=traffic(time))
-        )
+        history = stalls.advance(history, stalls.Look(time, {7: ("rpc_wait", time)}, nfs=traffic(time)))
     assert history.is_suspect and bool(stalls.diagnose(history, 10)) == is_stall
 
 
-@pytest.mark.parametrize(
-    ("faults", "refaults", "share", "pressure", "is_stall"),
-    [
-        (21, 1, 0.75, None, True),
-        (20, 1, 1, None, False),
-        (99, 0, 1, 1, False),
-        (99, 1, 0.74, 1, False),
-        (0, 1, 1, 0.25, True),
-    ],
-)
-def test_what_makes_a_payload_thrash(faults, refaults, share, pressure, is_stall):
+@pytest.mark.parametrize("row", [*STRAINS, None])
+def test_what_makes_a_payload_thrash(row):
     history = stalls.History()
     for time in range(100, 111):
         assert stalls.diagnose(history, 10) is None
-        history = stalls.advance(
-            history, stalls.Look(time, {}, faults * time, refaults * time, share, pressure)
-        )
-    assert history.is_suspect == bool(stalls.diagnose(history, 10)) == is_stall
+        history = stalls.advance(history, stalls.Look(time, {}, row and strain_at(time, *row[:-1])))
+    assert history.is_suspect == bool(stalls.diagnose(history, 10)) == bool(row and row[-1])
 
 
 def test_quitting_at_a_warning_counts_as_an_eviction_only_within_the_grace():

@@ -32,17 +32,29 @@ def test_children_that_end_during_a_walk_leave_their_pages_counted_once(alive, m
 
     monkeypatch.setattr(memory.proc, "proportional", proportional)
     alive.update(living := forks(6))
-    assert memory.TreeMemory().measure(living, exact=True)[0] == SIZE
+    assert memory.TreeMemory(0).measure(living, exact=True)[0] == SIZE
 
 
 def test_a_doubt_ends_though_looks_are_far_apart(alive, monkeypatch):
     walk_may_end, clock = threading.Event(), iter(range(100))
     monkeypatch.setattr(memory.proc, "proportional", lambda _: walk_may_end.wait() and None)
-    monkeypatch.setattr(memory, "time", SimpleNamespace(monotonic=lambda: next(clock)))
+    monkeypatch.setattr(memory, "time", SimpleNamespace(monotonic=lambda: next(clock), time=float))
     alive.update(living := forks(100))
-    tree = memory.TreeMemory()
+    tree = memory.TreeMemory(0)
     doubts = [tree.measure(living, exact=exact)[2] for exact in (True, False, True)]
     walker = tree._walker
     walk_may_end.set()
     walker.join()
     assert doubts == [True, False, False]
+
+
+def test_without_a_thread_the_walk_is_still_made(alive, monkeypatch):
+    def refuse(_):
+        raise RuntimeError("can't start new thread")
+
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    monkeypatch.setattr(memory.proc, "proportional", lambda _: (SIZE // 2, 0))
+    alive.update(living := forks(40))
+    for pid in range(2, 41):
+        living[pid].parent = 0  # so that none is taken for a child of vfork
+    assert memory.TreeMemory(0).measure(living, exact=True) == (20 * SIZE, MIB, False)

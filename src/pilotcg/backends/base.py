@@ -13,10 +13,12 @@ import attrs
 from pilotcg.decide.budget import Budget, Surroundings
 from pilotcg.decide.limits import Limits
 from pilotcg.decide.sampling import Pace
+from pilotcg.decide.thrashing import Strain
 from pilotcg.decide.verdict import Evidence
 from pilotcg.linux import mounts, proc
 from pilotcg.linux.proc import Process
 from pilotcg.wire.documents import ProcessUse
+from pilotcg.wire.messages import SharedPiece
 
 _OfThePilot = Literal["start", "tick", "stop", "stop after grace", "wind down", "score refused"]
 _OfThePool = Literal["survey", "shortage", "queue", "paused"]
@@ -45,11 +47,11 @@ class Usage:
     swapped: int = 0  # what a pause moved to swap, and has not come back
     reclaimable: int = 0  # the cache, and whatever else the kernel can take back
     cpu_seconds: float | None = None
-    major_faults: int = 0
-    refaults: int | None = None
+    mapped: int = 0  # the part of the cache that it has mapped, where a limit would count that
     peak_with_reclaimable: int | None = None
     tmpfs: int | None = None
     lasting: int = attrs.field(default=0, eq=False)  # what a kill would not free, when last measured exactly
+    is_refused_swap: bool = attrs.field(default=False, eq=False)  # in a pause, the kernel moves no more of it
     is_in_doubt: bool = attrs.field(default=False, eq=False)  # an exact figure is still awaited
 
     @property
@@ -94,6 +96,18 @@ class Enclosure(Protocol):
 
     def pressure(self) -> float | None:
         return None
+
+    def strain(self) -> Strain | None:
+        """After a measurement. None where there is no limit on its page cache."""
+        return None
+
+    def files_in_use(self) -> dict[str, int]:
+        """For each file that it maps or reads, how many bytes of it at least."""
+        return {}
+
+    def shared_memory(self) -> list[SharedPiece]:
+        """What it made and mapped, and what will outlive it unless it is removed."""
+        return []
 
     def evidence(self) -> Evidence:
         return Evidence()
@@ -165,6 +179,9 @@ class Backend(Protocol):
 
     def thread_times(self, tids: Iterable[int]) -> dict[int, tuple[float, float]]:
         return {tid: times for tid in tids if (times := proc.thread_times(tid))}
+
+    def pending_signals(self, pids: Iterable[int]) -> set[tuple[int, int]]:
+        return {(pid, number) for pid in pids for number in proc.pending_signals(pid)}
 
     def nfs_traffic(self, tid: int) -> Mapping[str, tuple[int, int]]:
         return mounts.nfs_traffic(tid)

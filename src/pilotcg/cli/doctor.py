@@ -84,13 +84,17 @@ def _suggested_glob(mounts: Mounts) -> str | None:
 
 
 def _about_pausing(found: Cgroup | None) -> str:
-    if found and (free := slot.free_swap(found)):
-        swap = format_size(free)
-        return f"possible, with {swap} of swap. In admin mode the site's pool.on_shortage decides"
-    return (
-        "not possible. It takes a kernel mode, Linux 5.19, swap on the machine, and a memory.swap.max above 0 for the "
-        "slot: HTCondor's DISABLE_SWAP_FOR_JOB = false, or Slurm's AllowedSwapSpace"
+    if found is None:
+        return "not possible in polling mode"
+    if free := slot.free_swap(found):
+        return (
+            f"possible, with {format_size(free)} of swap. In admin mode the site's pool.on_shortage decides"
+        )
+    no_swap = (
+        "the slot has no swap to use. It takes swap on the machine, and a memory.swap.max above 0 for the slot: "
+        "HTCondor's DISABLE_SWAP_FOR_JOB = false, or Slurm's AllowedSwapSpace"
     )
+    return f"not possible: {slot.why_no_swap(found) or no_swap}"
 
 
 def examine(settings: Settings, named_cgroup: str | None) -> Findings:

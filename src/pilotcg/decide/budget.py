@@ -10,6 +10,7 @@ import attrs
 
 from pilotcg.base.units import GIB, MIB, format_size
 from pilotcg.decide.overbooking import Offer
+from pilotcg.decide.thrashing import Strain
 from pilotcg.policy.keys import Policy
 
 PAGE = 64 * 1024  # a multiple of every page size, so that a limit reads back as it was written
@@ -30,15 +31,6 @@ class Neighbour:
 
 
 @attrs.frozen
-class Strain:
-    """The pool's counters of waiting for memory, which only ever rise."""
-
-    seconds_waited: float | None = None
-    major_faults: int = 0
-    brake_touches: int = 0
-
-
-@attrs.frozen
 class Surroundings:
     ceiling: int  # the tightest limit above the pool, or the host's RAM
     host_total: int
@@ -47,7 +39,7 @@ class Surroundings:
     pilots_use: int = 0  # in the slot, outside every pool
     others_use: int = 0  # under the ceiling, outside every pool
     neighbours: tuple[Neighbour, ...] = ()
-    strain: Strain = Strain()
+    strain: Strain = attrs.field(factory=Strain)
     braked_use: int = 0  # the part of `others_use` that is under the pilot's brake
 
 

@@ -14,6 +14,7 @@ class Demand:
     cpus: float = 1.0
     priority: int = 0
     weight: int = 100
+    relative_weight: float = 1.0  # over the weight that it started with
     users_limit: int | None = None  # written to a user-writable memory.max; 0 stands for `max`
     warn_signal: int | None = None
     has_hook: bool = False
@@ -25,6 +26,10 @@ class Demand:
     slot_name: str | None = None
     is_claimed: bool = False  # a startd has given it a slot, and that claim is its booking
     checkpoint_status: int | None = None  # the exit code, or minus the signal, that means "restart me"
+
+    def with_weight(self, weight: int) -> Demand:
+        relative = round(self.relative_weight * weight / self.weight, 9)
+        return attrs.evolve(self, weight=weight, relative_weight=relative)
 
     @property
     def wants_warning(self) -> bool:

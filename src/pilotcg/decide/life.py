@@ -47,6 +47,7 @@ class Life:
     swapping_since: float | None = None  # its move to swap starts again under each new manager
     size_when_paused: int = 0
     is_awake: bool = False  # paused, but thawed to handle a signal
+    awake_until: float | None = None  # None: it was told to end, and stays awake for that
     earlier_pauses_seconds: float = 0.0
     killed_at: float | None = None
     ended_at: float | None = None
@@ -98,8 +99,12 @@ class Life:
         life = self.moved(State.PAUSED, hook_until=None, is_awake=False, pauses=self.pauses + 1)
         return attrs.evolve(life, paused_at=now, swapping_since=now, size_when_paused=size)
 
-    def woken(self) -> Life:
-        return attrs.evolve(self, is_awake=True)
+    def woken(self, until: float | None = None) -> Life:
+        stays_awake = self.is_awake and self.awake_until is None
+        return attrs.evolve(self, is_awake=True, awake_until=None if stays_awake else until)
+
+    def asleep_again(self, size: int, now: float) -> Life:
+        return attrs.evolve(self, is_awake=False, awake_until=None, swapping_since=now, size_when_paused=size)
 
     def resumed(self, now: float) -> Life:
         return self.moved(State.RUNNING, paused_at=None, earlier_pauses_seconds=self.paused_seconds(now))

@@ -22,11 +22,13 @@ class Limits:
     own: int | None  # using more than this is the payload's fault
     usable: int  # what it can really have: no more than the pool, or the payload that it runs inside
     weight: int | None  # None: it is left as it is
+    relative_weight: float = 1.0
     swap: int | None
     oom_group: bool
     pids: int | None
     files: tuple[tuple[str, str], ...] = ()  # the admin's, for every payload
     brake: int | None = None
+    is_paused: bool = False  # it, or the payload that it runs inside, is paused, so its swap is open
     is_swapped_out: bool = False
     # Where the kernel kills. If that is above `own`, a brake holds it at `own`, and the backend kills it there.
     backstop: int | None = None
@@ -75,6 +77,7 @@ def derive(
         usable=usable,
         backstop=_backstop(own) if own and kill_first else own,
         weight=demand.weight,
+        relative_weight=demand.relative_weight,
         swap=whole_pages(policy.swap_max),
         oom_group=policy.oom_group,
         pids=policy.pids_max,
@@ -83,6 +86,8 @@ def derive(
         is_frozen=life.hook_until is not None,
         reprieve=reprieve,
     )
+    if parent and parent.is_paused:
+        return attrs.evolve(limits, swap=parent.swap, is_paused=True)
     if life.paused_at is None:
         return limits
     # While it is awake it pages through a small part of the pool, so that it displaces nobody.
@@ -90,7 +95,9 @@ def derive(
     swap = whole_pages(policy.swap_max + max(usable, life.size_when_paused)) + _WAKING_MEMORY
     brake = None if is_asleep or life.is_ending else _WAKING_MEMORY + whole_pages(life.size_when_paused / 64)
     is_frozen = is_asleep or limits.is_frozen
-    return attrs.evolve(limits, swap=swap, brake=brake, is_frozen=is_frozen, is_swapped_out=is_asleep)
+    return attrs.evolve(
+        limits, swap=swap, brake=brake, is_frozen=is_frozen, is_paused=True, is_swapped_out=is_asleep
+    )
 
 
 def _backstop(own: int) -> int:

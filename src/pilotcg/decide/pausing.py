@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import signal
+
 from pilotcg.base.units import MIB, format_size
 from pilotcg.decide import victims
 from pilotcg.decide.life import Life
@@ -11,6 +13,17 @@ from pilotcg.policy.keys import Policy
 _RESUME_BELOW = 0.95  # of the limit, counting what comes back
 _SLOWEST_BYTES_PER_SECOND = 20 * MIB
 _SECONDS_TO_BEGIN = 20.0  # on a crowded node, reclaim waits for a CPU too
+_ASKING_TO_END = {signal.SIGTERM, signal.SIGINT, signal.SIGQUIT}
+# A payload's own timers and children, and job control, can wait until its pause is over.
+_CAN_WAIT = {signal.SIGALRM, signal.SIGVTALRM, signal.SIGPROF, signal.SIGCHLD, signal.SIGURG, signal.SIGIO}
+_CAN_WAIT |= {signal.SIGWINCH, signal.SIGCONT, signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU}
+
+
+def life_after(signals: set[int], life: Life, grace: float, now: float) -> Life:
+    """A paused payload that has been sent these signals is awake until it ends, or for one grace period."""
+    if not signals.isdisjoint(_ASKING_TO_END):
+        return life.woken()
+    return life.woken(until=now + grace) if signals - _CAN_WAIT else life
 
 
 def why_not(policy: Policy, victim: Candidate, free_swap: int, *, has_company: bool) -> str | None:
@@ -23,14 +36,17 @@ def why_not(policy: Policy, victim: Candidate, free_swap: int, *, has_company: b
     return None
 
 
-def why_give_up(policy: Policy, life: Life, resident: int, now: float) -> str | None:
+def why_give_up(
+    policy: Policy, life: Life, resident: int, now: float, *, is_refused: bool = False
+) -> str | None:
     """Why a paused payload must be evicted after all."""
     if now - (life.paused_at or now) > policy.pause_max:
         return "it has been paused for as long as pool.pause_max allows"
     allowed = _SECONDS_TO_BEGIN + life.size_when_paused / _SLOWEST_BYTES_PER_SECOND
     is_late = now - (life.swapping_since or now) > allowed
-    if is_late and not life.is_awake and resident > max(life.size_when_paused // 4, 8 * MIB):
-        return f"swap is full or too slow, and {format_size(resident)} of it is still in memory"
+    if (is_late or is_refused) and not life.is_awake and resident > max(life.size_when_paused // 4, 8 * MIB):
+        cause = "the kernel will swap no more of it" if is_refused else "swap is too slow"
+        return f"{cause}, and {format_size(resident)} of it is still in memory"
     return None
 
 

@@ -16,9 +16,13 @@ def weight_for(cpus: float, pilot_cpus: float) -> int:
     return max(lowest, min(highest, round(cpus * min(100, highest / pilot_cpus))))
 
 
-def nice_values(weights: Collection[int], current: Mapping[int, int], pilot_nice: int) -> dict[int, int]:
-    """A nice value for each weight, in their ratio and behind the pilot. A user can only ever raise one."""
-    heaviest = max(weights, default=1)
+def nice_values(
+    weights: Collection[float], current: Mapping[float, int], pilot_nice: int
+) -> dict[float, int]:
+    """A nice value for each relative weight, in their ratio. A user can only ever raise one."""
+    if set(weights) <= {1}:
+        return {1: pilot_nice}
+    heaviest = max(weights)
     behind = {weight: round(math.log(heaviest / weight, _WEIGHT_RATIO_PER_NICE)) for weight in weights}
-    front = max([pilot_nice + 1, *(current[w] - behind[w] for w in weights if w in current)])
+    front = max([pilot_nice, *(current[w] - behind[w] for w in weights if w in current)])
     return {weight: min(NICEST, front + behind[weight]) for weight in weights}

@@ -9,16 +9,15 @@ import attrs
 
 from pilotcg.base.units import format_size
 from pilotcg.decide import victims, warnings
-from pilotcg.decide.budget import Budget, Strain
+from pilotcg.decide.budget import Budget
 from pilotcg.decide.life import Life, State
+from pilotcg.decide.thrashing import Strain, is_thrashing
 from pilotcg.decide.victims import Candidate
 from pilotcg.wire.documents import Cause
 
 _DYING_SECONDS = 3.0  # after this, a killed payload's memory is no longer expected back
 _THRASHING_SECONDS = 3.0
 _THRASHING_SHARE_OF_LIMIT = 0.85
-_THRASHING_PRESSURE = 0.25
-_THRASHING_FAULTS_PER_SECOND = 20  # where there is no PSI
 
 
 @attrs.frozen
@@ -99,15 +98,8 @@ class Thrashing:
         if before and elapsed < 0.9:
             return self
         is_full = share_of_limit >= _THRASHING_SHARE_OF_LIMIT
-        if before is None or not is_full or strain.brake_touches == before.brake_touches:
-            return Thrashing(now, strain)
-        faults = strain.major_faults - before.major_faults
-        if strain.seconds_waited is None or before.seconds_waited is None:
-            is_waiting = faults > _THRASHING_FAULTS_PER_SECOND * elapsed
-        else:
-            waited = strain.seconds_waited - before.seconds_waited
-            is_waiting = faults > 0 and waited >= _THRASHING_PRESSURE * elapsed
-        return Thrashing(now, strain, self.seconds + elapsed if is_waiting else 0.0)
+        goes_on = before is not None and is_full and is_thrashing(before, strain, elapsed)
+        return Thrashing(now, strain, self.seconds + elapsed if goes_on else 0.0)
 
     def narrow(self, budget: Budget) -> Budget:
         """While it lasts, the pool is short until the files have room again."""

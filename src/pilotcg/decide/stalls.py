@@ -6,23 +6,20 @@ from collections.abc import Mapping
 
 import attrs
 
+from pilotcg.decide.thrashing import Strain, is_thrashing
 from pilotcg.wire.documents import StallKind
 
 # D states that say nothing about storage: the memory brake, a freezer, a parent waiting in vfork.
 _HARMLESS_WAITS = ("over_high", "refrigerator", "freezer", "vfork", "kernel_clone", "do_fork")
-_THRASHING_PRESSURE = 0.25
-_THRASHING_FAULTS_PER_SECOND = 20  # where there is no PSI; readahead can hide thrashing from this count
-_THRASHING_SHARE_OF_LIMIT = 0.75
+_CROWDED_SHARE_OF_LIMIT = 0.75
 
 
 @attrs.frozen
 class Look:
     time: float
     blocked: Mapping[int, tuple[str, int]]  # thread that waits for storage: its wchan and context switches
-    major_faults: int
-    refaults: int | None
-    share_of_limit: float
-    pressure: float | None = None
+    strain: Strain | None = None  # None where it cannot be measured
+    share_of_limit: float = 0.0
     nfs: Mapping[str, tuple[int, int]] = attrs.field(factory=dict)  # mount: calls answered, and sent
 
 
@@ -30,6 +27,7 @@ class Look:
 class Stall:
     kind: StallKind
     detail: str
+    is_only_slow: bool = False  # it may well finish, so it is neither killed nor sent elsewhere
 
 
 @attrs.frozen
@@ -41,16 +39,6 @@ class History:
     @property
     def is_suspect(self) -> bool:
         return bool(self.blocked_since) or self.thrashing_since is not None
-
-
-def _is_thrashing(before: Look, now: Look) -> bool:
-    """Its own memory leaves so little room that pages are dropped and read again, and it waits for them."""
-    rereads = now.refaults is None or now.refaults != before.refaults
-    if not rereads or now.share_of_limit < _THRASHING_SHARE_OF_LIMIT:
-        return False
-    if now.pressure is not None:
-        return now.pressure >= _THRASHING_PRESSURE
-    return now.major_faults - before.major_faults > _THRASHING_FAULTS_PER_SECOND * (now.time - before.time)
 
 
 def waits_for_nfs(wait: tuple[str, int]) -> bool:
@@ -75,7 +63,7 @@ def advance(history: History, look: Look) -> History:
         if not any(harmless in wait[0] for harmless in _HARMLESS_WAITS)
     }
     thrashing_since = None
-    if last and _is_thrashing(last, look):
+    if last and last.strain and look.strain and is_thrashing(last.strain, look.strain, look.time - last.time):
         thrashing_since = last.time if history.thrashing_since is None else history.thrashing_since
     return History(look, blocked_since, thrashing_since)
 
@@ -87,5 +75,9 @@ def diagnose(history: History, after: float) -> Stall | None:
         if look.time - since >= after:
             return Stall("d_state", f"thread {tid} is stuck in the kernel, in {look.blocked[tid][0]}")
     if history.thrashing_since is not None and look.time - history.thrashing_since >= after:
+        if look.share_of_limit < _CROWDED_SHARE_OF_LIMIT:
+            return Stall(
+                "memory_thrash", "it keeps rereading files that do not fit in its memory limit", True
+            )
         return Stall("memory_thrash", "it is so near its memory limit that it keeps rereading its own pages")
     return None

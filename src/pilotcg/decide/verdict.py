@@ -87,6 +87,20 @@ def suggest_request(request: int, limit: int) -> int:
     return math.ceil(max(request, limit) * 1.5 / _REQUEST_STEP) * _REQUEST_STEP
 
 
+def request_for_files(need: int) -> int:
+    return math.ceil(need * 1.1 / _REQUEST_STEP) * _REQUEST_STEP
+
+
+def files_sentence(need: int | None, reread: int) -> str:
+    """`reread` is 0 for a payload that was only observed."""
+    if need is None:
+        return ""
+    remedy = f"ask for more memory, such as {format_size(request_for_files(need))}"
+    if reread:
+        return f" It was slowed by rereading {format_size(reread)} of files that did not fit in its limit; {remedy}."
+    return f" Its mapped files would not have fitted in its limit, which may slow it a great deal; {remedy}."
+
+
 def _signal_name(number: int) -> str:
     try:
         return f"signal {number} ({signal.Signals(number).name})"

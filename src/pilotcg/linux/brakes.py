@@ -14,7 +14,8 @@ def release_payloads(pool: Cgroup, *, own_their_brakes: bool, for_good: bool = F
             payload.try_write("memory.high", "max")
         if for_good and payload.number("memory.swap.current"):
             payload.try_write("memory.swap.max", 0)
-        payload.try_write("cgroup.freeze", 0)
+        for cgroup in (payload, payload.child("job")):
+            cgroup.try_write("cgroup.freeze", 0)
         payloads += [child for child in payload.children() if child.name != "job"]
 
 

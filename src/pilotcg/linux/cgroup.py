@@ -7,6 +7,7 @@ import os
 from pilotcg.linux import files, proc
 
 _SIGKILL = 9
+_PAGE_BYTES = os.sysconf("SC_PAGESIZE")
 
 
 class MemoryStat:
@@ -20,7 +21,7 @@ class MemoryStat:
 
         if "kernel" in stat:
             kernel = stat["kernel"] - total("slab_reclaimable")
-        else:  # before Linux 5.18
+        else:  # an older kernel gives no total
             kernel = total("slab_unreclaimable", "kernel_stack", "pagetables", "percpu")
         self.shmem = total("shmem")
         files_held = total("file") - self.shmem
@@ -36,7 +37,8 @@ class MemoryStat:
         self.slab = total("slab_reclaimable")
         self.reclaimable = self.cache + self.slab + lazily_freed
         self.major_faults = total("pgmajfault")
-        self.refaults = total("workingset_refault_file", "workingset_refault_anon", "workingset_refault")
+        self.mapped = max(0, total("file_mapped") - self.shmem)
+        self.reread = total("workingset_refault_file", "workingset_refault") * _PAGE_BYTES
 
 
 class Cgroup:
@@ -159,6 +161,14 @@ class Cgroup:
         """For how long, in all, some task has waited for `memory` or `cpu`."""
         words = self.words(f"{resource}.pressure")
         return int(words[4].partition("=")[2]) / 1e6 if len(words) > 4 else None
+
+    def tightest_cpu_quota(self) -> Cgroup | None:
+        """The cgroup, here or above, whose cpu.max allows the fewest cores."""
+        quotas = [(cgroup.words("cpu.max"), cgroup) for cgroup in self.lineage()]
+        cores = [
+            (int(words[0]) / int(words[1]), each) for words, each in quotas if words and words[0] != "max"
+        ]
+        return min(cores, key=lambda pair: pair[0])[1] if cores else None
 
     def tightest_limit(self) -> tuple[int, Cgroup] | None:
         """The lowest memory.max or memory.high here or above, and the cgroup that has it."""

@@ -9,6 +9,7 @@ import struct
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _CLOCK_MONOTONIC, _SIGEVENT_BYTES = 1, 64
 _MFD_CLOEXEC = 1
+_AT_FDCWD, _STATX_BTIME, _STATX_BYTES = -100, 0x800, 256
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -36,6 +37,15 @@ def signal_every(seconds: int, number: int) -> None:
     if timers.timer_create(_CLOCK_MONOTONIC, event, ctypes.byref(timer)) != 0:
         raise OSError("the kernel refused a timer")
     timers.timer_settime(timer, 0, struct.pack("4l", seconds, 0, seconds, 0), None)
+
+
+def birth_time(path: str) -> float | None:
+    """When the file was made. None where the kernel or the C library does not say."""
+    found = ctypes.create_string_buffer(_STATX_BYTES)
+    if not hasattr(_libc, "statx") or _libc.statx(_AT_FDCWD, os.fsencode(path), 0, _STATX_BTIME, found):
+        return None
+    mask, seconds, nanoseconds = struct.unpack_from("I76xqI", found)
+    return seconds + nanoseconds / 1e9 if mask & _STATX_BTIME else None
 
 
 def memory_file(name: str) -> int:

@@ -60,6 +60,16 @@ def is_within(path: str, ancestor: str) -> bool:
     return (path + "/").startswith(ancestor.rstrip("/") + "/")
 
 
+def in_memory(pid: int | str = "self") -> dict[int, tuple[int, str]]:
+    """The device and the mount point of each tmpfs that the process sees, by mount id."""
+    found = {}
+    for line in (try_read(f"/proc/{pid}/mountinfo") or "").splitlines():
+        if " - tmpfs " in line:
+            id, _, device, _, point = line.split()[:5]
+            found[int(id)] = os.makedev(*map(int, device.split(":"))), _unescape(point)
+    return found
+
+
 def nfs_traffic(pid: int) -> dict[str, tuple[int, int]]:
     """For each NFS mount that the process sees: how many calls have been answered, and how many sent."""
     traffic, mount = {}, ""

@@ -91,7 +91,7 @@ def signal_if(pid: int, number: int, is_meant: Callable[[], bool]) -> None:
     pidfd = None
     try:
         pidfd = os.pidfd_open(pid)
-    except (OSError, AttributeError) as error:  # before Linux 5.3 there are no pidfds
+    except (OSError, AttributeError) as error:  # this kernel or this Python has no pidfds
         if getattr(error, "errno", None) == errno.ESRCH:
             return
     try:
@@ -132,6 +132,52 @@ def has_signal(fields: dict[str, str], number: int, *masks: str) -> bool:
     return any(int(fields.get(mask, "0"), 16) >> (number - 1) & 1 for mask in masks)
 
 
+def pending_signals(pid: int) -> list[int]:
+    fields = status(pid)
+    return [number for number in range(1, 65) if has_signal(fields, number, "ShdPnd", "SigPnd")]
+
+
+def link(path: str) -> str:
+    """Where a link in /proc leads. Empty if that cannot be read."""
+    try:
+        return os.readlink(path)
+    except OSError:
+        return ""
+
+
+def descriptors(pid: int) -> dict[str, str]:
+    """Where each of its first few thousand descriptors leads."""
+    return {fd: link(f"/proc/{pid}/fd/{fd}") for fd in try_list(f"/proc/{pid}/fd")[:4096]}
+
+
+def serves_fuse(pid: int) -> bool:
+    return "/dev/fuse" in descriptors(pid).values()
+
+
+def mappings(pid: int) -> list[list[str]]:
+    """Those of files and of shared memory, each as its addresses, mode, offset, device, inode and path."""
+    rows = (line.split(None, 5) for line in (try_read(f"/proc/{pid}/maps") or "").split("\n") if "/" in line)
+    return [row for row in rows if len(row) == 6]
+
+
+def length_of(mapping: list[str]) -> int:
+    start, end = mapping[0].split("-")
+    return int(end, 16) - int(start, 16)
+
+
+def files_in_use(pid: int) -> dict[str, int]:
+    """How far it has mapped or read each file. Asking for a file's size could hang on a dead filesystem."""
+    reach: dict[str, int] = {}
+    for fd, path in descriptors(pid).items():
+        fields = counters(try_read(f"/proc/{pid}/fdinfo/{fd}")) if path.startswith("/") else {}
+        if fields and int(str(fields["flags"]), 8) & os.O_ACCMODE != os.O_WRONLY:
+            reach[path] = max(reach.get(path, 0), fields["pos"])
+    for row in mappings(pid):
+        if row[1].startswith("r"):
+            reach[row[5]] = max(reach.get(row[5], 0), int(row[2], 16) + length_of(row))
+    return {path: size for path, size in reach.items() if not path.startswith(("/dev/", "/memfd:", "/SYSV"))}
+
+
 def _live_task(pid: int, file: str, key: str) -> dict[str, int]:
     """The counters in one of the process's files. An exited first thread has no memory to show."""
     fields = counters(try_read(f"/proc/{pid}/{file}"))
@@ -147,15 +193,14 @@ def resident(pid: int) -> tuple[int, int, int]:
 
 
 def proportional(pid: int) -> tuple[int, int] | None:
-    """Its share of anonymous and shared memory, and how much of that it has freed lazily.
+    """Its share of anonymous memory, and how much of that it has freed lazily.
 
     This walks the page tables, at some 10 ms for each GiB. None if /proc will not say.
     """
     fields = _live_task(pid, "smaps_rollup", "Pss")
     if "Pss" not in fields:
         return None
-    share = fields["Pss_Anon"] + fields["Pss_Shmem"] if "Pss_Anon" in fields else fields["Pss"]
-    return share << 10, fields.get("LazyFree", 0) << 10
+    return fields.get("Pss_Anon", fields["Pss"]) << 10, fields.get("LazyFree", 0) << 10
 
 
 def largest(pids: list[int]) -> list[tuple[int, str, int]]:

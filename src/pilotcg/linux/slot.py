@@ -97,14 +97,25 @@ def missing_features(cgroup: Cgroup) -> list[str]:
         "no memory.swap.max: swap is not limited": cgroup.read("memory.swap.max") is None,
         "no memory.peak: peaks are sampled": cgroup.read("memory.peak") is None,
         "no cgroup.kill: processes are killed one by one": not cgroup.has("cgroup.kill"),
-        "no readable memory.pressure: pressure is not shown": cgroup.pressure() is None,
+        "no readable memory.pressure: pressure is not shown, and thrashing is judged by rereading alone": cgroup.pressure()
+        is None,
     }
     return [note for note, applies in absent.items() if applies]
 
 
+def why_no_swap(cgroup: Cgroup) -> str | None:
+    """Why the kernel would move nothing of this cgroup to swap, however much of that is free."""
+    for file in ("memory.reclaim", "memory.swap.max"):
+        if not cgroup.has(file):
+            return f"this kernel has no {file}"
+    if (files.try_read("/proc/sys/vm/swappiness") or "").strip() == "0":
+        return "vm.swappiness is 0, so the kernel never swaps a cgroup"
+    return None
+
+
 def free_swap(cgroup: Cgroup) -> int:
     """0 where a payload cannot be paused."""
-    if not (cgroup.has("memory.reclaim") and cgroup.has("memory.swap.max")):
+    if why_no_swap(cgroup):
         return 0
     free = [files.counters(files.try_read("/proc/meminfo")).get("SwapFree", 0) * 1024]
     for each in cgroup.lineage():

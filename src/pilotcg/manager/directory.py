@@ -50,7 +50,12 @@ class Directory:
         os.makedirs(self._plan["directory"], 0o700, exist_ok=True)
         # In admin mode the directory admits only the pilot's group, and the manager checks each uid.
         mode = 0o666 if self._plan["mode"] == "admin" else 0o600
-        listener = server.listen(self._path(statedir.SOCKET), mode)
+        try:
+            listener = server.listen(self._path(statedir.SOCKET), mode)
+        except OSError as error:
+            advice = "Put --state-dir, or TMPDIR, on a local filesystem that can hold one"
+            cause = f"cannot make a socket in {self._plan['directory']}: {error.strerror or error}. {advice}"
+            raise OSError(error.errno, cause) from None
         self._socket, self.has_info = os.stat(self._path(statedir.SOCKET)), False
         return listener
 

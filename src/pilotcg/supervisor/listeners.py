@@ -1,16 +1,13 @@
 """Finds the processes that asked for the warning signal. Catching a signal is not the same as asking for it.
 
-A process counts if it catches the signal, unless
+1. A shell script with a trap for the signal has asked. So has a program in a known runtime, such as Python or Java,
+   unless that runtime catches the signal for itself.
+2. Of any other program that catches it, pilotcg cannot be sure. Such a program gets the signal only if no script above
+   it asked, and if it is none of the system's own tools, no launcher or monitor, and no FUSE server.
+3. Where one that counts has started another, the inner one gets it, unless both are the same program or the outer one
+   holds the memory.
 
-- it catches every signal, as Go programs and shells with an EXIT trap do;
-- its runtime catches that signal for itself, as the JVM does SIGUSR2;
-- it is a tool that catches signals only to tidy up before it dies, or to show its progress;
-- it serves a FUSE mount; or
-- it only launches or watches another program, which shows in its command line, and holds little memory.
-
-Where one that counts has started another, only one of the two hears it: the inner one, unless both are the
-same program or the outer one holds the memory. If none counts, nobody is signalled, because the signal could
-only do harm.
+If none counts, nobody is signalled, because the signal could only do harm.
 """
 
 from __future__ import annotations
@@ -21,25 +18,21 @@ import os
 import re
 
 from pilotcg.linux import proc
-from pilotcg.linux.files import try_list, try_read
+from pilotcg.linux.files import try_read
 from pilotcg.linux.signals import signal
 
 _SHELLS = frozenset({"sh", "ash", "bash", "busybox", "csh", "dash", "fish", "ksh", "mksh", "tcsh", "zsh"})
-# For when the program below has replaced its command line, so that the launcher no longer shows as one.
-_LAUNCHERS = re.compile(
-    r"prmon|timeout|tini|dumb-init|starter.*|appinit|sinit|srun|mpi(run|exec).*|hydra.*|(or|pr)te(run|d)?"
-)
-# These give a user signal a meaning of their own, or tidy up after fewer signals than most do.
-_TOOLS = re.compile(r"dd|xargs|g?make|ninja|rsync|wget|ssh|scp|git|bzip2|zstd|pigz")
-_INTERPRETERS = re.compile(r"python|perl|ruby|node|php|lua|tclsh")
-_TIDYING_UP = (signal.SIGHUP, signal.SIGPIPE, signal.SIGXCPU, signal.SIGXFSZ)
+_SYSTEM_DIRECTORIES = re.compile(r"/usr/(?!local/)|/s?bin/")
+_TIDYING_UP = (signal.SIGHUP, signal.SIGPIPE, signal.SIGXCPU, signal.SIGXFSZ)  # tools catch all of these
 _NOTABLE_MEMORY = 32 << 20
-_TERMINATING = {signal.SIGINT, signal.SIGTERM}
-_RUNTIMES = {  # a file that it has mapped, and the signals that it catches unasked
-    re.compile(r"/libjvm\.so"): {*_TERMINATING, signal.SIGUSR2, signal.SIGQUIT, signal.SIGHUP},
-    re.compile(r"/(node|nodejs|libnode\.so.*)$", re.MULTILINE): {*_TERMINATING, signal.SIGUSR1},
-    re.compile(r"/libcoreclr\.so"): {*_TERMINATING, signal.SIGQUIT},
-    re.compile(r"/(lib)?python[\d.]*(\.so.*)?$", re.MULTILINE): {signal.SIGINT},
+_TERMINATING = {signal.SIGINT, signal.SIGTERM, signal.SIGQUIT, signal.SIGHUP}
+_RUNTIMES = {  # the name of its program or library, and the signals that it catches unasked
+    "perl|php|lua|tclsh": set(),
+    "python": {signal.SIGINT},
+    "java|jvm": {*_TERMINATING, signal.SIGUSR2},
+    "node|nodejs": {signal.SIGINT, signal.SIGTERM, signal.SIGUSR1},
+    "dotnet|coreclr": _TERMINATING,
+    "R|ruby": {*_TERMINATING, signal.SIGUSR1, signal.SIGUSR2, signal.SIGPIPE, signal.SIGALRM},
 }
 _NEVER_WANTED = (signal.SIGVTALRM, signal.SIGSYS)
 _A_REAL_TIME_SIGNAL = 40
@@ -47,19 +40,17 @@ _MOST_SCRIPT_BYTES, _MOST_SOURCED_FILES = 1 << 20, 16
 _SOURCING = re.compile(r"(?:^|[;&])[ \t]*(?:source|\.)[ \t]+([^\n;&|]{1,300})", re.MULTILINE)
 
 
-def _link(path: str) -> str:
-    try:
-        return os.readlink(path)
-    except OSError:
-        return ""
+def _names_runtime(paths: str, names: str) -> bool:
+    return bool(re.search(rf"/(lib)?({names})[-\d.]*(\.so.*)?( \(deleted\))?$", paths, re.MULTILINE))
 
 
 class _Process:
     def __init__(self, pid: int) -> None:
         self.pid, self.status, self.words = pid, proc.status(pid), proc.command_line(pid)
         self.parent = int(self.status.get("PPid", 0))
-        self.program = _link(f"/proc/{pid}/exe")
+        self.program = proc.link(f"/proc/{pid}/exe")
         self.is_shell = os.path.basename(self.program) in _SHELLS
+        self.is_known = self.is_shell or any(_names_runtime(self.program, names) for names in _RUNTIMES)
         self.size = sum(proc.resident(pid)[:2])
         self.holds_the_memory = False
 
@@ -80,9 +71,9 @@ class _Process:
     def script_traps(self, number: int) -> bool:
         known = (name for name in dir(signal) if name.isalnum() and name.startswith("SIG"))
         names = [name[3:] for name in known if getattr(signal, name) == number]
-        scripts = [_link(f"/proc/{self.pid}/fd/{fd}") for fd in (255, 10)]  # where shells keep theirs
+        scripts = [proc.link(f"/proc/{self.pid}/fd/{fd}") for fd in (255, 10)]  # where shells keep theirs
         texts = [*self.words, *map(self._text_of, scripts)]
-        homes = [_link(f"/proc/{self.pid}/cwd"), *map(os.path.dirname, filter(None, scripts))]
+        homes = [proc.link(f"/proc/{self.pid}/cwd"), *map(os.path.dirname, filter(None, scripts))]
         for line in _SOURCING.findall("\n".join(texts))[:_MOST_SOURCED_FILES]:
             path = re.sub(r"[\"']", "", line)
             tail = re.sub(r".*(\)|}|\$\w+)/", "", path)  # a variable in front most likely names one of these
@@ -92,26 +83,27 @@ class _Process:
         return any(re.search(trap, text, re.MULTILINE | re.IGNORECASE) for text in texts)
 
     def has_other_use_for(self, number: int) -> bool:
-        name = os.path.basename(self.program)
-        is_the_systems = self.program.startswith(("/usr/bin/", "/bin/")) and not _INTERPRETERS.match(name)
-        if _TOOLS.fullmatch(name) or (is_the_systems and self.catches(*_TIDYING_UP)):
+        if not self.is_known and (_SYSTEM_DIRECTORIES.match(self.program) or self.catches(*_TIDYING_UP)):
             return True
         maps = try_read(f"/proc/{self.pid}/maps") or ""
-        if any(number in numbers and file.search(maps) for file, numbers in _RUNTIMES.items()):
-            return True
-        fds = try_list(f"/proc/{self.pid}/fd")[:256]
-        return any(_link(f"/proc/{self.pid}/fd/{fd}") == "/dev/fuse" for fd in fds)
+        is_unasked = any(number in each and _names_runtime(maps, names) for names, each in _RUNTIMES.items())
+        return is_unasked or proc.serves_fuse(self.pid)
 
     def only_serves(self, others: list[_Process]) -> bool:
+        """Whether it only launches or watches another program."""
+
         def ends_with(words: list[str]) -> bool:
             return 0 < len(words) < len(self.words) and self.words[-len(words) :] == words
 
-        children = (o.words for o in others if o.parent == self.pid and o.program != self.program)
-        is_launcher = any(ends_with(w) or ends_with(w[1:] if len(w) > 2 else []) for w in children)
+        children = [o for o in others if o.parent == self.pid and o.program != self.program]
+        names_one = any(
+            ends_with(w) or ends_with(w[1:] if len(w) > 2 else []) for w in (c.words for c in children)
+        )
+        is_slight = self.size < max(_NOTABLE_MEMORY, sum(child.size for child in children))
+        is_launcher = names_one or bool(children and is_slight and not self.is_known)
         line = " ".join([*self.words, ""])
         is_watcher = len(self.words) > 2 and any(f"--pid {other.pid} " in line for other in others)
-        is_aside = (is_launcher or is_watcher) and not self.holds_the_memory
-        return is_aside or bool(_LAUNCHERS.fullmatch(os.path.basename(self.program)))
+        return (is_launcher or is_watcher) and not self.holds_the_memory
 
 
 def _has_asked(process: _Process, number: int, family: list[_Process]) -> bool:
@@ -158,7 +150,8 @@ def find(pids: list[int], number: int, target: str | None, main_pid: int) -> lis
             is_its_copy = above.program == process.program and (
                 above.words == process.words if above.is_shell else not _runs_another_script(process, above)
             )
-            passed_over.add(process if is_its_copy or above.holds_the_memory else above)
+            is_in_doubt = above.is_known and not (process.is_known or target)
+            passed_over.add(process if is_its_copy or is_in_doubt or above.holds_the_memory else above)
     return [process.pid for process in chosen if process not in passed_over]
 
 
@@ -170,6 +163,6 @@ def _runs_another_script(inner: _Process, outer: _Process) -> bool:
 
 def _names_of(process: _Process) -> list[str]:
     """With an interpreter's first argument, which is its script."""
-    script = [] if process.only_serves([]) else process.words[1:2]
+    script = process.words[1:2]
     names = process.status.get("Name", ""), process.program, process.words[0], *script
     return [os.path.basename(name) for name in names]

@@ -12,7 +12,8 @@ if TYPE_CHECKING:
 def lines(report: Report, *, had_signal: bool) -> list[str]:
     memory, told = report["memory"], []
     is_notable = report["cause"] or report["oom_kills"] or report["leftover_processes"]
-    if is_notable or report["outcome"] in ("refused", "unknown"):
+    was_slowed = report["suggested_request"] and memory["limit"]
+    if is_notable or was_slowed or report["outcome"] in ("refused", "unknown"):
         told.append(f"{report['name']}: {report['message']}")
     if (report["cause"] or report["oom_kills"]) and memory["peak"] is not None:
         limit = f"limit {format_size(memory['limit'])}" if memory["limit"] else "no limit of its own"

@@ -49,6 +49,7 @@ class Supervisor:
         self._report_path = request.report and files.absolute(request.report)
         self._frozen: list[Process] = []  # at the last warning
         self._signalled: list[Signalled] = []
+        self._shared_memory: list[m.SharedPiece] = []
         self._leftover_processes = 0
         self._cpu_seconds_before = _childrens_cpu_seconds()  # of a private manager's start
         self.exit_code: int | None = None
@@ -151,8 +152,9 @@ class Supervisor:
             self._link.greeting = {"op": "attach", "id": admitted["id"]}
             self._link.recover = lambda: unattended.recover(admitted, self._link.reviver, self._frozen)
             if admitted["cgroup"]:
-                self._relay.on_signal = lambda: self._link.mention({"op": "wake", "id": self._id})
                 self._relay.list_pool_processes = Cgroup(f"{admitted['cgroup']}/job").pids
+            if admitted["cgroup"] and self._job.id:  # a batch job may name any signal as its soft kill
+                self._relay.on_signal = lambda: self._link.mention({"op": "wake", "id": self._id})
             if caution := admitted.get("caution"):
                 tell(f"{request.name}: {caution}")
         if not (has_cgroup := admitted and admitted["cgroup"]):
@@ -273,10 +275,12 @@ class Supervisor:
             self._leftover_processes = self._leftovers.let_finish(linger, self._link)
 
         will_salvage = bool(self._request.salvage) and not never_ran
-        report = self._ask_for_report(never_ran, None if will_salvage else [])
-        if will_salvage:
+        needs_a_draft = will_salvage or bool(code and self._admitted and not never_ran)
+        report = self._ask_for_report(never_ran, None if needs_a_draft else [])
+        if needs_a_draft:
             was_killed = report["outcome"] != "exited" or report["oom_kills"]
-            salvaged = self._salvage() if was_killed or self._request.salvage_dir else []
+            salvaged = self._salvage() if will_salvage and (was_killed or self._request.salvage_dir) else []
+            self._free_shared_memory()
             report = self._ask_for_report(None, salvaged, draft=report)
             report["salvaged"] = salvaged
         self._relay.reap()
@@ -298,7 +302,8 @@ class Supervisor:
             "salvaged": salvaged,
         }
         try:
-            report = self._link.call(lambda: ending)["report"] or draft
+            reply = self._link.call(lambda: ending)
+            report, self._shared_memory = reply["report"] or draft, reply.get("shared_memory", [])
         except PilotcgError:
             report = draft
         if report:
@@ -306,6 +311,16 @@ class Supervisor:
         if never_ran:
             return refusal(self._request.name, self._link.info.get("mode"), self._request.memory, never_ran)
         return unattended.finish(self._request, self._admitted, ending, self._leftovers)
+
+    def _free_shared_memory(self) -> None:
+        """A kill also takes the helper that would have removed it, such as Python's resource tracker."""
+        if self._shared_memory:
+            try:
+                from pilotcg.linux import shared_memory
+
+                shared_memory.remove_unused(self._shared_memory)
+            except (ImportError, OSError):  # an upgrade may have replaced the files
+                pass
 
     def _salvage(self) -> list[str]:
         from pilotcg.linux import libc

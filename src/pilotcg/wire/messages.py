@@ -86,7 +86,7 @@ class Attach(TypedDict):
 
 
 class Wake(TypedDict):
-    """The payload has been sent a signal, so it must not stay frozen in a pause. There is no reply."""
+    """The batch system has told the payload to end, so it must not stay frozen in a pause. There is no reply."""
 
     op: Literal["wake"]
     id: Word
@@ -116,7 +116,14 @@ class Finish(_FinishOptions):
     cpu_seconds: Annotated[float, Within(0, 1e12)]
 
 
-class Finished(TypedDict):
+SharedPiece = tuple[int, int, str]  # its device, inode and path
+
+
+class _InADraft(TypedDict, total=False):
+    shared_memory: list[SharedPiece]  # that a killed payload made, for its supervisor to remove
+
+
+class Finished(_InADraft):
     report: Optional[Report]
 
 

@@ -1,4 +1,5 @@
-/* An MPI job whose ranks ask for SIGUSR1. With `watch COMMAND...`, a monitor that quits on that signal. */
+/* An MPI job whose ranks ask for SIGUSR1. With `watch COMMAND...`, a monitor that quits on that signal.
+   With `quit`, a runtime that does so. */
 #include <mpi.h>
 #include <signal.h>
 #include <stdio.h>
@@ -15,6 +16,12 @@ int main(int count, char **words) {
     signal(SIGUSR1, quit);
     wait(&status);
     return WEXITSTATUS(status);
+  }
+  if (count > 1) {
+    signal(SIGUSR1, quit);
+    write(1, "up\n", 3);
+    while (access("go", F_OK)) usleep(50000);
+    return 0;
   }
   MPI_Init(&count, &words);
   signal(SIGUSR1, hear);

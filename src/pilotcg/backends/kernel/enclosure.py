@@ -2,26 +2,30 @@
 
 from __future__ import annotations
 
-import contextlib
 import errno
 import os
 import stat
-import threading
+import time
 from collections.abc import Callable
 
 import attrs
 
 from pilotcg.backends.base import Cue, Enclosure, Spec, Topic, Usage
-from pilotcg.backends.kernel.gauge import Gauge
+from pilotcg.backends.kernel.freezer import Freezer, move
+from pilotcg.backends.kernel.gauge import Gauge, strain_of
+from pilotcg.backends.kernel.swapper import Swapper
 from pilotcg.backends.kernel.watches import BrakeWatch, WriteWatches
+from pilotcg.base.units import MIB
 from pilotcg.decide.limits import Limits
+from pilotcg.decide.thrashing import Strain
 from pilotcg.decide.verdict import Evidence
 from pilotcg.errors import Invalid, PilotcgError
-from pilotcg.linux import shared_memory
-from pilotcg.linux.cgroup import Cgroup
+from pilotcg.linux import proc, shared_memory
+from pilotcg.linux.cgroup import Cgroup, MemoryStat
 from pilotcg.linux.mounts import Mounts, is_within
 from pilotcg.policy.keys import Policy
 from pilotcg.serving.loop import Loop
+from pilotcg.wire.messages import SharedPiece
 
 PREFIX = "payload-"
 _MAX_DEPTH, _MAX_DESCENDANTS = 12, 1024  # so that root's walks over what a user nests are bounded
@@ -29,7 +33,6 @@ _JOBS_OWN = (".", "cgroup.procs", "cgroup.threads", "cgroup.subtree_control")
 _CHARGED_AHEAD = 256 * 1024  # the kernel charges in batches, so memory.current runs a little ahead
 _FOLLOWED = ("memory.max", "cpu.weight")  # the user-writable files that are inputs to the limits
 _MOST_MAPS_READ = 64
-_SWAP_STEP = 32 * 1024 * 1024
 _ESSENTIAL = ("memory.max", "memory.oom.group")
 
 
@@ -65,7 +68,6 @@ def _files_for(limits: Limits) -> dict[str, str]:
         "memory.high": str(_brake_of(limits) or "max"),
         "pids.max": str(limits.pids or "max"),
         "cpu.weight": str(limits.weight or 100),
-        "cgroup.freeze": str(int(limits.is_frozen)),
     }
 
 
@@ -80,9 +82,12 @@ class CgroupEnclosure(Enclosure):
         self._brake_watch: BrakeWatch | None = None
         self._write_watches: list[int] | None = None
         self._cpu_stat: str | None = None
-        self._limits: Limits | None = None
         self._usage = Usage()
-        self._swapper: threading.Thread | None = None
+        self._swapper, self._freezer = Swapper(self._cgroup), Freezer(self._cgroup, context.mounts)
+        self._memory = MemoryStat(None)
+        self._strain: Strain | None = None
+        self._measured_at = shared_memory.start_of(spec.main)
+        self._holdings, self._shmem_when_listed = shared_memory.Holdings(self._measured_at), 0
         self._gauge, self._lasting = Gauge(self._cgroup), 0
 
     def confine(self, limits: Limits) -> None:
@@ -94,6 +99,7 @@ class CgroupEnclosure(Enclosure):
             if file in _ESSENTIAL or self._cgroup.has(file):
                 self._cgroup.write(file, value)
         self._write_admins_files(limits)
+        self._show_cpu_quota()
         if self._context.user:
             self._hand_over(*self._context.user)
         self._watch(limits)
@@ -109,6 +115,13 @@ class CgroupEnclosure(Enclosure):
                 is_absent = error.errno == errno.ENOENT
                 cause = "its controller is not enabled for the slot" if is_absent else error.strerror
                 self._context.refused_files[file] = f"payload.files' {file} is not enforced: {cause}"
+
+    def _show_cpu_quota(self) -> None:
+        """Go, ninja and others size their thread pools by the cpu.max of their own cgroup, and look no higher."""
+        holder = self._cgroup.tightest_cpu_quota() or self._cgroup
+        for file in ("cpu.max", "cpu.max.burst"):
+            if (value := holder.read(file)) and value != self._job.read(file):
+                self._job.try_write(file, value)
 
     def _is_users(self, file: str) -> bool:
         return "/" not in file and self._context.policy.user_may_write(file)
@@ -128,21 +141,10 @@ class CgroupEnclosure(Enclosure):
             if self._written.get(file, value if self._is_users(file) else None) != value:
                 self._cgroup.try_write(file, value)
             self._written[file] = value
-        if limits.is_swapped_out and not (self._swapper and self._swapper.is_alive()):
-            self._swapper = threading.Thread(target=self._swap_out, daemon=True)
-            with contextlib.suppress(RuntimeError):  # no thread to be had, so the pause will be too slow
-                self._swapper.start()
-
-    def _swap_out(self) -> None:
-        """In a thread, because the kernel does the work in whoever asks for it."""
-        with contextlib.suppress(OSError):
-            while self._limits and self._limits.is_swapped_out:
-                if (resident := self._cgroup.number("memory.current") or 0) <= _CHARGED_AHEAD:
-                    return
-                self._cgroup.write("memory.reclaim", min(resident, _SWAP_STEP))
+        self._freezer.set(limits.is_frozen, spares_mounts=not limits.is_swapped_out)
+        self._swapper.want(limits.is_swapped_out)
 
     def _watch(self, limits: Limits) -> None:
-        self._limits = limits
         if _brake_of(limits) and self._brake_watch is None:
             self._brake_watch = BrakeWatch(self._context.loop, self._cgroup, lambda: self._cue("brake"))
         if self._context.write_watches and self._write_watches is None:
@@ -154,7 +156,7 @@ class CgroupEnclosure(Enclosure):
         self._context.cue(Cue(topic, self._spec.id))
 
     def _is_guarded(self, file: str) -> bool:
-        return not (self._context.user or self._is_users(file) or file == "cgroup.freeze" or "/" in file)
+        return not (self._context.user or self._is_users(file) or "/" in file)
 
     def is_past(self, limits: Limits, now: float) -> bool:
         """The kernel's limit leaves out what is in swap, and on some sites it is only the backstop."""
@@ -182,15 +184,9 @@ class CgroupEnclosure(Enclosure):
             os.chown(self._job.file(name), uid, gid)
 
     def _move_in(self) -> None:
-        """cgroup.procs takes a bare pid, so the process's identity is checked on both sides of the move."""
-        main = self._spec.main
-        origin = self._context.mounts.cgroup_of(main.pid)
-        if origin and main.is_alive():
-            self._job.write("cgroup.procs", main.pid)
-            if main.is_alive():
-                return
-            Cgroup(origin).try_write("cgroup.procs", main.pid)  # whoever has the pid now is no payload
-        raise PilotcgError("its process ended before it could be confined")
+        origin = self._context.mounts.cgroup_of(self._spec.main.pid)
+        if not (origin and move(self._spec.main, origin, self._job)):
+            raise PilotcgError("its process ended before it could be confined")
 
     def users_changes(self) -> dict[str, str]:
         changes = {
@@ -202,6 +198,7 @@ class CgroupEnclosure(Enclosure):
         return changes
 
     def repair(self) -> list[str]:
+        self._show_cpu_quota()
         if self._context.user:
             return []
         guarded = filter(self._is_guarded, self._written)
@@ -227,7 +224,8 @@ class CgroupEnclosure(Enclosure):
 
     def measure(self, *, exact: bool = False) -> Usage:
         brake = self._written.get("memory.high", "max")
-        memory = self._gauge.read(int(brake) if brake.isdigit() else None)
+        memory = self._memory = self._gauge.read(int(brake) if brake.isdigit() else None)
+        self._list_shared_memory(exact)
         if exact and memory.shmem > memory.used // 16:
             self._lasting = max(0, memory.shmem - shared_memory.nameless_bytes(self.pids()[:_MOST_MAPS_READ]))
         microseconds = self._cgroup.counters("cpu.stat").get("usage_usec")
@@ -239,13 +237,36 @@ class CgroupEnclosure(Enclosure):
             cache=memory.cache,
             reclaimable=memory.reclaimable,
             cpu_seconds=None if microseconds is None else microseconds / 1e6,
-            major_faults=memory.major_faults,
-            refaults=memory.refaults,
+            mapped=memory.mapped,
+            is_refused_swap=self._swapper.is_refused,
             peak_with_reclaimable=self._cgroup.number("memory.peak"),
             tmpfs=memory.shmem,
             lasting=min(self._lasting, memory.shmem),
         )
         return self._usage
+
+    def _list_shared_memory(self, exact: bool) -> None:
+        """Only when it has grown, or before a kill."""
+        since, self._measured_at, shmem = self._measured_at, time.time(), self._memory.shmem
+        if shmem >= self._shmem_when_listed + MIB or (exact and shmem >= MIB):
+            self._holdings.look(self.pids()[:_MOST_MAPS_READ], since, with_mappings=False)
+            self._shmem_when_listed = shmem
+        self._shmem_when_listed = min(self._shmem_when_listed, shmem)
+
+    def shared_memory(self) -> list[SharedPiece]:
+        return shared_memory.removable(self._holdings.pieces)
+
+    def strain(self) -> Strain | None:
+        if self._strain is None or self._strain.reread != self._memory.reread:
+            events = [cgroup.counters("memory.events.local") for cgroup in (self._cgroup, self._job)]
+            touches = sum(each.get("high", 0) + each.get("max", 0) for each in events)
+            self._strain = strain_of(self._cgroup, self._memory, touches)
+        return self._strain
+
+    def files_in_use(self) -> dict[str, int]:
+        return {
+            path: n for pid in self.pids()[:_MOST_MAPS_READ] for path, n in proc.files_in_use(pid).items()
+        }
 
     def pressure(self) -> float | None:
         return self._cgroup.pressure()
@@ -270,6 +291,7 @@ class CgroupEnclosure(Enclosure):
         except (OSError, UnicodeError) as error:
             cause = getattr(error, "strerror", "not text")
             raise Invalid(f"the kernel refused {value!r} for {file} ({cause}). Check its format") from None
+        self._show_cpu_quota()
 
     def kill(self, *, nested: bool = True) -> None:
         (self._cgroup if nested else self._job).kill()
@@ -280,6 +302,7 @@ class CgroupEnclosure(Enclosure):
         return not (self._cgroup if nested else self._job).is_populated()
 
     def remove(self) -> bool:
+        self._swapper.want(False)
         if self._brake_watch:
             self._brake_watch.close()
             self._brake_watch = None

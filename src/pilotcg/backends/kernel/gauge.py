@@ -4,9 +4,15 @@ from __future__ import annotations
 
 import time
 
+from pilotcg.decide.thrashing import Strain
 from pilotcg.linux.cgroup import Cgroup, MemoryStat
 
 _PROOF_SECONDS = 1.0
+
+
+def strain_of(cgroup: Cgroup, stat: MemoryStat, brake_touches: int) -> Strain:
+    waited = cgroup.seconds_waited("memory")
+    return Strain(waited, stat.major_faults, brake_touches, stat.reread, stat.cache, stat.mapped)
 
 
 class Gauge:

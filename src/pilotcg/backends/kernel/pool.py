@@ -7,11 +7,11 @@ from collections.abc import Callable
 
 from pilotcg.backends import base
 from pilotcg.backends.kernel.enclosure import PREFIX, CgroupEnclosure, Context
-from pilotcg.backends.kernel.gauge import Gauge
+from pilotcg.backends.kernel.gauge import Gauge, strain_of
 from pilotcg.backends.kernel.pilot_brake import PilotBrake, is_managers
 from pilotcg.backends.kernel.watches import BrakeWatch, WriteWatches
 from pilotcg.decide import sampling
-from pilotcg.decide.budget import Budget, Neighbour, Strain, Surroundings, whole_pages
+from pilotcg.decide.budget import Budget, Neighbour, Surroundings, whole_pages
 from pilotcg.linux import files, ownership, proc, slot
 from pilotcg.linux.cgroup import Cgroup
 from pilotcg.linux.mounts import Mounts, is_within
@@ -80,7 +80,7 @@ class KernelBackend(base.Backend):
             others_use=max(0, under_ceiling - in_pools) + pinned,
             braked_use=min(braked_before, self._braked_use()),
             neighbours=tuple(Neighbour(slot.claim_of(p), p.number("memory.max") or 0) for p in others),
-            strain=Strain(self._pool.seconds_waited("memory"), own.major_faults, brake_touches),
+            strain=strain_of(self._pool, own, brake_touches),
         )
         return self._around
 

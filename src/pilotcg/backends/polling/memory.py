@@ -1,24 +1,27 @@
-"""Adds up a process tree's memory, with shared pages counted once and lazily freed pages not at all.
+"""Adds up the memory that a process tree has made. Pages that it shares count once, and lazily freed ones not at all.
 
-Resident sizes are cheap to read, but count both. The exact figures take a walk through every page
-table, which for a large tree can last seconds. So a walk yields each process's *discount*, the part of
-its resident size that is not its own use, and looks in between take that off fresh resident sizes.
-What has grown since the walk counts at once, and a doubt always makes the sum smaller.
+Resident sizes are cheap to read, but count both. The exact figures take a walk through every page table, which for a
+large tree can last seconds. So a walk yields each process's *discount*, the part of its anonymous memory that is not its
+own use, and looks in between take that off fresh resident sizes. Anonymous memory that has grown since the walk counts at
+once, and shared memory from the next walk. A doubt always makes the sum smaller.
 """
 
 from __future__ import annotations
 
+import contextlib
 import threading
 import time
 from collections.abc import Mapping
 
 import attrs
 
-from pilotcg.base.units import GIB
+from pilotcg.base.units import GIB, MIB
 from pilotcg.linux import proc
+from pilotcg.linux.shared_memory import Holdings
 
 _QUICK_WALK = (32, GIB)  # processes and resident bytes that take some 10 ms, and are walked on the spot
-_WALKING_SHARE_OF_TIME = 0.1
+_WALKING_SHARES_OF_TIME = 0.02, 0.1  # the second where much is shared, and so may grow unseen between walks
+_MUCH_SHARED = 16 * MIB
 _LONGEST_DOUBT_SECONDS = 0.5
 _FRESH_SECONDS = 0.2
 _FRESH_LOOKS = 3  # on a busy machine looks are far apart, and a doubt that each one renewed would never end
@@ -33,50 +36,56 @@ class _Reading:
     discount: int = 0
     lazily_freed: int = 0
 
-    @property
-    def resident(self) -> int:
-        return self.anonymous + self.shared
 
+@attrs.define
+class _Walk:
+    began: float
+    sizes: dict[int, int]  # each process's anonymous memory, as last read
+    quiet_until: float  # the time of day at which the tree was last known to have made nothing new
+    found: dict[int, tuple[int, int]] = attrs.field(factory=dict)  # its discount, and its lazily freed bytes
+    met_a_closed_process: bool = False
 
-def _resident(pid: int) -> int:
-    return sum(proc.resident(pid)[:2])
-
-
-def _walk(sizes: dict[int, int], found: dict[int, tuple[int, int]]) -> None:
-    """From each process's last resident size to its discount and its lazily freed bytes."""
-    walked = {}
-    for pid in sizes:
-        before = _resident(pid)
-        if figures := proc.proportional(pid):
-            share, lazily_freed = figures
-            walked[pid] = max(0, min(before, _resident(pid)) - share) + lazily_freed, lazily_freed
-    for pid, size in sizes.items():
-        # What a process let go of meanwhile may be in the shares of those that were read after it.
-        left = _resident(pid)
-        if pid in walked or not left:
-            discount, lazily_freed = walked.get(pid, (0, 0))
-            found[pid] = discount + max(0, size - left), lazily_freed
+    def run(self, holdings: Holdings) -> None:
+        holdings.look(self.sizes, self.quiet_until, with_mappings=True)
+        walked = {}
+        for pid in self.sizes:
+            before = proc.resident(pid)[0]
+            if figures := proc.proportional(pid):
+                share, lazily_freed = figures
+                walked[pid] = max(0, min(before, proc.resident(pid)[0]) - share) + lazily_freed, lazily_freed
+        for pid, size in self.sizes.items():
+            # What a process let go of meanwhile may be in the shares of those that were read after it.
+            left = proc.resident(pid)[0]
+            if pid in walked or not left:
+                discount, lazily_freed = walked.get(pid, (0, 0))
+                self.found[pid] = discount + max(0, size - left), lazily_freed
+            elif left > _MUCH_SHARED:
+                self.met_a_closed_process = True
 
 
 class TreeMemory:
-    def __init__(self) -> None:
+    def __init__(self, started: float) -> None:
+        self.holdings = Holdings(started)
+        self.met_a_closed_process = False  # one whose page tables /proc would not show
         self._readings: dict[int, _Reading] = {}
-        self._has_changed = False
+        self._has_changed, self._quiet_until = False, started
+        self._walk = _Walk(0.0, {}, started)
         self._walker: threading.Thread | None = None
-        self._found: dict[int, tuple[int, int]] = {}
-        self._walk_began = self._next_walk = 0.0
+        self._next_walk = 0.0
         self._last_whole_walk = -1.0  # when it began
         self._doubt_began = self._doubt_renewed = -1.0
         self._looks_left = 0  # until an unsettled doubt lapses
 
     def measure(self, living: Mapping[int, proc.Stat], *, exact: bool) -> tuple[int, int, bool]:
-        """Bytes in use, bytes of mapped files, and whether an exact figure is still awaited."""
+        """Bytes of anonymous memory, bytes of mapped files, and whether an exact figure is still awaited."""
         now = time.monotonic()
         if exact and now > self._doubt_renewed + _FRESH_SECONDS and self._looks_left <= 0:
             self._doubt_began = now
         self._read(living)
         self._collect()
-        if not self._walker and (exact or (self._has_changed and now >= self._next_walk)):
+        if not self._has_changed:
+            self._quiet_until = time.time()
+        if not self._walker and (exact or (self._has_changed and (now >= self._next_walk or not living))):
             self._start_walk(now)
         is_overdue = now > self._doubt_began + _LONGEST_DOUBT_SECONDS
         is_settled = self._last_whole_walk >= self._doubt_began or is_overdue
@@ -85,7 +94,7 @@ class TreeMemory:
             self._doubt_renewed, self._looks_left = now, 0 if is_settled else _FRESH_LOOKS
         owners = [self._readings[pid] for pid, stat in living.items() if not self._borrows_memory(pid, stat)]
         used = max(
-            sum(max(0, reading.resident - reading.discount) for reading in owners),
+            sum(max(0, reading.anonymous - reading.discount) for reading in owners),
             max((reading.anonymous - reading.lazily_freed for reading in owners), default=0),
         )
         return used, max((reading.files for reading in owners), default=0), exact and not is_settled
@@ -102,16 +111,13 @@ class TreeMemory:
             self._has_changed = True
             reading = self._readings[pid] = _Reading(activity, *proc.resident(pid))
             if old and old.activity[:2] == activity[:2]:
-                # Shared memory that it has mapped since may be in others' sizes, or in its own, already.
-                more_shared = max(0, reading.shared - old.shared)
-                reading.discount = min(old.discount + more_shared, reading.resident)
+                reading.discount = min(old.discount, reading.anonymous)
                 reading.lazily_freed = min(old.lazily_freed, reading.anonymous)
             else:
-                self._found.pop(pid, None)
-                reading.discount = reading.shared
+                self._walk.found.pop(pid, None)
                 if stat.only_forked:  # a daemon has lost the parent that it shares its pages with
                     inherited = proc.resident(stat.parent)[0] if stat.parent in living else 0
-                    reading.discount += min(reading.anonymous, inherited) or reading.anonymous
+                    reading.discount = min(reading.anonymous, inherited) or reading.anonymous
                     reading.lazily_freed = before[stat.parent].lazily_freed if stat.parent in before else 0
 
     def _borrows_memory(self, pid: int, stat: proc.Stat) -> bool:
@@ -126,20 +132,21 @@ class TreeMemory:
         return is_as_large and child.files == parent.files
 
     def _start_walk(self, now: float) -> None:
-        self._has_changed, self._walk_began, self._found = False, now, {}
-        sizes = {pid: reading.resident for pid, reading in self._readings.items()}
+        sizes = {pid: reading.anonymous for pid, reading in self._readings.items()}
+        self._walk = _Walk(now, sizes, self._quiet_until)
+        self._has_changed, self._quiet_until = False, time.time()
         most_processes, most_bytes = _QUICK_WALK
-        mapped = sum(reading.resident + reading.files for reading in self._readings.values())
-        if len(sizes) <= most_processes and mapped <= most_bytes:
-            _walk(sizes, self._found)
-            self._take_results()
-            return
-        walker = threading.Thread(target=_walk, args=(sizes, self._found), daemon=True)
-        try:
-            walker.start()
-        except RuntimeError:  # at the limit on processes; the discounts stay as they are
-            return
-        self._walker = walker
+        mapped = sum(
+            reading.anonymous + reading.shared + reading.files for reading in self._readings.values()
+        )
+        if len(sizes) > most_processes or mapped > most_bytes:
+            walker = threading.Thread(target=self._walk.run, args=(self.holdings,), daemon=True)
+            with contextlib.suppress(RuntimeError):  # no thread is to be had, so the manager walks itself
+                walker.start()
+                self._walker = walker
+                return
+        self._walk.run(self.holdings)
+        self._take_results()
 
     def _collect(self) -> None:
         if self._walker and not self._walker.is_alive():
@@ -147,8 +154,12 @@ class TreeMemory:
             self._take_results()
 
     def _take_results(self) -> None:
-        for pid, (discount, lazily_freed) in self._found.items():
+        walk = self._walk
+        for pid, (discount, lazily_freed) in walk.found.items():
             if reading := self._readings.get(pid):
                 reading.discount, reading.lazily_freed = discount, lazily_freed
-        self._last_whole_walk = self._walk_began
-        self._next_walk = self._walk_began + (time.monotonic() - self._walk_began) / _WALKING_SHARE_OF_TIME
+        self.met_a_closed_process |= walk.met_a_closed_process
+        shared = sum(reading.discount + reading.shared for reading in self._readings.values())
+        share_of_time = _WALKING_SHARES_OF_TIME[shared > _MUCH_SHARED]
+        self._last_whole_walk = walk.began
+        self._next_walk = walk.began + (time.monotonic() - walk.began) / share_of_time

@@ -14,17 +14,21 @@ _RECHECK_SECONDS = 2.0  # longer than the census takes to find a new process
 
 
 class Nices:
-    """Payloads are known by the function that lists their threads."""
+    """Payloads are known by the function that lists their threads.
+
+    A nice value counts for each thread, so a payload with more cores needs no better one. Each weight here is
+    therefore over the one that the payload started with, and nobody is reniced while they are all 1.
+    """
 
     def __init__(self, timers: Timers) -> None:
         self._timers = timers
         self._own = os.getpriority(os.PRIO_PROCESS, 0)
-        self._weights: dict[ThreadLister, int] = {}
+        self._weights: dict[ThreadLister, float] = {}
         self._nices: dict[ThreadLister, int] = {}
-        self._by_weight: dict[int, int] = {}
+        self._by_weight: dict[float, int] = {}
         self._update = Alarm(timers, self._renice_all)
 
-    def weigh(self, threads: ThreadLister, weight: int) -> None:
+    def weigh(self, threads: ThreadLister, weight: float) -> None:
         if self._weights.get(threads) == weight:
             return
         is_newcomer = threads not in self._weights
@@ -44,7 +48,7 @@ class Nices:
         current = {self._weights[threads]: nice for threads, nice in nicest_last}
         self._by_weight = shares.nice_values(set(self._weights.values()), current, self._own)
         for threads, weight in list(self._weights.items()):
-            if self._nices.get(threads) != self._by_weight[weight]:
+            if self._nices.get(threads, self._own) != self._by_weight[weight]:
                 self._renice(threads, self._by_weight[weight])
 
     def _renice(self, threads: ThreadLister, nice: int) -> None:
@@ -52,8 +56,12 @@ class Nices:
             for tid in threads() if threads in self._nices else ():
                 proc.raise_nice(tid, nice)
 
+        if nice <= self._own:
+            return
+
         self._timers.now()  # a sign of life
-        if threads in self._nices:  # a child born during the first pass inherits the old value
-            self._timers.after(_RECHECK_SECONDS, apply)
+        self._timers.after(
+            _RECHECK_SECONDS, apply
+        )  # a child born during the first pass inherits the old value
         self._nices[threads] = nice
         apply()

@@ -13,7 +13,11 @@ from pilotcg.serving.timers import Timers
 
 BEST_EFFORT = (
     "polling is best effort: limits are checked by sampling, so fast growth can overshoot them, "
-    "and unmapped tmpfs files, swap and process counts are not limited"
+    "and swap, process counts and tmpfs files that were never seen open are not limited"
+)
+_CLOSED_PROCESS = (
+    "/proc hides the details of a payload's process, as it does for a setuid or undumpable one: "
+    "its shared memory, and what it changes after a fork, are not counted"
 )
 
 
@@ -23,7 +27,7 @@ class PollingBackend(Backend):
         self._shared = Shared(Census(), Nices(timers))
 
     def limitations(self) -> list[str]:
-        return [BEST_EFFORT]
+        return [BEST_EFFORT, _CLOSED_PROCESS] if self._shared.met_a_closed_process else [BEST_EFFORT]
 
     def survey(self) -> Surroundings:
         return Surroundings(self._ceiling, *proc.host_memory(), pool_used=self._shared.used)

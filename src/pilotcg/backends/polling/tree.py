@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import signal
+import time
 
 import attrs
 import psutil
@@ -13,10 +14,12 @@ from pilotcg.backends.polling.memory import TreeMemory
 from pilotcg.backends.polling.nices import Nices
 from pilotcg.decide.limits import Limits
 from pilotcg.errors import Invalid
-from pilotcg.linux import proc
+from pilotcg.linux import proc, shared_memory
+from pilotcg.wire.messages import SharedPiece
 from pilotcg.wire.protocol import ID_VARIABLE
 
 _SMALL_OVERSHOOT = 1.25
+_SECONDS_TO_STOP = 0.05
 
 
 @attrs.define
@@ -27,6 +30,9 @@ class Shared:
     nices: Nices
     used: int = 0
     brake: int = 2**62
+    # For each piece of shared memory, the top-level payloads that seem to have made it.
+    makers: dict[shared_memory.Key, set[ProcessTree]] = attrs.field(factory=dict)
+    met_a_closed_process: bool = False
 
 
 class ProcessTree(Enclosure):
@@ -36,8 +42,10 @@ class ProcessTree(Enclosure):
         self._parent = spec.parent if isinstance(spec.parent, ProcessTree) else None
         self._nested: list[ProcessTree] = []
         self._limits: Limits | None = None
-        self._memory, self._usage = TreeMemory(), Usage()
-        self._stopped: dict[int, proc.Process] = {}
+        self._memory, self._usage = TreeMemory(shared_memory.start_of(spec.main)), Usage()
+        self._claims: set[shared_memory.Key] = set()
+        self._stopped: dict[int, proc.Process] = {}  # parents before their children
+        self._spared: set[int] = set()
         self._searched_for_orphans = False
         if self._parent:
             self._parent._nested.append(self)
@@ -48,9 +56,9 @@ class ProcessTree(Enclosure):
 
     def apply(self, limits: Limits) -> None:
         if limits.is_frozen != bool(self._limits and self._limits.is_frozen):
-            self._freeze(limits.is_frozen)
+            (self._freeze if limits.is_frozen else self._thaw)()
         if limits.weight and self._spec.supervisor and not self._parent:
-            self._shared.nices.weigh(self.thread_ids, limits.weight)
+            self._shared.nices.weigh(self.thread_ids, limits.relative_weight)
         self._limits = limits
 
     def is_past(self, limits: Limits, now: float) -> bool:
@@ -92,12 +100,38 @@ class ProcessTree(Enclosure):
         self._census.scan()
         living = self._living()
         if self._stopped:
-            self._stop_newborn(living)
+            self._stop([pid for pid, stat in living.items() if stat.parent in self._stopped], living)
         used, files, is_in_doubt = self._memory.measure(living, exact=exact)
         cpu = max(self._usage.cpu_seconds or 0, sum(stat.cpu_seconds for stat in living.values()))
-        faults = sum(stat.major_faults for stat in living.values())
-        self._record(Usage(used, files, cpu_seconds=cpu, major_faults=faults, is_in_doubt=is_in_doubt))
+        self._shared.met_a_closed_process |= self._memory.met_a_closed_process
+        pieces = self._own_pieces().values()
+        made, lasting = (
+            sum(each.size for each in pieces),
+            sum(each.size for each in pieces if each.is_lasting),
+        )
+        self._record(
+            Usage(used + made, files, cpu_seconds=cpu, tmpfs=lasting or None, is_in_doubt=is_in_doubt)
+        )
         return self._usage
+
+    def _own_pieces(self) -> dict[shared_memory.Key, shared_memory.Piece]:
+        """A piece that two payloads could both have made counts for neither."""
+        pieces, makers = self._memory.holdings.pieces, self._shared.makers
+        if self._parent is None:
+            self._claim(set(pieces))
+        return {key: piece for key, piece in pieces.items() if len(makers.get(key, ())) <= 1}
+
+    def _claim(self, keys: set[shared_memory.Key]) -> None:
+        makers = self._shared.makers
+        for key in keys - self._claims:
+            makers.setdefault(key, set()).add(self)
+        for key in self._claims - keys:
+            if not any(key in other._claims for other in makers[key] - {self}):
+                del makers[key]  # only then, or the last to hold it would be charged
+        self._claims = keys
+
+    def shared_memory(self) -> list[SharedPiece]:
+        return shared_memory.removable(self._own_pieces())
 
     def _record(self, usage: Usage) -> None:
         if self._parent is None:
@@ -112,20 +146,33 @@ class ProcessTree(Enclosure):
         self._census.scan(now=True)
         return [proc.Process(pid, stat.start) for pid, stat in self._living(nested).items()]
 
-    def _freeze(self, frozen: bool) -> None:
-        if frozen:
-            self._stopped = {process.pid: process for process in self._processes()}
-        for process in self._stopped.values():
-            process.signal(signal.SIGSTOP if frozen else signal.SIGCONT)
-        if not frozen:
-            self._stopped = {}
+    def _freeze(self) -> None:
+        """What the payload has stopped itself must stay stopped afterwards, and a hook needs its FUSE mounts."""
+        self._census.scan(now=True)
+        living = self._living()
+        is_taken_over = self._limits is None  # then it was an earlier manager that stopped them
+        self._spared = {pid for pid, stat in living.items() if stat.state == "T" and not is_taken_over}
+        generation = [pid for pid, stat in living.items() if stat.parent not in living]
+        deadline = time.monotonic() + _SECONDS_TO_STOP
+        while generation:  # a parent that saw its child stop might take that for its end
+            stopping, parents = self._stop(generation, living), set(generation)
+            generation = [pid for pid, stat in living.items() if stat.parent in parents]
+            while generation and time.monotonic() < deadline and not all(map(proc.is_stopped, stopping)):
+                time.sleep(0.001)
 
-    def _stop_newborn(self, living: dict[int, proc.Stat]) -> None:
-        """Children forked as the freeze began. The hook is new too, but its parent was not stopped."""
-        for pid, stat in living.items():
-            if pid not in self._stopped and stat.parent in self._stopped:
-                self._stopped[pid] = proc.Process(pid, stat.start)
-                self._stopped[pid].signal(signal.SIGSTOP)
+    def _stop(self, pids: list[int], living: dict[int, proc.Stat]) -> list[int]:
+        """Each measurement calls this too, for children that were forked as the freeze began."""
+        new = [pid for pid in pids if pid not in self._stopped and pid not in self._spared]
+        self._spared.update(filter(proc.serves_fuse, new))
+        for pid in (stopping := [pid for pid in new if pid not in self._spared]):
+            self._stopped[pid] = proc.Process(pid, living[pid].start)
+            self._stopped[pid].signal(signal.SIGSTOP)
+        return stopping
+
+    def _thaw(self) -> None:
+        for process in reversed(self._stopped.values()):
+            process.signal(signal.SIGCONT)
+        self._stopped = {}
 
     def kill(self, *, nested: bool = True) -> None:
         self._claim_orphans()
@@ -158,6 +205,7 @@ class ProcessTree(Enclosure):
             self.measure()  # survivors still count
             return False
         self._record(Usage())
+        self._claim(set())
         for pid in list(self.members):
             self._census.assign(pid, None, 0)
         self._shared.nices.forget(self.thread_ids)

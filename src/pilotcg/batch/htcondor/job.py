@@ -114,7 +114,9 @@ class HTCondorJob(Job):
                 "ChirpPilotcgStallKind": report["stall_kind"],
                 **self._losses(report),
             }
-            if report["suggested_request"]:  # else an earlier run's suggestion stands
+            if (
+                report["suggested_request"] and report["memory"]["limit"]
+            ):  # else an earlier run's suggestion stands
                 attributes["ChirpPilotcgSuggestedMemory"] = in_mib(report["suggested_request"])
             seconds = _CHIRP_SECONDS_AFTER_KILL if report["cause"] else _CHIRP_SECONDS_AFTER_EXIT
             self._chirp.publish(attributes, seconds)

@@ -87,7 +87,7 @@ def after_writing(books: Books, effect: e.WriteFile, error: PilotcgError | None)
     if error:
         books.emit(e.Tell(caller, protocol.failure(error)))
         return
-    demand = attrs.evolve(payload.demand, weight=int(value)) if file == "cpu.weight" else None
+    demand = payload.demand.with_weight(int(value)) if file == "cpu.weight" else None
     payloads.update(books, payload, demand=demand, event=f"{file} set to {value}")
     inspector.check_files(books, payload)
     books.audit("set", payload=payload.demand.name, key=file, value=value)

@@ -142,7 +142,7 @@ def _weigh(books: Books, members: list[Payload], drawn: Budget, *, exact: bool) 
     for payload in members:
         payloads.measure(books, payload, exact=exact)
     totals.note_peaks(books.totals, used=(used := books.backend.pool_used()))
-    weighed = [shortage.Member(payload.candidate, payload.life) for payload in members]
+    weighed = [shortage.Member(pauser.as_candidate(books, payload), payload.life) for payload in members]
     return shortage.resolve(weighed, used, drawn, books.policy.grace, books.now())
 
 

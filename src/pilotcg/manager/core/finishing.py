@@ -16,6 +16,7 @@ from pilotcg.wire.report import NOT_THE_JOBS_FAULT, refusal
 
 KILL_PATIENCE = 5.0
 MOST_JOURNALLED_REFUSALS = 100
+_MOST_PIECES = 4096
 
 
 def finish(
@@ -55,11 +56,13 @@ def clear_out(books: Books, payload: Payload) -> None:
         _close(books, payload)
     elif payload.supervisor:
         notes.is_clearing_out = False
-        books.answer(payload.supervisor, {"report": _judge(books, payload)})
+        report = _judge(books, payload)
+        pieces = payload.enclosure.shared_memory()[:_MOST_PIECES] if report["cause"] else []
+        books.answer(payload.supervisor, {"report": report, "shared_memory": pieces})
 
 
 def _judge(books: Books, payload: Payload) -> Report:
-    payloads.measure(books, payload)
+    payloads.measure(books, payload, exact=bool(payload.measured.usage.tmpfs))  # that may have been removed
     return {**reporting.judge(books, payload), "salvaged": payload.notes.salvaged or []}
 
 

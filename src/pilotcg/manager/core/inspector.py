@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import attrs
 
-from pilotcg.decide import stalls
+from pilotcg.decide import stalls, thrashing
 from pilotcg.decide.life import State
 from pilotcg.manager.core import booking, payloads
 from pilotcg.manager.core import events as e
@@ -12,6 +12,7 @@ from pilotcg.manager.core.books import Books
 from pilotcg.manager.core.payload import Payload
 
 _THREADS_AT_A_TIME = 512  # the rest have their turn at the next inspections
+_MOST_FILES = 4096
 
 
 def inspect(books: Books, payload: Payload) -> None:
@@ -23,21 +24,45 @@ def inspect(books: Books, payload: Payload) -> None:
     check_files(books, payload)
     if payload.used >= 0.9 * (payload.measured.peak or 0):
         payloads.note_largest(books, payload)
-    notes.history = _progress(books, payload)
+    before, notes.history = notes.history.last, _progress(books, payload)
+    _count_rereading(payload, before, notes.history.last)
     stall = stalls.diagnose(notes.history, books.policy.stall_after)
-    if payload.findings.is_stalled == (stall is not None):
+    findings = payload.findings
+    if findings.is_stalled == bool(stall) and (not stall or stall.is_only_slow >= findings.is_only_slow):
         payloads.update(books, payload)  # to save its profile and its peak
         return
     if stall:
-        kind, detail, event = stall.kind, stall.detail, f"stalled: {stall.detail}"
-        payloads.update(books, payload, is_stalled=True, stall_kind=kind, stall_detail=detail, event=event)
+        payloads.update(
+            books,
+            payload,
+            is_stalled=True,
+            stall_kind=stall.kind,
+            stall_detail=stall.detail,
+            is_only_slow=stall.is_only_slow,
+            event=f"stalled: {stall.detail}",
+        )
     else:
         payloads.update(books, payload, is_stalled=False, event="no longer stalled")
-    books.follow_up("stall", payload)
+    if not payload.findings.is_only_slow:
+        books.follow_up("stall", payload)
+
+
+def _count_rereading(payload: Payload, before: stalls.Look | None, after: stalls.Look | None) -> None:
+    if not (before and before.strain and after and after.strain):
+        return
+    if reread := thrashing.reread_at_the_limit(before.strain, after.strain):
+        files, measured = payload.notes.files, payload.measured
+        for path, size in payload.enclosure.files_in_use().items():
+            if path in files or len(files) < _MOST_FILES:
+                files[path] = max(files.get(path, 0), size)
+        measured.reread, measured.files_size = (
+            measured.reread + reread,
+            max(measured.files_size, sum(files.values())),
+        )
 
 
 def _progress(books: Books, payload: Payload) -> stalls.History:
-    notes, usage = payload.notes, payload.measured.usage
+    notes = payload.notes
     held = (State.WARNED, State.DOOMED, State.PAUSED)
     if any(each.limits.is_frozen or each.life.state in held for each in payload.lineage()):
         return stalls.History()
@@ -51,10 +76,8 @@ def _progress(books: Books, payload: Payload) -> stalls.History:
         time=notes.inspected_at,
         blocked=blocked,
         nfs=books.backend.nfs_traffic(on_nfs) if on_nfs else {},
-        major_faults=usage.major_faults,
-        refaults=usage.refaults,
+        strain=payload.enclosure.strain(),
         share_of_limit=payload.used / payload.limits.usable,
-        pressure=payload.enclosure.pressure(),
     )
     return stalls.advance(notes.history, look)
 
@@ -85,7 +108,7 @@ def after_repair(books: Books, effect: e.Repair, files: list[str]) -> None:
 def follow_users_changes(books: Books, payload: Payload) -> None:
     changes, demand = payload.enclosure.users_changes(), payload.demand
     if weight := changes.get("cpu.weight"):
-        demand = attrs.evolve(demand, weight=int(weight))
+        demand = demand.with_weight(int(weight))
     if limit := changes.get("memory.max"):
         demand = attrs.evolve(demand, users_limit=max(1, int(limit)) if limit.isdigit() else 0)
     if changes:

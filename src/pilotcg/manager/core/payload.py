@@ -48,6 +48,7 @@ class Findings:
     is_stalled: bool = False
     stall_kind: StallKind | None = None  # of its last stall
     stall_detail: str = ""
+    is_only_slow: bool = False  # that stall is no reason to end it
     tampered: Sequence[str] = ()
     signalled: Sequence[Signalled] = ()
     leftover_processes: int = 0
@@ -63,6 +64,9 @@ class Measurements:
 
     peak: int | None = None
     most_reclaimable: int = 0
+    most_with_mapped: int = 0  # its highest use together with the files that it had mapped
+    reread: int = 0  # bytes of files that it read again because of its own limit
+    files_size: int = 0  # of the files that it used meanwhile
     largest: list[ProcessUse] = attrs.field(factory=list)
     profile: list[tuple[float, int]] = attrs.field(factory=list)
     usage: Usage = attrs.field(init=False, factory=Usage)
@@ -82,6 +86,7 @@ class Measurements:
         if usage != self.usage:
             self.changed_at = now
             self.peak = max(self.peak or 0, usage.used) or None
+            self.most_with_mapped = max(self.most_with_mapped, usage.used + usage.mapped)
             self.most_reclaimable = max(self.most_reclaimable, usage.reclaimable)
         self.usage = usage
 
@@ -128,6 +133,10 @@ class Notes:
     timed_at: float = 0.0
     ran: float = 0.0  # the seconds that its threads have lately run, and waited for a core
     waited: float = 0.0
+    pending_signals: set[tuple[int, int]] = attrs.field(factory=set)  # pids and numbers, in a pause
+    files: dict[str, int] = attrs.field(
+        factory=dict
+    )  # how much of each it was seen to use, while it reread them
     side_task: tuple[Enclosure, Limits] | None = None
     is_clearing_out: bool = False
     salvaged: list[str] | None = None  # None while its supervisor wants only a draft of the report

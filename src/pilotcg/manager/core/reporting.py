@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pilotcg.decide import verdict, victims
+from pilotcg.decide import limits, verdict, victims
 from pilotcg.decide.budget import Budget
 from pilotcg.manager.core.books import Books
 from pilotcg.manager.core.payload import Measurements, Payload, Record
@@ -10,6 +10,7 @@ from pilotcg.wire.documents import Cause, Entry, Report
 from pilotcg.wire.report import leftovers_sentence
 
 _LISTED_SURVIVORS = 100
+_REREADINGS_THAT_MATTER = 3
 _FOR_MEMORY: tuple[Cause, ...] = ("own_limit", "pool", "host_short")
 
 
@@ -46,6 +47,18 @@ def peak_of(measured: Measurements) -> int | None:
     return max(measured.peak or 0, high_water - measured.most_reclaimable)
 
 
+def _need_with_files(books: Books, payload: Payload) -> int | None:
+    """The memory that would hold its files too, if its limit does not and the pilot could."""
+    measured, limit = payload.measured, limits.own_limit(books.written_policy, payload.demand)
+    if measured.reread >= _REREADINGS_THAT_MATTER * max(measured.files_size, limit or 0):
+        need = max((measured.peak or 0) + measured.files_size, limit or 0)
+    elif limit and not payload.limits.own and (measured.peak or 0) <= limit:  # it was only observed
+        need = measured.most_with_mapped if measured.most_with_mapped > limit * 1.25 else 0
+    else:
+        return None
+    return need if limit and limit <= need <= books.budget.allocation else None
+
+
 def must_be_emptied(books: Books, payload: Payload) -> bool:
     """Whether the processes that outlive its main one are killed."""
     return books.policy.linger is not None or payload.life.killed_at is not None
@@ -60,6 +73,8 @@ def judge(books: Books, payload: Payload) -> Report:
     is_held = payload.enclosure.evidence().own_ooms or payload.limits.backstop != payload.limits.own
     was_held_at_the_limit = cause == "own_limit" and is_held
     has_survivors = must_be_emptied(books, payload) and not payload.enclosure.is_empty(nested=False)
+    need = None if cause == "own_limit" else _need_with_files(books, payload)
+    suggested = verdict.request_for_files(need) if need else None
     suspended_seconds = books.host.clock.lag - findings.clock_lag
     return {
         "schema": 1,
@@ -71,6 +86,7 @@ def judge(books: Books, payload: Payload) -> Report:
         "exit_code": life.exit_code,
         "signal": life.signal,
         "message": verdict.message_for(ending, cause, demand.request, limit, findings.stall_detail)
+        + verdict.files_sentence(need, payload.measured.reread)
         + leftovers_sentence(findings.leftover_processes),
         "memory": {
             "request": demand.request,
@@ -79,7 +95,9 @@ def judge(books: Books, payload: Payload) -> Report:
             "peak": payload.limits.own if was_held_at_the_limit else peak_of(payload.measured),
             "left_behind": None if ending.evidence.is_lost else usage.tmpfs,
         },
-        "suggested_request": verdict.suggest_request(demand.request, limit) if cause == "own_limit" else None,
+        "suggested_request": verdict.suggest_request(demand.request, limit)
+        if cause == "own_limit"
+        else suggested,
         "largest_processes": payload.measured.largest,
         "cpu_seconds": round(max(usage.cpu_seconds or 0, findings.reaped_cpu), 3),
         "wall_seconds": round(life.ended_at - life.started + suspended_seconds, 3),

@@ -6,7 +6,7 @@ from pilotcg.decide.demand import label
 from pilotcg.decide.life import State
 from pilotcg.errors import Invalid, PilotcgError
 from pilotcg.manager.core import events as e
-from pilotcg.manager.core import finishing, inspector, journalling, monitor, payloads
+from pilotcg.manager.core import finishing, inspector, journalling, monitor, pauser, payloads
 from pilotcg.manager.core.books import Books
 from pilotcg.manager.core.status import describe
 from pilotcg.serving.server import Caller
@@ -21,9 +21,8 @@ def attach(books: Books, asked: e.Asked) -> None:
 def wake(books: Books, asked: e.Asked) -> None:
     if payload := books.payloads.get(asked.request["id"]):
         outermost = payload.lineage()[-1]
-        if outermost.life.state is State.PAUSED and not outermost.life.is_awake:
-            payloads.update(books, outermost, life=outermost.life.woken(), event="thawed, to handle a signal")
-            books.follow_up("measured", outermost)
+        if outermost.life.state is State.PAUSED:
+            pauser.wake(books, outermost, outermost.life.woken())
 
 
 def finish(books: Books, asked: e.Asked) -> None:
