@@ -188,3 +188,11 @@ def test_a_hold_leaves_the_job_as_it_was(pilot):
     run = pilot.run(["bash", "-c", script], 100, on_warning="sleep 0.5; touch hooked")
     (pilot.directory / "hooked").unlink()
     assert run.output == "0 T\n"
+
+
+def test_a_payload_that_has_long_slept_is_seen_as_soon_as_it_forks_a_runaway(pilot):
+    """After 13 s its next look is 6 s away. The runaway would have ended by then."""
+    script = f"echo up; read line; {shlex.join(steps('alloc:300:0.005 say:survived'))}; exit"
+    run = pilot.launch(["sh", "-c", script]).expect("up")
+    wait_for(lambda: pilot.status(fresh=False)["payloads"][0]["wall_seconds"] > 13)
+    assert (run.go().outcome, run.output) == ("memory_limit", "")

@@ -281,7 +281,7 @@ def test_a_paused_payload_resumes_when_it_fits_or_is_alone():
         ({"age": 4, "headroom": GIB // 5}, (0.5, 0.5), (0.1, 0.5)),
         ({"age": 0, "stall_after": 0.4}, (0.25, 0.05), (0.25, 0.05)),
         ({"payloads": 80, "idle_for": 5, "headroom": 0}, (10, 0.5), (0.5, 0.5)),
-        ({"payloads": 80, "idle_for": 6, "ran_since_inspection": False}, (40, 160), (0.8, 20)),
+        ({"payloads": 80, "idle_for": 6, "ran_since_inspection": False}, (40, 160), (3, 20)),
         (
             {"payloads": 80, "idle_for": 6, "ran_since_inspection": False, "may_be_stuck": True},
             (10, 0.5),

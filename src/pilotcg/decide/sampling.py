@@ -8,7 +8,7 @@ from pilotcg.base.units import GIB
 
 FASTEST = 0.01
 _FASTEST_GROWTH_PER_SECOND = 2 * GIB
-_IDLE_AFTER_SECONDS = 5.0
+IDLE_AFTER_SECONDS = 5.0
 PROFILE_POINTS = 32
 
 
@@ -27,16 +27,21 @@ class Pace:
 
 def with_cgroups(pace: Pace) -> tuple[float, float]:
     """The kernel enforces and wakes the manager, so these looks only feed history and stall checks."""
-    is_idle = pace.idle_for > _IDLE_AFTER_SECONDS and not pace.may_be_stuck
+    is_idle = pace.idle_for > IDLE_AFTER_SECONDS and not pace.may_be_stuck
     crowd = pace.payloads / (2 if is_idle else 8)
     look = min(max(crowd, min(1.0, max(0.25, pace.age / 8))), max(0.25, pace.stall_after / 4))
     return look, _between_inspections(pace, when_idle=min(pace.stall_after * 0.9, 2.0 * pace.payloads))
 
 
 def when_polling(pace: Pace, pools_headroom: int) -> tuple[float, float]:
-    """Soon enough that full-speed growth cannot cross the headroom unseen, unless it is not running at all."""
+    """Soon enough that full-speed growth cannot cross the headroom unseen, unless it is not running at all.
+
+    An idle payload can wait much longer, because the backend sends a cue as soon as it runs again.
+    """
     headroom, slowest = min(pace.headroom, pools_headroom), min(max(0.25, pace.payloads / 100), 5.0)
     look = min(slowest, max(FASTEST, headroom / _FASTEST_GROWTH_PER_SECOND, pace.idle_for / 10))
+    if pace.idle_for > IDLE_AFTER_SECONDS and not pace.may_be_stuck:
+        look = max(look, min(pace.stall_after / 4, pace.idle_for / 2, max(4.0, pace.payloads / 2)))
     return look, _between_inspections(pace, when_idle=min(pace.stall_after / 4, max(1.0, pace.payloads / 4)))
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import os
+import time
 
 from pilotcg.linux.files import counters, try_list, try_read, try_write
 from pilotcg.linux.signals import signal
@@ -262,6 +263,14 @@ def thread_times(tid: int) -> tuple[float, float] | None:
     """The seconds that a thread has run, and waited for a core. None where the kernel does not count them."""
     counts = (try_read(f"/proc/{tid}/task/{tid}/schedstat") or "0").split()
     return (int(counts[0]) / 1e9, int(counts[1]) / 1e9) if int(counts[0]) else None
+
+
+def cpu_clock(pid: int) -> float:
+    """The CPU time of all its threads, for one system call. 0 if it has gone."""
+    try:
+        return time.clock_gettime(~pid << 3 | 2)  # the clock that clock_getcpuclockid(3) names
+    except OSError:
+        return 0.0
 
 
 def newest_pid() -> str:

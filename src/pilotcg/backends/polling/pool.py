@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from pilotcg.backends.base import Backend, InPayload, Place, Spec
+import time
+from collections.abc import Callable
+
+from pilotcg.backends.base import Backend, Cue, InPayload, Place, Spec
 from pilotcg.backends.polling.census import Census
 from pilotcg.backends.polling.nices import Nices
 from pilotcg.backends.polling.tree import ProcessTree, Shared
@@ -15,6 +18,7 @@ BEST_EFFORT = (
     "polling is best effort: limits are checked by sampling, so fast growth can overshoot them, "
     "and swap, process counts and tmpfs files that were never seen open are not limited"
 )
+_WAKE_CHECK_SECONDS = 0.25
 _CLOSED_PROCESS = (
     "/proc hides the details of a payload's process, as it does for a setuid or undumpable one: "
     "its shared memory, and what it changes after a fork, are not counted"
@@ -22,9 +26,18 @@ _CLOSED_PROCESS = (
 
 
 class PollingBackend(Backend):
-    def __init__(self, timers: Timers) -> None:
+    def __init__(self, timers: Timers, cue: Callable[[Cue], None]) -> None:
         self._ceiling = slot.memory_ceiling()
         self._shared = Shared(Census(), Nices(timers))
+        self._cue = cue
+        timers.every(_WAKE_CHECK_SECONDS, self._find_woken)
+
+    def _find_woken(self) -> None:
+        idle_before = time.monotonic() - sampling.IDLE_AFTER_SECONDS / 2
+        for tree in [
+            tree for tree in self._shared.trees if tree.changed_at < idle_before and tree.has_woken()
+        ]:
+            self._cue(Cue("look", tree.id))
 
     def limitations(self) -> list[str]:
         return [BEST_EFFORT, _CLOSED_PROCESS] if self._shared.met_a_closed_process else [BEST_EFFORT]

@@ -20,6 +20,7 @@ from pilotcg.wire.protocol import ID_VARIABLE
 
 _SMALL_OVERSHOOT = 1.25
 _SECONDS_TO_STOP = 0.05
+_SECONDS_TO_GROW = 0.002  # by some 4 MiB
 
 
 @attrs.define
@@ -33,6 +34,7 @@ class Shared:
     # For each piece of shared memory, the top-level payloads that seem to have made it.
     makers: dict[shared_memory.Key, set[ProcessTree]] = attrs.field(factory=dict)
     met_a_closed_process: bool = False
+    trees: set[ProcessTree] = attrs.field(factory=set)
 
 
 class ProcessTree(Enclosure):
@@ -47,6 +49,8 @@ class ProcessTree(Enclosure):
         self._stopped: dict[int, proc.Process] = {}  # parents before their children
         self._spared: set[int] = set()
         self._searched_for_orphans = False
+        self._clock_when_measured, self.changed_at = 0.0, time.monotonic()
+        shared.trees.add(self)
         if self._parent:
             self._parent._nested.append(self)
         if spec.supervisor and spec.supervisor.is_alive():
@@ -98,6 +102,7 @@ class ProcessTree(Enclosure):
 
     def measure(self, *, exact: bool = False) -> Usage:
         self._census.scan()
+        self._clock_when_measured = self._cpu_clock()
         living = self._living()
         if self._stopped:
             self._stop([pid for pid, stat in living.items() if stat.parent in self._stopped], living)
@@ -113,6 +118,16 @@ class ProcessTree(Enclosure):
             Usage(used + made, files, cpu_seconds=cpu, tmpfs=lasting or None, is_in_doubt=is_in_doubt)
         )
         return self._usage
+
+    def _cpu_clock(self) -> float:
+        return sum(map(proc.cpu_clock, self.members)) + sum([tree._cpu_clock() for tree in self._nested])
+
+    def has_woken(self) -> bool:
+        """Whether it has run for long enough to grow since it was measured. This costs far less than measuring."""
+        if self._cpu_clock() == self._clock_when_measured:
+            return False
+        self._census.scan()  # it may only have forked
+        return abs(self._cpu_clock() - self._clock_when_measured) >= _SECONDS_TO_GROW
 
     def _own_pieces(self) -> dict[shared_memory.Key, shared_memory.Piece]:
         """A piece that two payloads could both have made counts for neither."""
@@ -136,6 +151,8 @@ class ProcessTree(Enclosure):
     def _record(self, usage: Usage) -> None:
         if self._parent is None:
             self._shared.used += usage.used - self._usage.used
+        if usage != self._usage:
+            self.changed_at = time.monotonic()
         self._usage = usage
 
     def write(self, file: str, value: str) -> None:
@@ -206,6 +223,7 @@ class ProcessTree(Enclosure):
             return False
         self._record(Usage())
         self._claim(set())
+        self._shared.trees.discard(self)
         for pid in list(self.members):
             self._census.assign(pid, None, 0)
         self._shared.nices.forget(self.thread_ids)
