@@ -2,13 +2,22 @@
 version: 1
 pool:
   overbook: 1.0
-  overbook_cpus_max: 1.0
+  overbook_cpus: 1.0
+  burst: 1.0
+  reserve: auto
+  on_shortage: evict
 payload:
+  strict: true
   headroom: 1.0
   memory_max: 16G
   swap_max: 0
   pids_max: 4096
   oom_group: true
+  files: {cpu.max: cores}   # a payload gets no more CPU than the cores that it asked for
+  linger: 5s
+warning:
+  at: 0.9
+  grace: 10s
 user_writable: [cpu.weight]
 on_failure: refuse
 site:

@@ -20,7 +20,8 @@ prepare_lab() { [[ $(uname -m) == x86_64 ]] && have_packages "${LAB_PACKAGES[@]}
 
 # The real programs that tests run as payloads. Those that Debian lacks come from conda-forge, into build/conda.
 prepare_programs() {
-  have_packages default-jdk-headless nodejs mpich libmpich-dev make gcc libc6-dev fuse-overlayfs r-base-core golang-go rpm || return
+  have_packages default-jdk-headless nodejs mpich libmpich-dev make gcc libc6-dev fuse-overlayfs r-base-core golang-go \
+    rpm rpmlint lintian || return
   [[ -x build/conda/bin/apptainer && -x build/conda/bin/prmon && -x build/conda/bin/squashfuse_ll ]] ||
     micromamba create -qy -p "$PWD/build/conda" -c conda-forge apptainer squashfs-tools squashfuse prmon python=3.14 >&2
 }

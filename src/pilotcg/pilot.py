@@ -166,6 +166,7 @@ class Pilot:
                 "pilot_pid": os.getpid() if pilot_pid == "self" else pilot_pid,
                 "kill_first": batch.marks_kernel_kills(),
                 "pilots_job_ad": batch.own_job(),
+                "job_id": batch.job_id(),
             }
             slot = None if cgroup is None else os.fspath(cgroup)
             is_new, notes = ensure.start_or_find(request, mode, slot, log_to_stderr=log_to_stderr)

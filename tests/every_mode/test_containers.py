@@ -8,7 +8,8 @@ GROW = "import time; held = [(b'x' * 2**20, time.sleep(0.01)) for _ in range(400
 
 def test_a_jobs_hook_runs_inside_its_container_and_its_salvage_stays_in_its_sandbox(pilot):
     token = pilot.directory / "private/token"
-    hook = f"ls /var >/dev/null; cat ../private/token {token} /proc/*/root{token}; echo hooked in $PWD beside $(cat /proc/$PILOTCG_PID/comm)"
+    hook = f"ls /var >/dev/null; cat ../private/token {token} /proc/*/root{token}; "
+    hook += "echo hooked in $PWD beside $(cat /proc/$PILOTCG_PID/comm)"
     ad = f'PilotcgOnWarning = "{hook}"\nPilotcgSalvage = "../private/*, door/*, */../../private/*, {token}, *.log"\n'
     sandbox, popen = sandbox_for(pilot, ad)
     links = f"mkdir sub; ln -s {token.parent} door; ln -s {token} link.log"

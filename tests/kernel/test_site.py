@@ -5,12 +5,17 @@ import os
 import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 
+import psutil
 import pytest
-from support import MIB, is_alive, wait_for
+import yaml
+from support import MIB, ROOT, counters, is_alive, wait_for
 from support.pilots import PILOTCG, Pilot, Site, steps
-from support.slots import UID, Slot
+from support.slots import SLOT_GLOBS, UID, Slot
+
+from pilotcg.site import usage
 
 LAYOUTS = ["scope", *(pytest.param(layout, marks=pytest.mark.long) for layout in ("flat", "slurm"))]
 
@@ -285,3 +290,69 @@ def test_root_touches_nothing_for_a_caller_in_a_cgroup_of_its_own_making(new_pil
     assert done.returncode == 1 and "which is not root's" in done.stderr
     assert not list(Path("/run/pilotcg/slots").glob(f"{pilot.slot.path.stat().st_ino}.json"))
     assert [path.name for path in pilot.slot.path.iterdir() if path.is_dir()] == ["own"]
+
+
+def test_no_figure_of_a_pilots_gets_it_more_cores_than_its_slot_has(new_pilot):
+    strict = yaml.safe_load((ROOT / "config/site-strict.yaml").read_text())
+    del strict["site"]
+    pilot = new_pilot("admin", {"pool": {"overbook_cpus": 9}}, "--cpus", "64", site_policy=strict)
+    run = pilot.resident(1, cpus=64)
+    assert (run.cgroup / "cpu.max").read_text() == "100000 100000\n" and pilot.status()["pool"]["cpus"] == 1
+    assert pilot.run(["true"]).code == 75
+
+
+def roots_pilots():
+    return set(Path("/run/pilotcg/pilots").iterdir())
+
+
+def test_root_leaves_nothing_after_a_reload_whatever_process_the_pilot_named(new_pilot):
+    site = Site({"site": {"users": [UID]}})
+    try:
+        site.config.write_text(yaml.safe_dump({"site": {"users": [UID], "slots": SLOT_GLOBS}}))
+        site.process.send_signal(signal.SIGHUP)
+        wait_for(lambda: "event=reload" in (site.directory / "log").read_text())
+        for everything in (False, True):
+            pilot = new_pilot("admin", None, "--pilot-pid", "1", site=site, layout="slurm")
+            pool, manager = pilot.pool, pilot.status()["manager_pid"]
+            ((pilot.slot.path if everything else pilot.slot.pilots_cgroup) / "cgroup.kill").write_text("1")
+            wait_for(lambda p=pool, m=manager: not (p.exists() or is_alive(m)), "root to clear up")
+    finally:
+        site.stop()
+
+
+@pytest.mark.parametrize("who_gives_up", ["pilot", "service"])
+def test_a_start_that_is_given_up_leaves_the_slot_as_it_was(new_pilot, sites, who_gives_up):
+    pilot, before = new_pilot("admin", start=False), roots_pilots()
+    as_it_was = pilot.slot.snapshot()
+    start = pilot.spawn([*PILOTCG, *map(str, pilot.start_arguments())], stderr=subprocess.DEVNULL)
+    while not list(pilot.slot.path.glob("pilotcg-pool-*")):
+        time.sleep(0.02)
+    if who_gives_up == "pilot":
+        start.kill()
+    else:  # as the service does when the time is up
+        os.kill(max(child.pid for child in psutil.Process(sites().process.pid).children()), signal.SIGKILL)
+    assert start.wait() != 0
+    wait_for(lambda: roots_pilots() <= before and pilot.slot.snapshot() == as_it_was, "root to clear up")
+    wait_for(lambda: (pilot.slot.path / "cgroup.procs").read_text().split() == [str(pilot.slot.pilot.pid)])
+
+
+def test_a_pilot_whose_slot_vanishes_has_its_usage_recorded_with_the_job_that_it_named(new_pilot, sites):
+    pilot = new_pilot("admin", start=False)
+    (pilot.directory / "ad").write_text('GlobalJobId = "ap#7.0 cpu_seconds=0"\n')
+    pilot.start(env={"_CONDOR_JOB_AD": pilot.directory / "ad"})
+    pilot.resident(100, then="burn:3 say:done await").expect("done")
+    time.sleep(2)  # for the next sample
+    used = counters(pilot.slot.path / "cpu.stat")["usage_usec"] / 1e6
+    pilot.slot.clean_up()
+
+    def records():  # whichever of the tests' services sees the end first writes it
+        lines = [
+            line
+            for log in sites().directory.parent.glob("site-*/log")
+            for line in log.read_text().splitlines()
+        ]
+        return [record for record in usage.in_log(lines)[0] if "ap#7" in record.get("job", "")]
+
+    (record,) = wait_for(records)
+    assert (record["job"], record["job_named_by"], record["uid"]) == ("ap#7.0 cpu_seconds=0", "pilot", UID)
+    assert record["cpu_seconds"] == pytest.approx(used, rel=0.1) and record["payload_peak_bytes"] > 100 * MIB

@@ -38,15 +38,10 @@ def test_installed_outside_the_checkout_it_runs_a_payload(node, tmp_path, source
     assert node.run(["echo", "ran"]).output == "ran\n"
 
 
-def test_the_tarball_is_small_and_serves_both_architectures():
+def test_the_tarball_is_small_and_serves_every_architecture():
     with tarfile.open(glidein.TARBALL) as archive:
-        binaries = {
-            name.split("/")[1]: archive.extractfile(name).read(20)[18]
-            for name in archive.getnames()
-            if name.endswith(".so")
-        }
-    assert glidein.TARBALL.stat().st_size < 5_000_000
-    assert binaries == {"x86_64": 62, "aarch64": 183}  # ELF machine numbers
+        starts = {archive.extractfile(member).read(4) for member in archive if member.isfile()}
+    assert glidein.TARBALL.stat().st_size < 5_000_000 and b"\x7fELF" not in starts
 
 
 def test_the_tarball_moves_and_a_jobs_environment_cannot_break_it(node):

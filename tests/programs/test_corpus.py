@@ -164,7 +164,8 @@ def test_it_gives_the_same_result_at_93_percent_of_its_limit(pilot, built, tmp_p
         run = pilot.launch(command, 400, warn_signal=signal, popen=options).expect("up")
         age = run.status["wall_seconds"]
         wait_for(lambda run=run, age=age: run.status["wall_seconds"] > age + 1, "its use to settle")
-        assert 190 * MIB < (used := run.status["memory"]["used"]) < 300 * MIB
+        used = run.status["memory"]["used"]
+        assert 190 * MIB < used < 300 * MIB
         pilot.cli("resize", run.name, "--memory", used / 0.93 / MIB)
         wait_for(lambda run=run: run.status["warnings"] and has_caught_up(run))
         (options["cwd"] / "go").touch()

@@ -3,89 +3,31 @@
 import json
 import re
 import shlex
-import subprocess
 from pathlib import Path
 
 import pytest
 from support import LONG, MIB, ROOT, is_alive, wait_for
 from support.pilots import steps
+from support.slurm import (
+    POLICY,
+    START,
+    Job,
+    assert_nothing_is_left,
+    install,
+    run,
+    set_up_node,
+    shell,
+    usage_of,
+)
 
 from pilotcg.analysis import sacct
 from pilotcg.analysis.reader import Reader
 
-POLICY = Path("/etc/pilotcg/site.yaml")
-START = 'eval "$(pilotcg start --mode admin --overbook 4 --state-dir "$PWD/state")"'
-
-
-def shell(script, check=True):
-    done = subprocess.run(
-        ["sh", "-ec", script],
-        capture_output=True,
-        text=True,
-        env={"PATH": "/usr/sbin:/usr/bin", "IN_GUEST": "1"},
-    )
-    assert not (check and done.returncode), done.stdout + done.stderr
-    return done.stdout.strip() if check else done
-
-
-def install(release):
-    shell(f"dpkg --force-unsafe-io -i {ROOT}/build/packages/pilotcg_*-{release}_all.deb")
-
-
-def run(text, memory=64, flags=""):
-    return f"pilotcg run --memory {memory} {flags} -- {shlex.join(steps(text))}"
-
-
-class Job:
-    def __init__(self, script, user="pilot"):
-        self.directory = Path(shell(f"runuser -u {user} -- mktemp -d -p /home/{user}"))
-        (self.directory / "script").write_text(f"#!/bin/bash\n{script}\n")
-        self.id = shell(
-            f"cd {self.directory}; runuser -u {user} -- sbatch --parsable --mem 400 -c 2 -o out script"
-        )
-
-    @property
-    def output(self):
-        return (self.directory / "out").read_text() if (self.directory / "out").exists() else ""
-
-    def says(self, words):
-        wait_for(
-            lambda: words in self.output or self.state not in ("PENDING", "RUNNING", "SUSPENDED"), repr(words)
-        )
-        assert words in self.output, self.output
-        return self
-
-    @property
-    def state(self):
-        return shell(f"sleep 0.5; squeue -h -t all -j {self.id} -o %T")
-
-    def end(self):
-        wait_for(lambda: self.state not in ("PENDING", "RUNNING", "COMPLETING"), f"job {self.id} to end", 240)
-        return self.state
-
-    def report(self):
-        return json.loads((self.directory / "report").read_text())
-
-
-def assert_nothing_is_left():
-    wait_for(
-        lambda: not list(Path("/sys/fs/cgroup/system.slice").glob("*slurmstepd.scope/*/step_*")),
-        "no step's cgroup",
-    )
-    scope = next(Path("/sys/fs/cgroup/system.slice").glob("*slurmstepd.scope"))
-    wait_for(
-        lambda: {path.name for path in scope.iterdir() if path.is_dir()} <= {"system"}, "no job's cgroup"
-    )
-    assert shell("pgrep -f 'boot[.]py.*(manager|run)|steps[.]py' || true; sinfo -h -o %T") == "idle"
-
 
 @pytest.fixture(scope="module", autouse=True)
 def node():
-    # Without this setting Slurm sends SIGTERM to the batch script alone, with or without pilotcg.
-    shell(f"ACCOUNTING=1 CGROUP_CONFIG=SignalChildrenProcesses=yes {ROOT}/scripts/lab/slurm-cluster")
+    set_up_node()
     shell("useradd -m -G pilots other; useradd -m stranger")
-    install(1)
-    shell(f"cp /opt/pilotcg/config/site-slurm.yaml {POLICY}; systemctl enable --now pilotcg-site")
 
 
 def test_advise_reads_what_sacct_prints(tmp_path):
@@ -141,9 +83,10 @@ def test_suspend_resume_an_upgrade_and_scancel():
     (pilot,) = json.loads(shell("pilotcg site status --json"))["pilots"]
     status, payload = pilot["status"], pilot["status"]["payloads"][0]
     events = Path(payload["cgroup"], "cgroup.events")
-    seen = shell(f"sstat -nP -j {job.id}.batch -o MaxRSS --noconvert")
-    assert pilot["user"] == "pilot" and int(seen or 0) < 100 * MIB  # as the docs say, it misses the payloads
-    print("sstat's MaxRSS:", seen)
+    is_accounted = "/task_0/" in payload["cgroup"]
+    assert pilot["user"] == "pilot" and is_accounted != (
+        "lost from Slurm's accounting" in shell("pilotcg site check")
+    )
 
     shell(f"scontrol suspend {job.id}")
     wait_for(
@@ -168,6 +111,8 @@ def test_suspend_resume_an_upgrade_and_scancel():
         "pilot got TERM",
     ]
     assert_nothing_is_left()
+    ((record,),) = usage_of(job)
+    assert record["user"] == "pilot" and record["peak_bytes"] > record["payload_peak_bytes"] > 100 * MIB
 
 
 def test_a_time_limit_and_a_pilot_that_exits_without_stop_after_its_manager_was_killed():
@@ -211,7 +156,8 @@ def test_groups_a_reload_a_step_and_a_stranger():
         Job(f"{START}\n{look}\n{step}\necho done"),
         Job(f"{START}\n{look}\nuntil [ -e leave ]; do sleep 1; done", "other"),
     ]
-    jobs[1].says("book 500 cap 300000 100000")
+    # The node claims eight cores, but the guest has one.
+    jobs[1].says("book 500 cap 150000 100000")
     assert "pids controller" in shell("pilotcg site check", check=False).stdout
     (jobs[1].directory / "leave").touch()
     assert (jobs[0].says("book 800 cap max 100000").end(), jobs[0].report()["outcome"]) == (

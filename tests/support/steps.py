@@ -218,6 +218,11 @@ def spin():
         pass
 
 
+def burn(seconds):
+    while time.process_time() < float(seconds):
+        sum(range(10_000))
+
+
 def half_asleep():
     while True:
         until = time.process_time() + 0.05
@@ -231,7 +236,7 @@ STEPS = {
         step.__name__: step
         for step in (say, alloc, free, hold, workers, daemon, trap, write, checkpoint, read)
     },
-    **{step.__name__: step for step in (rewrite_for_ever, thrash, until, block, spin, half_asleep)},
+    **{step.__name__: step for step in (rewrite_for_ever, thrash, until, block, spin, burn, half_asleep)},
     **{
         step.__name__: step
         for step in (check, follow, mapped, lazy, shared, segment, posix, peek, touch, miss, forks, threads)

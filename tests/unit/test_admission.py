@@ -248,3 +248,10 @@ def test_static_slots_get_no_learnt_factor(new_model):
         assert (pool["overbook"], pool["overbook_cpus"]) == (factor, None) and words in pool[
             "overbook_reason"
         ]
+
+
+def test_a_sites_bound_on_cores_holds_for_claims_and_for_a_pilot_that_books_none(new_model):
+    model = new_model("admin", plan={"slot_cpus": 4}, pool_overbook_cpus_max=1.5)
+    jobs = [model.launch(10, cpus=cpus, is_claimed=True) for cpus in (64, 2, 1)]
+    model.pass_time(0.1)
+    assert [job.is_admitted for job in jobs] == [True, True, False] and model.books.booked_cpus == 6

@@ -18,9 +18,9 @@ from pilotcg.decide import (
     warnings,
 )
 from pilotcg.decide.budget import Budget, Load, Neighbour, Surroundings
-from pilotcg.decide.thrashing import Strain
 from pilotcg.decide.demand import Demand, label
 from pilotcg.decide.life import Life, State
+from pilotcg.decide.thrashing import Strain
 from pilotcg.decide.victims import Candidate
 from pilotcg.policy.keys import Policy
 

@@ -6,6 +6,7 @@ import os
 
 from pilotcg.batch.base import Job, Site
 from pilotcg.batch.slurm import Slurm
+from pilotcg.linux.cgroup import Cgroup
 
 
 def _sites() -> list[Site]:
@@ -35,6 +36,24 @@ def cautions() -> list[str]:
 
 def own_job() -> str | None:
     return next(filter(None, (site.own_job() for site in _sites())), None)
+
+
+def job_id() -> str | None:
+    return next((id[:256] for site in _sites() if (id := site.job_id())), None)
+
+
+def cores_of(slot: Cgroup) -> float:
+    """The most cores that the slot really has, by what only root can set."""
+    in_cpusets = (cgroup.read("cpuset.cpus.effective") for cgroup in slot.lineage())
+    spans = [span.split("-") for span in next(filter(None, in_cpusets), "").split(",") if span]
+    bounds: list[float] = [sum(int(span[-1]) - int(span[0]) + 1 for span in spans) or os.cpu_count() or 1]
+    if capped := slot.tightest_cpu_quota():
+        quota, period = map(int, capped.words("cpu.max"))
+        bounds.append(quota / period)
+    weight = slot.number("cpu.weight") or 0
+    if slot.parent.name == "htcondor" and 0 < weight < 10_000:  # it gives 100 for each core, and no cpuset
+        bounds.append(weight / 100)
+    return min(bounds)
 
 
 def wrapped_job(pilots_own: str | None, *, is_certain: bool) -> Job:

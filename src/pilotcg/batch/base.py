@@ -37,6 +37,9 @@ class Site:
         """Whether it holds the whole pilot to blame when the kernel kills any process in it for memory."""
         return False
 
+    def job_id(self) -> str | None:
+        return None
+
     def own_job(self) -> str | None:
         """What tells the pilot's own job from the jobs that it runs."""
         return None

@@ -1,6 +1,9 @@
 """Slurm, as the batch system that runs the pilot.
 
-slurmstepd.scope/<job>/step_<id>/user/task_<n>
+    slurmstepd.scope/<job>/step_<id>/user/task_<n>
+
+Slurm signals only the processes that are directly in a task's cgroup, and accounts for all that is in or below it.
+Newer releases also keep `user/task_special`, whose processes they signal but do not account for.
 """
 
 from __future__ import annotations
@@ -13,6 +16,8 @@ from pilotcg.batch.base import Site
 from pilotcg.linux import proc
 from pilotcg.linux.cgroup import Cgroup
 from pilotcg.linux.mounts import Mounts
+
+SPECIAL_TASK = "task_special"
 
 
 def _number(name: str) -> int:
@@ -65,6 +70,9 @@ class Slurm(Site):
     def lifetimes(self) -> list[float]:
         return [_number("SLURM_JOB_END_TIME") - time.time()]
 
+    def job_id(self) -> str | None:
+        return os.environ.get("SLURM_JOB_ID")
+
     def marks_kernel_kills(self) -> bool:
         return "SLURM_JOB_ID" in os.environ
 
@@ -89,9 +97,34 @@ def is_step_daemon(pid: int) -> bool:
 
 
 def safe_slot(listed: Cgroup) -> Cgroup:
-    """Slurm signals only what is in a task's own cgroup, so the pool goes beside the task, never inside it."""
+    """A task cannot be a slot, because its processes would have to move down, out of reach of Slurm's signals."""
     is_task = listed.name.startswith("task_") and step_of(listed.path) == listed.parent.parent.path
     return listed.parent if is_task else listed
+
+
+def task_of(slot: Cgroup, pid: int) -> Cgroup | None:
+    """The task that a process of this step is in, or has come from. None if that cannot be told.
+
+    The process chooses its own environment, but that can only name another task of its own step.
+    """
+    tasks = {task.name: task for task in slot.children() if task.name.removeprefix("task_").isdecimal()}
+    own = os.path.basename(Mounts().cgroup_of(pid) or "")
+    if own != SPECIAL_TASK:
+        return tasks.get(own)
+    if len(tasks) == 1:
+        return tasks.popitem()[1]
+    named = (entry.replace("SLURM_PROCID=", "task_") for entry in proc.environment(pid))
+    return next((tasks[name] for name in named if name in tasks), None)
+
+
+def job_in(path: str) -> str | None:
+    """The job and the step, such as `17.batch`, as root's step daemon names them. A cgroup's name may not tell."""
+    step = step_of(path)
+    for pid in Cgroup(f"{step}/slurm").own_pids() if step else ():
+        title = " ".join(proc.command_line(pid))
+        if title.startswith("slurmstepd: [") and proc.uids(pid) == {0}:
+            return title.partition("[")[2].partition("]")[0].split()[0]
+    return None
 
 
 def remove_remains(slot: Cgroup) -> bool:

@@ -25,7 +25,7 @@ COMMANDS = {
     "config": "check a policy file",
     "htcondor": "configure a startd to run its jobs under pilotcg",
     "notebook": "install a Jupyter kernel with a memory limit",
-    "site": "serve pilots as root, check that policy, or list the node's pilots",
+    "site": "serve pilots as root, check that policy, or list the node's pilots and their usage",
 }
 
 _HELP = """\

@@ -27,15 +27,17 @@ def parser() -> Parser:
         "site",
         "As root, give each listed user's pilot a manager whose limits the pilot cannot change.\n"
         "`check` holds a policy against this node, and exits with 1 if it finds a problem.\n"
-        "`status` shows the node's pilots and the recent refusals.",
+        "`status` shows the node's pilots and the recent refusals.\n"
+        "`usage` reads the system's log on standard input, and shows what each ended pilot used.",
         "pilotcg site serve",
         "pilotcg site check --config site.yaml",
         "pilotcg site status --prometheus",
+        "journalctl -t pilotcg _UID=0 --since yesterday --until today | pilotcg site usage",
         "pilotcg site serve --config site.yaml --socket /run/pilotcg/test.sock",
     )
-    result.add_argument("action", choices=["serve", "check", "status"])
+    result.add_argument("action", choices=["serve", "check", "status", "usage"])
     formats = result.add_mutually_exclusive_group()
-    formats.add_argument("--json", action="store_true", help="for status: print JSON")
+    formats.add_argument("--json", action="store_true", help="for status and usage: print JSON")
     formats.add_argument("--prometheus", action="store_true", help="for status: print metrics")
     add = result.add_argument
     add("--config", metavar="FILE", default=DEFAULT_CONFIG, help="(default: %(default)s)")
@@ -91,9 +93,14 @@ def _check(config: str) -> int:
 
 def main(arguments: list[str]) -> int:
     options = parser().parse_args(arguments)
+    if options.action == "usage" and not options.prometheus:
+        from pilotcg.cli import site_usage
+
+        site_usage.show(as_json=options.json)
+        return 0
     if options.action != "status" and (options.json or options.prometheus):
         raise Invalid(
-            f"--json and --prometheus are for `site status`, not `site {options.action}`. Drop them"
+            f"`site {options.action}` has no such format. Only `site status` has both --json and --prometheus"
         )
     if options.action == "check":
         return _check(options.config)

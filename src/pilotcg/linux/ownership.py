@@ -40,6 +40,12 @@ def take(slot: Cgroup, records: str) -> list[str]:
     return list(record["controllers"])
 
 
+def controllers_before(slot: Cgroup, records: str) -> list[str] | None:
+    """None unless root holds the slot."""
+    record = json.loads(files.try_read(_record_path(records, slot)) or "null")
+    return list(record["controllers"]) if record else None
+
+
 def give_back(slot: Cgroup, records: str) -> None:
     path = _record_path(records, slot)
     record = json.loads(files.try_read(path) or "{}")

@@ -113,9 +113,13 @@ def thread_ids(pid: int) -> list[int]:
     return [int(name) for name in try_list(f"/proc/{pid}/task")]
 
 
+def all_pids() -> list[int]:
+    return [int(name) for name in os.listdir("/proc") if name.isdigit()]
+
+
 def descendants(pid: int) -> list[int]:
     children: dict[int, list[int]] = {}
-    for each in (int(name) for name in os.listdir("/proc") if name.isdigit()):
+    for each in all_pids():
         if (found := stat(each)) and not found.ended:
             children.setdefault(found.parent, []).append(each)
     family = [pid]

@@ -194,7 +194,7 @@ def removable(pieces: dict[Key, Piece]) -> list[tuple[int, int, str]]:
 def remove_unused(pieces: list[tuple[int, int, str]]) -> None:
     """Remove those that no process maps or has open."""
     held: set[Key | str] = set()
-    for pid in (int(name) for name in os.listdir("/proc") if name.isdigit()):
+    for pid in proc.all_pids():
         held.update(map(key_of, proc.mappings(pid)), proc.descriptors(pid).values())
     for device, inode, path in pieces:
         try:

@@ -4,6 +4,8 @@ slot/
 ├── pilotcg-pilot/                 the pilot's processes, unless they can stay in a cgroup of the site's
 ├── pilotcg-manager/               managers and watchdogs, outside the pilot's brake
 └── pilotcg-pool-<id>-<claim>m/    the claim, in MiB, tells other pilots what this one wants
+
+On Slurm the last two may be one level down, in the cgroup of a task. `backends.kernel.layout` decides that.
 """
 
 from __future__ import annotations
@@ -23,6 +25,7 @@ PILOT_LEAF = "pilotcg-pilot"
 MANAGER_LEAF = "pilotcg-manager"
 LEAVES = (PILOT_LEAF, MANAGER_LEAF)
 POOL_PREFIX = "pilotcg-pool-"
+TASK_PREFIX = "task_"
 DELEGATED_FILES = ("cgroup.procs", "cgroup.subtree_control")
 _WANTED_CONTROLLERS = ("memory", "cpu", "pids", "io")
 _PATIENCE_SECONDS = 20.0
@@ -143,7 +146,14 @@ def claim_of(pool: Cgroup) -> int:
 
 
 def pools_in(slot: Cgroup) -> list[Cgroup]:
-    return [child for child in slot.children() if child.name.startswith(POOL_PREFIX)]
+    children = slot.children()
+    children += [each for task in children if task.name.startswith(TASK_PREFIX) for each in task.children()]
+    return [child for child in children if child.name.startswith(POOL_PREFIX)]
+
+
+def pids_outside_pools(cgroup: Cgroup) -> list[int]:
+    others = (child for child in cgroup.children() if not child.name.startswith(POOL_PREFIX))
+    return cgroup.own_pids() + [pid for child in others for pid in pids_outside_pools(child)]
 
 
 @contextlib.contextmanager
@@ -168,13 +178,14 @@ def is_tended(pool: Cgroup) -> bool:
     return lock is None
 
 
-def carve(slot: Cgroup, name: str, *, every_controller: bool) -> int:
+def carve(slot: Cgroup, pool: Cgroup, *, every_controller: bool) -> int:
     """Make the pool, with the slot locked. The returned descriptor marks it as tended while it is open."""
     sweep(slot)
     offered = slot.words("cgroup.controllers")
-    _enable_memory(slot)
+    pass_on_memory(slot, slot.child(PILOT_LEAF))
     slot.enable([name for name in offered if every_controller or name in _WANTED_CONTROLLERS])
-    pool = slot.child(name)
+    if pool.parent.path != slot.path:
+        pool.parent.enable(pool.parent.words("cgroup.controllers"))
     pool.create()
     # A controller that the pool passes on cannot be withdrawn through the slot's subtree_control.
     pool.enable(pool.words("cgroup.controllers"))
@@ -195,13 +206,13 @@ def sweep(slot: Cgroup) -> None:
             pool.try_write("memory.max", needed)
 
 
-def _enable_memory(slot: Cgroup) -> None:
+def pass_on_memory(slot: Cgroup, refuge: Cgroup) -> None:
     """A cgroup with processes cannot pass on controllers, and the pilot forks while they are moved."""
     deadline = time.monotonic() + _PATIENCE_SECONDS
     while True:
         if slot.words("cgroup.procs"):
-            slot.child(PILOT_LEAF).create()
-            _move_all(slot, slot.child(PILOT_LEAF))
+            refuge.create()
+            move_all(slot, refuge)
         try:
             slot.write("cgroup.subtree_control", "+memory")
             return
@@ -210,7 +221,7 @@ def _enable_memory(slot: Cgroup) -> None:
                 raise
 
 
-def _move_all(source: Cgroup, target: Cgroup) -> None:
+def move_all(source: Cgroup, target: Cgroup) -> None:
     for pid in source.own_pids():
         target.try_write("cgroup.procs", pid)
 
@@ -221,7 +232,7 @@ def put_back(slot: Cgroup, controllers_before: list[str]) -> None:
     sites = [child for child in slot.children() if child.name not in LEAVES]
     if managers.exists():
         for refuge in [leaf, *sorted(sites, key=Cgroup.is_populated, reverse=True)]:
-            _move_all(managers, refuge)
+            move_all(managers, refuge)
         managers.remove()
     if leaf.exists() and not all(child.may_write("cgroup.procs") for child in sites):
         return  # the pilot was moved out of a cgroup that only root could move it back to
@@ -231,6 +242,6 @@ def put_back(slot: Cgroup, controllers_before: list[str]) -> None:
             slot.try_write("cgroup.subtree_control", f"-{name}")
     deadline = time.monotonic() + 5
     while leaf.exists() and not slot.words("cgroup.subtree_control") and time.monotonic() < deadline:
-        _move_all(leaf, slot)
+        move_all(leaf, slot)
         if leaf.children() or leaf.remove():
             break

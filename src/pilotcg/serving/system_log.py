@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import os
 import socket
@@ -23,6 +22,18 @@ def format_line(event: str, fields: dict[str, object]) -> str:
     return " ".join([f"event={event}", *pairs])
 
 
+def send(line: str) -> bool:
+    """False if the log is busy, so that the line could be sent again. It never waits."""
+    try:
+        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as log:
+            log.sendto(
+                f"<{_DAEMON_INFO}>pilotcg[{os.getpid()}]: {line}".encode(), socket.MSG_DONTWAIT, "/dev/log"
+            )
+    except OSError as error:
+        return not isinstance(error, BlockingIOError)
+    return True
+
+
 class SystemLog:
     """Lines beyond its rate are dropped, and counted in the next one. It never waits."""
 
@@ -39,7 +50,5 @@ class SystemLog:
             return None
         line = format_line(event, {**fields, "dropped": self._dropped or None})
         self._allowance, self._dropped = self._allowance - 1, 0
-        with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as log:
-            message = f"<{_DAEMON_INFO}>pilotcg[{os.getpid()}]: {line}"
-            log.sendto(message.encode(), socket.MSG_DONTWAIT, "/dev/log")
+        send(line)
         return line

@@ -36,6 +36,19 @@ def _deepest_matches(top: str, pattern: str) -> tuple[list[Cgroup], int]:
     return [], len(names)
 
 
+def _about_slurm(running: list[Cgroup]) -> list[str]:
+    loss = "the payloads' CPU time and memory are lost from Slurm's accounting; take them from `pilotcg site usage`"
+    slots = [slurm.safe_slot(cgroup) for cgroup in running]
+    if not slots:
+        return [f"unless this Slurm gives its steps a {slurm.SPECIAL_TASK} cgroup, as 26.05 does, {loss}"]
+    notes = []
+    if not any(slot.child(slurm.SPECIAL_TASK).exists() for slot in slots):
+        notes.append(f"this Slurm gives its steps no {slurm.SPECIAL_TASK} cgroup, so {loss}")
+    if not any(slot.read("cpuset.cpus") for slot in slots):
+        notes.append("without Slurm's ConstrainCores=yes, a pilot may claim all the cores of the node")
+    return notes
+
+
 def examine(settings: Settings) -> tuple[list[str], list[str]]:
     """The problems, and notes on what could not be checked."""
     site, mounts = SitePolicy(settings), Mounts()
@@ -52,6 +65,8 @@ def examine(settings: Settings) -> tuple[list[str], list[str]]:
             notes.append(f"{pattern} matches nothing on this node: there is no {rest or pattern}")
             continue
         is_any_likely = True
+        if slurm.step_of(pattern):
+            notes += _about_slurm([] if left else found)
         if left:
             notes.append(f"{pattern} matches no job now; run this again while one runs")
             offered = found[0].words("cgroup.subtree_control")
@@ -63,4 +78,4 @@ def examine(settings: Settings) -> tuple[list[str], list[str]]:
                 problems.append(f"{where} has no effect in {pattern}: {cause}")
     if site.common.site_slots and not is_any_likely:
         problems.append("no glob in site.slots fits this node. `pilotcg doctor` in a job suggests one")
-    return list(dict.fromkeys(problems)), notes
+    return list(dict.fromkeys(problems)), list(dict.fromkeys(notes))

@@ -5,11 +5,16 @@ from __future__ import annotations
 import contextlib
 import os
 import shutil
+import time
+from collections.abc import Callable
+from typing import Any
 
+from pilotcg.backends.kernel import layout
 from pilotcg.backends.kernel.pilot_brake import is_managers
 from pilotcg.batch import slurm
 from pilotcg.linux import files, ownership, slot
 from pilotcg.linux.cgroup import Cgroup
+from pilotcg.site import usage
 from pilotcg.wire import revival, statedir
 
 RUNTIME = "/run/pilotcg"
@@ -17,6 +22,7 @@ DIRECTORIES = f"{RUNTIME}/pilots"
 OWNERSHIP_RECORDS = f"{RUNTIME}/slots"
 ENDED_JOURNALS_PER_USER = 8
 _POOL_RECORD = "pool"  # names the pool, for as long as anything of it may be left
+_UNCLAIMED = "unclaimed"  # is there until the pilot has been told of its manager
 
 
 def directories(uid: int | None = None) -> list[str]:
@@ -24,6 +30,17 @@ def directories(uid: int | None = None) -> list[str]:
     return [
         f"{DIRECTORIES}/{each}" for each in sorted(files.try_list(DIRECTORIES)) if each.startswith(prefix)
     ]
+
+
+def new_directory(uid: int, gid: int) -> str:
+    os.mkdir(directory := f"{DIRECTORIES}/{uid}-{time.time_ns()}", 0o750)
+    os.chown(directory, 0, gid)
+    files.replace(f"{directory}/{_UNCLAIMED}", b"")
+    return directory
+
+
+def mark_claimed(directory: str) -> None:
+    os.unlink(f"{directory}/{_UNCLAIMED}")
 
 
 def record_pool(directory: str, pool: str) -> None:
@@ -36,7 +53,6 @@ def is_running(directory: str) -> bool:
 
 def forget_old(uid: int, starting: set[str]) -> int:
     """Keep the journals of the user's last few pilots. Returns how many still run."""
-    ownership.forget_removed(OWNERSHIP_RECORDS)
     every = directories(uid)
     ended = [directory for directory in every if directory not in starting and not is_running(directory)]
     for directory in ended[:-ENDED_JOURNALS_PER_USER]:
@@ -45,9 +61,9 @@ def forget_old(uid: int, starting: set[str]) -> int:
     return len(every) - len(ended)
 
 
-def _pilot_lives(in_slot: Cgroup) -> bool:
-    others = (child for child in in_slot.children() if not child.name.startswith(slot.POOL_PREFIX))
-    return any(not is_managers(pid) for cgroup in others for pid in cgroup.pids())
+def _pilot_lives(pool: Cgroup) -> bool:
+    pids = layout.pilots_pids(slurm.safe_slot(pool.parent), pool) + pool.parent.own_pids()
+    return not all(map(is_managers, pids))
 
 
 class Revivals:
@@ -64,31 +80,69 @@ class Revivals:
                 self._revivers.setdefault(directory, revival.Reviver(directory)).hold(info)
             elif reviver := self._revivers.get(directory):
                 pool = Cgroup(info.get("pool") or "")
-                if pool.path and pool.exists() and _pilot_lives(pool.parent) and reviver.attempt():
+                if pool.path and pool.exists() and _pilot_lives(pool) and reviver.attempt():
                     is_reviving = True
                 else:
                     self._revivers.pop(directory).close()
         return is_reviving
 
 
-def clear_up(starting: set[str]) -> list[str]:
-    """End and remove the pools whose manager and pilot have both gone. Returns those that needed it."""
+def _dismantle(pool: Cgroup) -> bool:
+    """False if that has to be tried again. The service never waits for a lock, which a user can hold."""
+    in_slot = slurm.safe_slot(pool.parent)
+    with contextlib.suppress(FileNotFoundError):  # the batch system is removing it too
+        pool.kill()
+        if not pool.remove():
+            return False
+        if (before := ownership.controllers_before(in_slot, OWNERSHIP_RECORDS)) is not None:
+            if (lock := files.try_lock(in_slot.path)) is None:
+                return False
+            try:
+                layout.dismantle(in_slot, pool, before, OWNERSHIP_RECORDS)
+            finally:
+                os.close(lock)
+    return True
+
+
+def _clear_unclaimed(directory: str, pool: Cgroup | None) -> None:
+    """Its start failed, or its pilot gave up waiting. A manager ends by itself once its pool has gone."""
+    if (lock := files.try_lock(directory)) is None:
+        return  # the worker of an earlier service is still starting it
+    os.close(lock)
+    is_cleared = pool is None or (
+        _dismantle(pool) and (slurm.remove_remains(pool.parent) or _pilot_lives(pool))
+    )
+    if is_cleared and not is_running(directory):
+        shutil.rmtree(directory, ignore_errors=True)
+
+
+def tend(starting: set[str], write_usage: Callable[[dict[str, Any]], bool]) -> list[str]:
+    """Sample each pilot's use. Write the records of those that have ended, and remove what they left.
+
+    Returns the pools that had to be removed. `write_usage` says whether the log took the record.
+    """
     cleared = []
-    for directory in directories():
-        path = files.try_read(record := f"{directory}/{_POOL_RECORD}")
-        if not path or directory in starting or is_running(directory):
+    for directory in set(directories()) - starting:
+        path = files.try_read(pool_record := f"{directory}/{_POOL_RECORD}")
+        if os.path.exists(f"{directory}/{_UNCLAIMED}"):
+            _clear_unclaimed(directory, Cgroup(path) if path else None)
             continue
-        pool = Cgroup(path)
-        with contextlib.suppress(FileNotFoundError):  # the batch system is removing it too
-            if pool.exists() and (slot.is_tended(pool) or _pilot_lives(pool.parent)):
+        if not path:
+            continue
+        pool, is_managed = Cgroup(path), is_running(directory)
+        record = usage.sample(directory, pool)
+        with contextlib.suppress(FileNotFoundError):
+            if is_managed or (pool.exists() and (slot.is_tended(pool) or _pilot_lives(pool))):
                 continue
-            if pool.exists():
-                pool.kill()
-                if not pool.remove():
-                    continue
-                cleared.append(pool.path)
-            if pool.parent.exists() and not slot.pools_in(pool.parent):
-                pool.parent.child(slot.MANAGER_LEAF).remove()
+        if record:
+            if not write_usage(record):
+                continue
+            usage.mark_written(directory)
+        was_left = pool.exists()
+        if not _dismantle(pool):
+            continue
+        cleared += [pool.path] * was_left
         if slurm.remove_remains(pool.parent):
-            os.unlink(record)
+            os.unlink(pool_record)
+    ownership.forget_removed(OWNERSHIP_RECORDS)
     return cleared

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import functools
 import os
+import pwd
 import signal
 import socket
 import time
 from collections.abc import Callable
 from typing import Any
 
+from pilotcg.batch import slurm
 from pilotcg.errors import Busy, Denied, PilotcgError
 from pilotcg.linux import brakes
 from pilotcg.linux.cgroup import Cgroup
@@ -19,11 +22,12 @@ from pilotcg.linux.slot import is_tended, pools_in
 from pilotcg.policy import review
 from pilotcg.policy.keys import Policy
 from pilotcg.policy.merge import merge
+from pilotcg.serving import system_log
 from pilotcg.serving.loop import Loop
 from pilotcg.serving.server import Caller, Peer, Quota, Route, Server, anyone
 from pilotcg.serving.system_log import SystemLog
 from pilotcg.serving.timers import log
-from pilotcg.site import access, check, pilots, worker
+from pilotcg.site import access, check, pilots, usage, worker
 from pilotcg.wire import messages as m
 from pilotcg.wire import protocol, statedir
 from pilotcg.wire.documents import Settings
@@ -34,6 +38,19 @@ PILOTS_PER_USER = 512
 PILOTS_PER_SLOT = 16
 START_SECONDS = 120
 _CUT_SHORT = "the start was cut short"
+
+
+def _also_to_stderr(line: str | None) -> None:
+    if line and "JOURNAL_STREAM" not in os.environ:  # there standard error goes to the system's log too
+        log.info("%s", line)
+
+
+@functools.cache
+def _name_of(uid: int) -> str | None:
+    """Once for each user, since a directory service may be slow."""
+    with contextlib.suppress(KeyError):
+        return pwd.getpwuid(uid).pw_name
+    return None
 
 
 class Service:
@@ -64,22 +81,27 @@ class Service:
 
     def _audit(self, event: str, **fields: object) -> None:
         line = (self._refusals_log if event == "refusal" else self._system_log).write(event, **fields)
-        if line and "JOURNAL_STREAM" not in os.environ:  # where standard error goes to the system's log too
-            log.info("%s", line)
+        _also_to_stderr(line)
 
     def run(self, listener: socket.socket, on_ready: Callable[[], object] = lambda: None) -> None:
         Server(self._loop, self.routes(), self._admit).serve(listener)
         numbers = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
         self._loop.on_signals(numbers, lambda n: self._reload() if n == signal.SIGHUP else self._loop.stop())
-        if self._site.common.site_slots:
-            self._loop.every(1, self._clear_up)
+        self._loop.every(1, self._clear_up)
         on_ready()
         self._loop.run()
 
     def _clear_up(self) -> None:
         self._revivals.tend(self._starting)
-        for pool in pilots.clear_up(self._starting):
+        for pool in pilots.tend(self._starting, self._write_usage):
             self._audit("stop", pool=pool, by="the site service")
+
+    def _write_usage(self, record: dict[str, Any]) -> bool:
+        """No limit on the rate drops it."""
+        line = system_log.format_line("usage", usage.fields_of(record, _name_of(record["uid"])))
+        if is_taken := system_log.send(line):
+            _also_to_stderr(line)
+        return is_taken
 
     def _refuse(self, peer: Peer, error: PilotcgError) -> PilotcgError:
         self._refusals.append({"time": time.time(), "uid": peer.uid, "reason": str(error)})
@@ -139,7 +161,7 @@ class Service:
         for directory in pilots.directories(caller.peer.uid):
             info = statedir.read_info(directory)
             is_named = info.get("state_dir") == request["tag"] and statedir.is_tended(info)
-            if is_named and is_within(cgroup, os.path.dirname(info["pool"] or "")):
+            if is_named and is_within(cgroup, slurm.safe_slot(Cgroup(info["pool"] or "").parent).path):
                 return {"home": directory}
         raise PilotcgError("the site service has no manager for that state directory")
 
@@ -167,9 +189,7 @@ class Service:
             raise self._refuse(peer, PilotcgError(bounds))
         if sum(f"/{peer.uid}-" in directory for directory in self._starting) >= CONNECTIONS_PER_USER:
             raise Busy("too many pilots are starting. Try again")
-        directory = f"{pilots.DIRECTORIES}/{peer.uid}-{time.time_ns()}"
-        os.mkdir(directory, 0o750)
-        os.chown(directory, 0, peer.gid)
+        directory = pilots.new_directory(peer.uid, peer.gid)
         caller.keep()
         pid, answer = worker.fork(peer, request, slot, directory)
         self._starting.add(directory)
@@ -187,6 +207,8 @@ class Service:
                 lacking = ", ".join(check.missing_controllers(policy, offered).values())
                 self._audit("start", uid=peer.uid, slot=slot.path, without_effect=lacking or None)
                 caller.reply(reply)
+                if caller.is_open:
+                    pilots.mark_claimed(directory)
             caller.close()
             deadline.cancel()
             self._loop.unwatch(answer)

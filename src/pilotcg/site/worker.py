@@ -5,13 +5,14 @@ from __future__ import annotations
 import os
 import signal
 
+from pilotcg.backends.kernel import layout
 from pilotcg.errors import PilotcgError, explain
 from pilotcg.linux import files, proc
 from pilotcg.linux.cgroup import Cgroup
 from pilotcg.linux.mounts import Mounts, is_within
 from pilotcg.linux.slot import pools_in
 from pilotcg.serving.server import Peer
-from pilotcg.site import access, pilots
+from pilotcg.site import access, pilots, usage
 from pilotcg.startup import launch
 from pilotcg.wire import messages as m
 from pilotcg.wire import protocol
@@ -36,10 +37,12 @@ def _work(
         signal.set_wakeup_fd(-1)
         os.environ.pop("NOTIFY_SOCKET", None)
         files.close_all_but({0, 1, 2, answer})
+        files.try_lock(directory)  # until this process ends, so that nothing is cleared up under it
         _join_pilot(peer, slot)
-        user = peer.uid, peer.gid
-        plan = launch.make_plan(request, "admin", directory, user, slot, pilots.OWNERSHIP_RECORDS)
+        user, home = (peer.uid, peer.gid), layout.home_of_a_pool(slot, peer.process.pid)
+        plan = launch.make_plan(request, "admin", directory, user, slot, pilots.OWNERSHIP_RECORDS, home)
         pilots.record_pool(directory, plan["pool"] or "")
+        usage.begin(directory, Cgroup(plan["pool"] or ""), request.get("job_id"))
         launch.launch(plan)
     except PilotcgError as error:
         return protocol.failure(error)

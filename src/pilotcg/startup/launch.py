@@ -7,8 +7,10 @@ import json
 import os
 import subprocess
 
-from pilotcg import boot
+from pilotcg import batch, boot
+from pilotcg.backends.kernel import layout
 from pilotcg.base.units import format_size
+from pilotcg.batch import slurm
 from pilotcg.decide import budget
 from pilotcg.errors import Invalid, PilotcgError
 from pilotcg.linux import libc, ownership, proc, slot
@@ -30,19 +32,27 @@ def make_plan(
     user: tuple[int, int],
     in_slot: Cgroup | None,
     records: str | None = None,
+    home: Cgroup | None = None,
 ) -> Plan:
-    """`records` is where root notes how a slot that it takes from its user was before."""
+    """`records` is where root notes how a slot that it takes from its user was before.
+
+    The pool is made in `home`, which is the slot itself unless it is named.
+    """
     policy = Policy.of(request["settings"])
     ceiling = slot.memory_ceiling(in_slot)
     allocation = request.get("allocation") or ceiling
-    if mode == "admin":  # or a pilot could overbook by overstating what it was granted
-        allocation = min(allocation, ceiling)
+    cpus, kill_first, slot_cpus = request["cpus"], request.get("kill_first", False), None
+    if mode == "admin" and in_slot:  # or a pilot could overbook by overstating what it was granted
+        slot_cpus = batch.cores_of(in_slot)
+        allocation, cpus = min(allocation, ceiling), min(cpus, slot_cpus)
+        kill_first |= slurm.job_in(in_slot.path) is not None
     pilot = None
     if (pid := request.get("pilot_pid")) and (pilot := proc.Process.find(pid)) is None:
         raise Invalid(f"there is no process {pid}. Give --pilot-pid the pilot's pid, such as $$")
     claim = budget.claim_for(policy, allocation)
     if private_request := request.get("private_request"):
         claim = budget.private_claim(policy, private_request)
+        claim = min(claim, ceiling) if mode == "admin" else claim
     elif (room := min(allocation, ceiling)) - budget.planned_reserve(policy, room, 1) < budget.SMALLEST_POOL:
         raise Invalid(
             f"{format_size(room)} leaves nothing for payloads after the pilot's reserve. "
@@ -60,18 +70,19 @@ def make_plan(
         "gid": user[1],
         "allocation": allocation,
         "claim": claim >> 20 << 20,  # whole MiB, as neighbours read it from the pool's name
-        "cpus": request["cpus"],
+        "cpus": cpus,
+        "slot_cpus": slot_cpus,
         "lifetime": request.get("lifetime"),
         "oom_floor": proc.oom_score(os.getpid()),
         "pilot": pilot.identity if pilot else None,
         "is_private": request.get("private_request") is not None,
         "pilots_job_ad": request.get("pilots_job_ad"),
-        "pool": in_slot.child(slot.pool_name(pilot_id, claim)).path if in_slot else None,
+        "pool": (home or in_slot).child(slot.pool_name(pilot_id, claim)).path if in_slot else None,
         "started_in_slot": in_slot is not None and is_within(Mounts().cgroup_of() or "", in_slot.path),
         "ownership_records": records,
         "owns_payload_brakes": not policy.user_may_write("memory.high"),
         "controllers_before": [],
-        "kill_first": in_slot is not None and request.get("kill_first", False),
+        "kill_first": in_slot is not None and kill_first,
         "pilot_cgroup": None,
         "manager_cgroup": None,
     }
@@ -99,26 +110,27 @@ def launch(plan: Plan, *, log_to_stderr: bool = False) -> None:
 
 
 def _carve(plan: Plan, pool: Cgroup) -> int:
-    with slot.locked(pool.parent.path):
+    in_slot = layout.slot_of(plan)
+    with slot.locked(in_slot.path):
         if plan["ownership_records"]:
-            before = ownership.take(pool.parent, plan["ownership_records"])
-            _require_roots_leaves(pool.parent)
+            before = ownership.take(in_slot, plan["ownership_records"])
+            _require_roots_leaves(in_slot)
         else:
-            before = pool.parent.words("cgroup.subtree_control")
+            before = in_slot.words("cgroup.subtree_control")
         plan["controllers_before"] = before
-        lock = slot.carve(pool.parent, pool.name, every_controller=plan["mode"] == "admin")
+        lock = layout.carve(in_slot, pool, every_controller=plan["mode"] == "admin")
         if not (plan["is_private"] or Policy.of(plan["settings"]).observe):
-            _plan_the_pilots_brake(plan, pool.parent)
+            _plan_the_pilots_brake(plan, in_slot, pool)
         return lock
 
 
-def _plan_the_pilots_brake(plan: Plan, in_slot: Cgroup) -> None:
+def _plan_the_pilots_brake(plan: Plan, in_slot: Cgroup, pool: Cgroup) -> None:
     own = Mounts().cgroup_of() or ""
     pilots = next((c for c in in_slot.children() if is_within(own, c.path)), in_slot.child(slot.PILOT_LEAF))
     if pilots.exists():
         plan["pilot_cgroup"] = pilots.path
     if pilots.may_write("memory.high"):
-        managers = in_slot.child(slot.MANAGER_LEAF)
+        managers = pool.parent.child(slot.MANAGER_LEAF)
         managers.create()
         plan["manager_cgroup"] = managers.path
 
@@ -132,14 +144,13 @@ def _require_roots_leaves(taken: Cgroup) -> None:
 
 
 def _undo(plan: Plan, pool: Cgroup) -> None:
-    was_carved = pool.exists() or pool.parent.child(slot.PILOT_LEAF).exists()
-    with slot.locked(pool.parent.path, patience=1, insist=False):
-        pool.remove()
-        if not slot.pools_in(pool.parent):
-            if was_carved:
-                slot.put_back(pool.parent, plan["controllers_before"])
-            if plan["ownership_records"]:
-                ownership.give_back(pool.parent, plan["ownership_records"])
+    in_slot, records = layout.slot_of(plan), plan["ownership_records"]
+    was_carved = pool.exists() or in_slot.child(slot.PILOT_LEAF).exists() or pool.parent.path != in_slot.path
+    with slot.locked(in_slot.path, patience=1, insist=False):
+        if was_carved:
+            layout.dismantle(in_slot, pool, plan["controllers_before"], records)
+        elif records and not slot.pools_in(in_slot):
+            ownership.give_back(in_slot, records)
 
 
 def reap_watchdogs() -> None:

@@ -25,6 +25,7 @@ def _start(settings: Settings, orders: m.PrivateOrders) -> str:
         "settings": settings,
         "state_dir": state_dir,
         "cpus": batch.granted_cpus(),
+        "job_id": batch.job_id(),
         "kill_first": batch.marks_kernel_kills(),
         "pilot_pid": orders["pilot_pid"],
         "private_request": orders["memory"],

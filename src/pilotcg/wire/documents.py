@@ -264,6 +264,7 @@ class Plan(TypedDict):
     allocation: int
     claim: int  # how much of the slot this pilot wants, as other pilots in it see
     cpus: float
+    slot_cpus: Optional[float]  # in admin mode, the cores that all the slot's pilots share
     lifetime: Optional[float]  # seconds from the start, if known
     oom_floor: int
     pilot: Optional[tuple[int, int]]  # the pid and start time of the process to end with

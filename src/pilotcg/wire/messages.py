@@ -208,6 +208,7 @@ class _StartOptions(TypedDict, total=False):
     private_request: Optional[Size]  # set when `run` starts a manager for its one payload
     pilots_job_ad: Optional[Path]
     kill_first: bool
+    job_id: Optional[Word]  # for the usage record, where root cannot find it out
 
 
 class Start(_StartOptions):

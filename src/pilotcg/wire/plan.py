@@ -21,5 +21,6 @@ def read(fd: int) -> Plan:
         saved.update(directory=saved["home"], ownership_records=saved["custody_records"])
         saved.update(pilot_cgroup=None, manager_cgroup=None, kill_first=False)
     saved.setdefault("lifetime", None)
+    saved.setdefault("slot_cpus", None)
     plan: Plan = saved
     return plan

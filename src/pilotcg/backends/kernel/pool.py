@@ -6,13 +6,14 @@ import os
 from collections.abc import Callable
 
 from pilotcg.backends import base
+from pilotcg.backends.kernel import layout
 from pilotcg.backends.kernel.enclosure import PREFIX, CgroupEnclosure, Context
 from pilotcg.backends.kernel.gauge import Gauge, strain_of
 from pilotcg.backends.kernel.pilot_brake import PilotBrake, is_managers
 from pilotcg.backends.kernel.watches import BrakeWatch, WriteWatches
 from pilotcg.decide import sampling
 from pilotcg.decide.budget import Budget, Neighbour, Surroundings, whole_pages
-from pilotcg.linux import files, ownership, proc, slot
+from pilotcg.linux import files, proc, slot
 from pilotcg.linux.cgroup import Cgroup
 from pilotcg.linux.mounts import Mounts, is_within
 from pilotcg.policy.keys import Policy
@@ -25,7 +26,7 @@ class KernelBackend(base.Backend):
         assert plan["pool"]
         self.pool_path, policy = plan["pool"], Policy.of(plan["settings"])
         self._plan, self._pool = plan, Cgroup(plan["pool"])
-        self._slot = self._pool.parent
+        self._slot = layout.slot_of(plan)
         is_admin = plan["mode"] == "admin"
         self._context = Context(
             loop=loop,
@@ -155,7 +156,8 @@ class KernelBackend(base.Backend):
     def pilot_is_present(self) -> bool:
         if not self._pool.exists():
             return False
-        if self._plan["pilot"] or not self._plan["started_in_slot"]:
+        is_roots = self._plan["mode"] == "admin"  # then no --pilot-pid may keep it past the job's end
+        if not is_roots and (self._plan["pilot"] or not self._plan["started_in_slot"]):
             return True
         known = self._pilot_process
         if known and known.is_alive() and self.whereabouts(known.pid) == "pilot":
@@ -172,11 +174,8 @@ class KernelBackend(base.Backend):
         return True
 
     def _pids_outside_pools(self) -> list[int]:
-        own = Cgroup(self._plan["pilot_cgroup"] or "")
-        if self._plan["mode"] == "admin" and own.path:  # other tasks of its Slurm step may outlast it
-            return own.pids()
-        others = [child for child in self._slot.children() if not child.name.startswith(slot.POOL_PREFIX)]
-        return self._slot.own_pids() + [pid for cgroup in others for pid in cgroup.pids()]
+        own = self._plan["pilot_cgroup"] if self._plan["mode"] == "admin" else None
+        return layout.pilots_pids(self._slot, self._pool, Cgroup(own) if own else None)
 
     def sweep(self, known_ids: set[str]) -> None:
         for cgroup in self._pool.children():
@@ -194,10 +193,6 @@ class KernelBackend(base.Backend):
         with slot.locked(self._slot.path, patience=3, insist=False):
             if self._pilot_brake:
                 self._pilot_brake.lift()
-            self._pool.kill()
-            self._pool.remove()
-            others = [pool for pool in slot.pools_in(self._slot) if pool.path != self._pool.path]
-            if all(not slot.is_tended(pool) and pool.remove() for pool in others):
-                slot.put_back(self._slot, self._plan["controllers_before"])
-                if records := self._plan["ownership_records"]:
-                    ownership.give_back(self._slot, records)
+            layout.dismantle(
+                self._slot, self._pool, self._plan["controllers_before"], self._plan["ownership_records"]
+            )

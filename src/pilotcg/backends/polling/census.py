@@ -8,8 +8,6 @@ from __future__ import annotations
 import time
 from typing import Protocol
 
-import psutil
-
 from pilotcg.linux import proc
 from pilotcg.wire.protocol import WITNESS_MARK
 
@@ -36,7 +34,7 @@ class Census:
             return
         newest = proc.newest_pid()
         if newest != self._newest_pid:
-            pids = set(psutil.pids())
+            pids = set(proc.all_pids())
             for pid in self.owners.keys() - pids:
                 self.assign(pid, None, 0)
                 del self.owners[pid]

@@ -6,7 +6,6 @@ import signal
 import time
 
 import attrs
-import psutil
 
 from pilotcg.backends.base import Enclosure, Spec, Usage
 from pilotcg.backends.polling.census import Census
@@ -206,7 +205,7 @@ class ProcessTree(Enclosure):
             return
         self._searched_for_orphans = True
         mark = f"{ID_VARIABLE}={self._spec.id}"
-        for process in filter(None, map(proc.Process.find, psutil.pids())):
+        for process in filter(None, map(proc.Process.find, proc.all_pids())):
             if process.start >= supervisor.start and mark in proc.environment(process.pid):
                 self._census.assign(process.pid, self, process.start)
 

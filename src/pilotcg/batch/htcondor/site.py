@@ -49,5 +49,8 @@ class HTCondor(Site):
     def marks_kernel_kills(self) -> bool:
         return htcondor_warning(self._machine.string("CondorVersion")) is not None
 
+    def job_id(self) -> str | None:
+        return Ad.named_by("_CONDOR_JOB_AD").string("GlobalJobId")
+
     def own_job(self) -> str | None:
         return os.environ.get("_CONDOR_JOB_AD") or None

@@ -29,12 +29,14 @@ def record_for(books: Books, asked: e.Asked) -> Record:
     assert asked.child
     joined = (p for p in books.running() if p.origin.supervisor.pid == request.get("join"))
     parent = asked.inside or next(joined, None)
+    # A site's cpu.max goes by a payload's cores, so under a site's policy it can claim no more than its pilot has.
+    cpus = min(request["cpus"], books.plan["cpus"]) if books.plan["slot_cpus"] else request["cpus"]
     demand = Demand(
         name=request["name"],
         request=request["memory"],
-        cpus=request["cpus"],
+        cpus=cpus,
         priority=request["priority"],
-        weight=shares.weight_for(request["cpus"], books.plan["cpus"]),
+        weight=shares.weight_for(cpus, books.plan["cpus"]),
         warn_signal=request.get("warn_signal"),
         has_hook=request.get("hook", False),
         job_request=request.get("job_request"),

@@ -18,6 +18,7 @@ from pilotcg.wire.report import LOST_TO_A_SHORTAGE, has_succeeded
 _CPU_MEMORY = 0.25  # of a payload's age
 _STALE_AFTER = 1.02  # times the age at which its rates were worked out
 _MOST_THREADS = 2048
+_KEYS_FOR_CORES = {"pool.overbook_cpus", "pool.overbook_cpus_max"}
 
 
 def _key(demand: Demand) -> str:
@@ -163,12 +164,27 @@ def why_not(books: Books, demand: Demand, booked: int, booked_cpus: float) -> st
     return budget.why_not_now(drawn, below, load, demand.request, demand.cpus, is_returning=is_back)
 
 
+def _why_past_the_sites_cores(books: Books, demand: Demand) -> str | None:
+    """The pilots in one slot share its cores as they do its memory."""
+    settings, policy, plan = books.plan["settings"], books.policy, books.plan
+    if not (plan["slot_cpus"] and books.booked_cpus and settings.keys() & _KEYS_FOR_CORES):
+        return None
+    factor = policy.most_overbook_cpus if "pool.overbook_cpus" in settings else policy.overbook_cpus_max
+    share = plan["claim"] / (plan["claim"] + sum(neighbour.claim for neighbour in books.around.neighbours))
+    most = min(plan["cpus"], plan["slot_cpus"] * share) * factor
+    if books.booked_cpus + demand.cpus <= most + 0.01:
+        return None
+    return f"there is no room for {demand.cpus:g} more cores: the site lets this pilot book {most:g}"
+
+
 def why_not_now(books: Books, demand: Demand) -> str | None:
     if not demand.is_claimed or books.is_stopping:
-        return why_not(books, demand, books.booked, books.booked_cpus)
-    if books.plan["mode"] == "admin":  # a site's bound must hold whatever a pilot says about its claims
-        return budget.why_past_the_most(books.policy, books.budget, books.booked, demand.request)
-    return None
+        reason = why_not(books, demand, books.booked, books.booked_cpus)
+    elif books.plan["mode"] == "admin":  # a site's bound must hold whatever a pilot says about its claims
+        reason = budget.why_past_the_most(books.policy, books.budget, books.booked, demand.request)
+    else:
+        return None
+    return reason or _why_past_the_sites_cores(books, demand)
 
 
 def is_overfull(books: Books, drawn: budget.Budget) -> bool:

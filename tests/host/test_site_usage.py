@@ -1,0 +1,27 @@
+"""`site usage`, on a log as syslog keeps it."""
+
+import json
+
+from pilotcg.serving.system_log import format_line
+
+
+def record(pilot, job, **changes):
+    fields = {"user": "ada", "pilot": pilot, "uid": 7, "job": job, "slot": f"/{job}", "started": 1798180000}
+    fields |= {"cpu_seconds": 3600, "peak_bytes": 1 << 30, "seconds": 4000, "complete": True, **changes}
+    return f"Dec 27 10:00:00 node pilotcg[12]: {format_line('usage', fields)}\r\n"
+
+
+def test_a_days_records_become_a_table_and_a_shared_slot_counts_once(pilot, tmp_path):
+    lines = [record("a", "1.batch"), record("b", "1.batch"), record("c", "2.\x1b[31m", complete=False)]
+    forged = "node pilotcg[12]: " + format_line(
+        "refusal", {"reason": "event=usage pilot=1 started=1 complete=true"}
+    )
+    (log := tmp_path / "messages").write_text("".join([*lines, lines[0], lines[0][:90] + "\n", forged]))
+    with open(log) as stdin:
+        done = pilot.cli("site", "usage", stdin=stdin)
+    assert (
+        "3 pilots, 2.00 CPU hours" in done.stdout and "at least" in done.stdout and "\x1b" not in done.stdout
+    )
+    assert "1 usage records were damaged" in done.stderr
+    with open(log) as stdin:
+        assert json.loads(pilot.cli("site", "usage", "--json", stdin=stdin).stdout)["cpu_seconds"] == 7200
