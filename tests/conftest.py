@@ -15,7 +15,7 @@ MODES = ["delegated", "admin"] if IN_GUEST else ["polling"]
 collect_ignore = (
     ["unit", "host", "packaging", "programs", "static"]
     if IN_GUEST or IN_NATIVE
-    else ["kernel", "condor", "glidein", "systemd", "slurm", "static", "programs"]
+    else ["kernel", "condor", "glidein", "systemd", "slurm", "static", "programs", "workflows"]
 )
 
 if not (IN_GUEST or IN_NATIVE):

@@ -6,7 +6,6 @@ import asyncio
 import ctypes
 import faulthandler
 import gc
-import json
 import os
 import signal
 import sys
@@ -17,12 +16,13 @@ from types import FrameType, TracebackType
 from typing import Any
 
 from pilotcg import payload
-from pilotcg.base.units import format_size
 from pilotcg.linux import proc
+from pilotcg.notebook import variables, words
 
 __all__ = ["MemoryInterrupt", "load_ipython_extension"]
 
 _SECONDS_TO_HEAR = 0.05
+_STILL_FULL = 0.8
 
 
 class MemoryInterrupt(KeyboardInterrupt):
@@ -34,24 +34,9 @@ class MemoryInterrupt(KeyboardInterrupt):
 
 def _explain(memory: payload.Memory | None) -> str:
     if memory and memory.evicting:
-        return "pilotcg: this machine is short of memory, and the kernel will be stopped. Save your work."
-    figures = f" ({format_size(memory.used)} of {format_size(memory.limit)})" if memory else ""
-    return (
-        f"pilotcg interrupted this cell because the kernel is close to its memory limit{figures}. "
-        "Your variables are kept. Free some with `del`, or the kernel will be killed without another warning."
-    )
-
-
-def _previous_death() -> str | None:
-    """Jupyter restarts a kernel with the same arguments, so the last one's report is at our own path."""
-    path = os.environ.get("PILOTCG_REPORT", "")
-    try:
-        with open(path) as file:
-            report = json.load(file)
-        os.unlink(path)
-        return f"pilotcg: the previous kernel was lost. {report['message']}" if report["cause"] else None
-    except (OSError, ValueError, KeyError, TypeError):
-        return None
+        return f"pilotcg: {words.EVICTING}"
+    figures = f": it uses {words.use(memory.used, memory.limit)}" if memory else ""
+    return f"{words.INTERRUPTED}{figures}.\nYour variables are kept."
 
 
 def _is_users_code(shell: Any, frame: FrameType | None) -> bool:
@@ -83,22 +68,52 @@ class _Guard:
     def __init__(self, shell: Any) -> None:
         self._shell = shell
         self._is_running_a_cell = False
-        self._to_say = _previous_death()
+        loss = os.environ.pop(words.LOSS_VARIABLE, None)
+        self._to_say = loss and f"pilotcg: {loss}"
+        self._is_short = False  # it has been warned, and has not freed much since
         self._turn = threading.Lock()  # whoever gets it interrupts the cell; it is given back for the next
         self._heard = threading.Event()
         self._older_threads: set[int] = set()
 
     def before_cell(self, *_: object) -> None:
         self._say()
-        payload.memory()  # lets the manager re-arm the warning at once, if memory has been freed
+        payload.rearm()
         self._older_threads = set(sys._current_frames())
         self._turn, self._is_running_a_cell = threading.Lock(), True
 
     def after_cell(self, result: Any = None) -> None:
         self._is_running_a_cell = False
         if self._turn.locked():
-            self._say()  # unless the MemoryInterrupt has: a library may have swallowed or replaced it
             self._let_go_of(getattr(result, "error_in_exec", None))
+            self._to_say = self._to_say and self._with_holders(self._to_say)
+            self._say()  # unless the MemoryInterrupt has: a library may have swallowed or replaced it
+        elif self._is_short:
+            self._remind()
+
+    def _with_holders(self, text: str) -> str:
+        return text if words.EVICTING in text else f"{text} {words.holders(variables.largest(self._shell))}"
+
+    def _remind(self) -> None:
+        """`del` may have freed nothing, and the next large allocation would then be the kernel's last."""
+        gc.collect()
+        memory = payload.memory()
+        self._is_short = memory is not None and memory.share >= _STILL_FULL
+        if memory and self._is_short:
+            self._to_say = self._with_holders(
+                f"pilotcg: The kernel still uses {words.use(memory.used, memory.limit)}."
+            )
+            self._say()
+
+    def memory_magic(self, line: str) -> None:
+        """Show how much memory this kernel uses, its limit, and the variables that hold the most."""
+        if (memory := payload.memory()) is None:
+            print("pilotcg does not answer, so this kernel's use and limit are not known.")
+            return
+        largest = variables.largest(self._shell)
+        print(
+            f"This kernel uses {words.use(memory.used, memory.limit)}.",
+            words.holders(largest) if largest else "",
+        )
 
     def _say(self) -> None:
         if self._to_say:
@@ -119,19 +134,18 @@ class _Guard:
             shell.showtraceback((kind, error, trace), running_compiled_code=True)
             return
         self._let_go_of(error)
-        shown, self._to_say = MemoryInterrupt(self._to_say or error), None
+        shown, self._to_say = MemoryInterrupt(self._with_holders(self._to_say or str(error))), None
         shell._showtraceback(MemoryInterrupt, shown, shown._render_traceback_())
 
     def _stop_helpers(self) -> None:
         _interrupt_pools(self._older_threads)
         _interrupt_children()
-        self._to_say = _explain(payload.memory())
+        self._is_short, self._to_say = True, _explain(payload.memory())
 
     def on_warning(self, number: int, frame: FrameType | None) -> None:
         self._heard.set()
         if not self._is_running_a_cell:
-            idle = "pilotcg: the kernel ran low on memory while no cell was running. Free some with `del`."
-            self._to_say = self._to_say or idle
+            self._is_short = True
         elif self._turn.acquire(blocking=False):
             self._stop_helpers()
             stop_button = signal.getsignal(signal.SIGINT)
@@ -169,6 +183,7 @@ def load_ipython_extension(shell: Any) -> None:
     shell.events.register("pre_run_cell", guard.before_cell)
     shell.events.register("post_run_cell", guard.after_cell)
     shell.set_custom_exc((KeyboardInterrupt, asyncio.CancelledError), guard.show)
+    shell.register_magic_function(guard.memory_magic, magic_name="memory")
     _follow_the_server()
     if number := payload.warning_signal():
         signal.signal(number, guard.on_warning)

@@ -12,11 +12,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-import select
-import signal
 import subprocess
-import threading
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import IO, Any, Literal, TypeVar, Union
 
@@ -32,15 +28,14 @@ from pilotcg.errors import (
     StillRunning,
     Unreachable,
     explain,
-    of_kind,
 )
+from pilotcg.job import Job
 from pilotcg.linux import files
-from pilotcg.linux.proc import Process
 from pilotcg.linux.signals import parse_signal
 from pilotcg.wire import client, protocol, statedir
 from pilotcg.wire import messages as m
 from pilotcg.wire.documents import Entry, Mode, Report, Status
-from pilotcg.wire.report import NOT_THE_JOBS_FAULT, new_report
+from pilotcg.wire.report import NOT_THE_JOBS_FAULT, needs_a_larger_pilot
 
 __all__ = [
     "Denied",
@@ -59,7 +54,6 @@ __all__ = [
     "should_run_again",
 ]
 
-_FOR_EVER_SECONDS = 2e6  # poll() can wait no longer
 T = TypeVar("T")
 Size = Union[int, str]  # MiB, or text such as "4G"
 Path = Union[str, "os.PathLike[str]"]
@@ -70,16 +64,6 @@ def should_run_again(report: Report) -> bool:
     """Whether it ended through no fault of its own. That leaves out a command that could not be started."""
     was_ended_for_others = report["outcome"] in NOT_THE_JOBS_FAULT and report["outcome"] != "refused"
     return was_ended_for_others or report["cause"] in ("pilot_stopped", "supervisor_lost", "parent_ended")
-
-
-def needs_a_larger_pilot(report: Report) -> bool:
-    """Whether it was evicted for filling all that this pilot could give it, so that here it would be again."""
-    from pilotcg.decide.victims import fills  # the commands import this module, and need no attrs
-
-    memory = report["memory"]
-    room = memory["limit"] or 0
-    is_cut_down = 0 < room < (memory["request"] or 0)
-    return report["outcome"] == "evicted" and is_cut_down and fills(memory["peak"] or 0, room)
 
 
 def _parsed(name: str, parse: Callable[[str], T], value: object) -> T:
@@ -114,6 +98,15 @@ class Pilot:
         self.unwritten: list[Entry] = []
         """After `stop`, the journal entries that a full or hung disk did not take."""
         self._stop_at_exit = stop_at_exit
+        self._owner: int | None = os.getpid()
+
+    def __getstate__(self) -> dict[str, object]:
+        return {**vars(self), "_owner": None}
+
+    @property
+    def _is_a_copy(self) -> bool:
+        """Made by a fork or by pickling. It can run payloads, but the manager is not its to stop."""
+        return self._owner != os.getpid()
 
     @classmethod
     def start(
@@ -188,7 +181,7 @@ class Pilot:
 
     def __exit__(self, *_: object) -> None:
         """Stops the manager, if `start` began it."""
-        if self._stop_at_exit:
+        if self._stop_at_exit and not self._is_a_copy:
             with contextlib.suppress(Unreachable):
                 self.stop()
 
@@ -207,6 +200,7 @@ class Pilot:
         salvage: Sequence[str] = (),
         salvage_dir: Path | None = None,
         seal: bool = False,
+        soft: bool = False,
         cwd: Path | None = None,
         env: Mapping[str, str] | None = None,
         stdin: Stream = None,
@@ -235,14 +229,17 @@ class Pilot:
             "salvage-dir": salvage_dir and os.fspath(salvage_dir),
         }
         arguments = [f"--{flag}={value}" for flag, value in flags.items() if value]
-        arguments += [f"--salvage={pattern}" for pattern in salvage] + ["--seal"] * seal
+        arguments += [f"--salvage={pattern}" for pattern in salvage] + ["--seal"] * seal + ["--soft"] * soft
         with _typed_errors():
             ours, theirs = os.pipe()
             run = [*boot.command_for("pilotcg.cli"), "run", protocol.PROGRESS_FLAG, str(theirs), *arguments]
             streams: dict[str, Any] = {"stdin": stdin, "stdout": stdout, "stderr": stderr}
             try:
                 words = [*run, "--", *command]
-                supervisor = subprocess.Popen(words, pass_fds=[theirs], cwd=cwd, env=env, **streams)
+                # In a session of its own, or a payload's `kill 0` would reach this process.
+                supervisor = subprocess.Popen(
+                    words, pass_fds=[theirs], cwd=cwd, env=env, start_new_session=True, **streams
+                )
             except BaseException:
                 os.close(ours)
                 raise
@@ -269,6 +266,10 @@ class Pilot:
 
     def stop(self) -> Status:
         """Kill what still runs, give the slot back, and return the last status."""
+        if self._is_a_copy:
+            raise Denied(
+                "a copy of a Pilot may not stop its manager. If that is meant, use Pilot.connect(state_dir).stop()"
+            )
         info = statedir.read_info(client.locate(self.state_dir))
         reply = client.ask(self.state_dir, {"op": "stop"})
         status, self.unwritten = reply["status"], reply.get("unwritten", [])
@@ -281,89 +282,3 @@ class Pilot:
         with _typed_errors():
             statedir.replace_links(self.state_dir)
         return status
-
-
-class Job:
-    """A payload that `Pilot.run` has started."""
-
-    def __init__(self, pilot: Pilot, supervisor: subprocess.Popen[bytes], progress: int, name: str) -> None:
-        self._pilot, self._supervisor, self._lock = pilot, supervisor, threading.Lock()
-        self._progress = open(progress, "rb", buffering=0)  # noqa: SIM115
-        self._unread = b""
-        self._report: Report | None = None
-        self.name = name
-        self.stdin, self.stdout, self.stderr = supervisor.stdin, supervisor.stdout, supervisor.stderr
-        try:
-            first = self._next_message(None) or {}
-        except BaseException:  # such as a Ctrl-C while it waits for room
-            supervisor.kill()
-            self._close()
-            raise
-        self.id = first.get("id") or ""
-        """As in the status and the journal. Empty for a payload that `on_failure` let run unmanaged."""
-        if "id" not in first:
-            self._conclude(first)
-            if self._report and self._report["outcome"] in ("refused", "signaled"):
-                raise of_kind(first.get("refusal") or "", self._report["message"])
-
-    def _next_message(self, deadline: float | None) -> m.Progress | None:
-        """None if the deadline passes, and an empty message if the supervisor has gone."""
-        poller = select.poll()
-        poller.register(self._progress, select.POLLIN)
-        while b"\n" not in self._unread:
-            if not poller.poll(None if deadline is None else max(0, deadline - time.monotonic()) * 1000):
-                return None
-            if not (data := self._progress.read(1 << 16)):
-                return {}
-            self._unread += data
-        line, _, self._unread = self._unread.partition(b"\n")
-        message: m.Progress = protocol.decode(line)
-        return message
-
-    def _close(self) -> None:
-        self._supervisor.wait()
-        self._progress.close()
-
-    def _conclude(self, last: m.Progress) -> None:
-        self._close()
-        if "report" not in last:
-            lost = "The payload was killed because the process that supervised it was killed."
-            last["report"] = report = new_report(self.name, None, None, "signaled", lost)
-            report["id"], report["cause"], report["signal"] = self.id or None, "supervisor_lost", 9
-        self._report = last["report"]
-
-    def wait(self, timeout: float | None = None) -> Report:
-        """Its report, once it has ended. After `timeout` seconds this raises `StillRunning`."""
-        timeout = None if timeout is None or timeout > _FOR_EVER_SECONDS else timeout
-        deadline = None if timeout is None else time.monotonic() + timeout
-        if self._report is None and self._lock.acquire(timeout=-1 if timeout is None else max(0, timeout)):
-            try:
-                if self._report is None and (last := self._next_message(deadline)) is not None:
-                    self._conclude(last)
-            finally:
-                self._lock.release()
-        if self._report is None:
-            raise StillRunning(f"{self.name} is still running")
-        return self._report
-
-    def poll(self) -> Report | None:
-        """Its report, or None while it runs."""
-        try:
-            return self.wait(0)
-        except StillRunning:
-            return None
-
-    def signal(self, number: int) -> None:
-        """Send its main process a signal. Nothing happens if it has ended."""
-        if number not in {0, *signal.valid_signals()}:
-            raise Invalid(f"{number!r} is not a signal. Give one such as signal.SIGTERM")
-        if self.id:
-            Process(*map(int, self.id.split("-"))).signal(number)
-        else:
-            self._supervisor.send_signal(number)
-
-    def set(self, key: str, value: object) -> None:
-        self._pilot.set(self.id or self.name, key, value)
-
-    def resize(self, memory: Size) -> None:
-        self._pilot.resize(self.id or self.name, memory)

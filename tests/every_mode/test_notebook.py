@@ -1,7 +1,9 @@
 """A real ipykernel under a limit."""
 
+import re
+
 import pytest
-from support import IN_GUEST, wait_for
+from support import IN_GUEST
 from support.notebook import Notebook
 
 pytestmark = pytest.mark.parametrize(
@@ -39,8 +41,22 @@ def test_a_kernel_survives_runaway_cells_and_its_successor_explains_a_kill(noteb
     assert shown == "listening\n1\n"
 
     notebook.client.execute(f"signal.signal(signal.SIGUSR1, signal.SIG_IGN)\n{runaway}")
-    wait_for(lambda: not notebook.manager.is_alive(), "the kernel to be killed")
-    notebook.client.stop_channels()
-    notebook.manager.restart_kernel(now=True)
-    notebook.connect()
-    assert "previous kernel was lost. The payload went over its memory limit" in notebook.cell("pass")
+    notebook.restart_once_dead()
+    shown = notebook.cell("pass")
+    assert "previous kernel went over its memory limit of 256 MiB" in shown and "payload" not in shown
+    assert "notebook install --memory 384M" in shown
+
+
+def test_every_cell_is_warned_though_del_freed_nothing_and_the_advice_frees_it(notebook):
+    pause = 0 if IN_GUEST else 0.02
+    grow = f"import time\nrows = Rows()\nwhile True: rows.append(b'x' * 2**20); time.sleep({pause})"
+    notebook.cell("class Rows(list): __repr__ = _repr_pretty_ = lambda *_: 'many rows'")
+    assert "MiB  rows\nTo free one, run `%xdel rows`" in notebook.cell(grow)
+    assert "rows, Out[3]" in notebook.cell("rows")
+    assert "MiB  Out[3]\nTo free the results that cells have shown, run `%reset -f out`" in notebook.cell(
+        "del rows"
+    )
+    assert "pilotcg interrupted this cell" in notebook.cell(grow)
+    notebook.cell("%reset -f out")
+    used = int(re.match(r"This kernel uses (\d+) MiB of its 256 MiB", notebook.cell("%memory"))[1])
+    assert used < 128

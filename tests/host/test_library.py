@@ -1,16 +1,20 @@
 """`pilotcg.pilot`, as a pilot written in Python uses it."""
 
+import asyncio
+import collections
 import concurrent.futures
 import json
 import math
 import os
+import pickle
 import re
 import signal
 import subprocess
 import sys
+import threading
 
 import pytest
-from support import MIB, ROOT, is_alive
+from support import MIB, PATIENCE, ROOT, is_alive, wait_for
 from support.pilots import clean_environment, steps
 
 from pilotcg.pilot import (
@@ -127,3 +131,95 @@ def test_it_works_from_threads_and_leaves_no_trace_on_its_process(tmp_path, capf
             manager = pilot.status()["manager_pid"]
     assert codes == [*range(16)] * 2 and not is_alive(manager)
     assert traces() == before and capfd.readouterr() == ("", "")
+
+
+def test_futures_work_with_the_standard_librarys_waits(library):
+    jobs = [library.run(steps(f"await exit:{n}"), memory=32, stdin=subprocess.PIPE) for n in range(4)]
+    futures = [job.future() for job in jobs]
+    assert not futures[0].cancel() and not concurrent.futures.wait(futures, timeout=0.01).done
+    jobs[2].stdin.close()
+    assert next(concurrent.futures.as_completed(futures)).result()["exit_code"] == 2
+    for job in jobs:
+        job.stdin.close()
+    assert jobs[3].wait() is futures[3].result() is jobs[3].future().result()
+    assert [future.result(PATIENCE)["exit_code"] for future in futures] == [0, 1, 2, 3]
+    wait_for(lambda: "pilotcg" not in [thread.name for thread in threading.enumerate()])
+
+
+def test_one_asyncio_pilot_runs_a_thousand_payloads_with_a_constant_number_of_threads(tmp_path):
+    """Each payload ends only when 200 run, or when the last has started."""
+    running, threads = collections.deque(), []
+
+    async def work(pilot):
+        ends = []
+        for number in range(1000):
+            if len(running) == 200:
+                running.popleft().stdin.close()
+                await ends[number - 200]
+            command = ["sh", "-c", f"read line; exit {number % 7}"]
+            running.append(await asyncio.to_thread(pilot.run, command, memory=8, stdin=subprocess.PIPE))
+            ends.append(asyncio.wrap_future(running[-1].future()))
+            threads.append(threading.active_count())
+        assert len(pilot.status()["payloads"]) == 200
+        for job in running:
+            job.stdin.close()
+        return [report["exit_code"] for report in await asyncio.gather(*ends)]
+
+    before = threading.active_count()
+    with Pilot.start(memory="8G", mode="polling", state_dir=tmp_path) as pilot:
+        assert asyncio.run(work(pilot)) == [number % 7 for number in range(1000)]
+    assert max(threads) <= before + 3  # the library's one, and asyncio's own
+
+
+@pytest.mark.parametrize(("method", "number"), [("terminate", 15), ("kill", 9)])
+def test_terminate_and_kill_reach_every_process(library, method, number):
+    job = library.run(steps("pid daemon:1 hold"), memory=64, stdout=subprocess.PIPE)
+    with job.stdout:
+        main, daemon = int(job.stdout.readline()), int(job.stdout.readline())
+    getattr(job, method)()
+    report = job.wait()
+    assert (job.pid, report["signal"], report["leftover_processes"], is_alive(daemon)) == (
+        main,
+        number,
+        0,
+        False,
+    )
+    assert report["terminated"] == (method == "terminate")
+    getattr(job, method)()
+
+
+def test_a_payloads_kill_0_spares_its_pilot(tmp_path):
+    program = """if True:
+        from pilotcg.pilot import Pilot
+        with Pilot.start(memory="400M", mode="polling", state_dir=".") as pilot:
+            print(pilot.run(["bash", "-c", "trap 'kill 0' EXIT; sleep 9 &"], memory=50).wait()["outcome"])
+    """
+    done = subprocess.run(
+        [sys.executable, "-c", program], start_new_session=True, cwd=tmp_path, capture_output=True
+    )
+    assert done.returncode == 0 and done.stdout
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_copy_of_a_handle_harms_nothing(library):
+    job = library.run(steps("await exit:3"), memory=64, stdin=subprocess.PIPE)
+    with pickle.loads(pickle.dumps(library)) as copy:
+        assert copy.run(["true"], memory=8).wait()["outcome"] == "exited"
+    with pytest.raises(Invalid, match="only in the process"):
+        pickle.dumps(job)
+
+    if (child := os.fork()) == 0:
+        refusals = 0
+        try:
+            with library:
+                refusals += library.run(["true"], memory=8).future().result(PATIENCE)["exit_code"] == 0
+            for attempt in (library.stop, job.poll, job.future, job.kill, job.terminate):
+                try:
+                    attempt()
+                except Denied:
+                    refusals += 1
+        finally:
+            os._exit(refusals)
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 6
+    job.stdin.close()
+    assert job.wait()["exit_code"] == 3

@@ -1,5 +1,6 @@
 """What people do in notebooks. No kernel is lost to the warning, and every stopped cell says why."""
 
+import contextlib
 import json
 import sys
 import urllib.request
@@ -100,3 +101,26 @@ def test_a_kernel_ends_when_its_server_is_killed(pilot):
 def has_loaded(pid):
     with open(f"/proc/{pid}/status") as status:
         return int(status.read().split("SigCgt:")[1].split()[0], 16) >> 9 & 1  # SIGUSR1
+
+
+def test_kernels_are_told_apart_and_one_that_is_evicted_or_finds_no_room_says_so(new_pilot):
+    pilot = new_pilot("polling", {"pool": {"overbook": 2}, "warning": {"grace": "1s"}})
+    with (
+        contextlib.closing(Notebook(pilot, "fit")) as first,
+        contextlib.closing(Notebook(pilot, "plots")) as second,
+    ):
+        assert [each["name"] for each in pilot.status()["payloads"]] == ["fit.ipynb:fit", "plots.ipynb:plots"]
+        second.cell("held = b'x' * (140 << 20)")
+        grower = pilot.resident(240, 500, priority=1)
+        wait_for(lambda: not second.manager.is_alive())
+        pilot.resident(1, 140)
+        second.restart_once_dead()
+        shown = second.cell("1 + 1")
+        assert "this machine ran short of memory" in shown and "no room now for a kernel of 256 MiB" in shown
+        assert "--memory 128M" in shown and "payload" not in shown
+
+        grower.go().wait()
+        second.manager.restart_kernel(now=True)
+        second.client.stop_channels()
+        second.connect()
+        assert (first.cell("print(1)"), second.cell("print(2)")) == ("1\n", "2\n")

@@ -22,12 +22,12 @@ LAYERS = [
     "base",
     "linux",
     "wire",
-    "policy serving payload",
+    "policy serving payload notebook job",
     "decide batch ipython",
     "backends analysis",
     "supervisor manager startup",
     "site pilot",
-    "cli",
+    "cli dirac",
     "__main__",
 ]
 LEVEL = {name: level for level, names in enumerate(LAYERS) for name in names.split()}
@@ -46,7 +46,8 @@ def test_imports_point_down_and_rich_stays_in_the_cli():
         own = path.relative_to(SOURCE).parts[0].removesuffix(".py")
         for package, *rest in (name.split(".") for name in imports_of(path)):
             assert package != "rich" or own == "cli", path
-            if package == "pilotcg" and rest[0] not in (own, "__version__"):
+            assert package != "DIRAC" or own == "dirac", path
+            if package == "pilotcg" and rest and rest[0] not in (own, "__version__"):
                 assert LEVEL[rest[0]] < LEVEL[own], f"{path} imports {rest[0]}"
 
 

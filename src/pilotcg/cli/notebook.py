@@ -12,6 +12,7 @@ from pilotcg.base.units import GIB, MIB, format_size, parse_size
 from pilotcg.cli.parsing import Parser, checked, text_for
 from pilotcg.errors import Invalid
 from pilotcg.linux import files
+from pilotcg.wire.protocol import NOTEBOOK_OPTION
 
 
 def _check_size(text: str) -> None:
@@ -46,7 +47,7 @@ def kernelspec(python: str, memory: str) -> dict[str, object]:
     run += ["--report", "{connection_file}.end"]
     # ipykernel's own kernel has the -X option too, for the debugger.
     kernel = [python, "-Xfrozen_modules=off", "-m", "ipykernel_launcher", "-f", "{connection_file}"]
-    kernel.append("--IPKernelApp.extra_extensions=pilotcg.ipython")
+    kernel.append(NOTEBOOK_OPTION)
     return {
         "argv": [python, "-m", "pilotcg", *run, "--", *kernel],
         "display_name": f"Python 3 ({format_size(parse_size(memory))})",

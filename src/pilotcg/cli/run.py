@@ -16,8 +16,14 @@ from pilotcg.supervisor.child import FAILED, variables_in
 from pilotcg.supervisor.main import Delivery, supervise
 from pilotcg.supervisor.request import Request
 from pilotcg.wire import client, statedir
-from pilotcg.wire.protocol import ENVIRONMENT_FLAG, MAX_NAME_LENGTH, PRIORITY_RANGE, PROGRESS_FLAG
-from pilotcg.wire.report import refusal
+from pilotcg.wire.protocol import (
+    ENVIRONMENT_FLAG,
+    MAX_NAME_LENGTH,
+    NOTEBOOK_OPTION,
+    PRIORITY_RANGE,
+    PROGRESS_FLAG,
+)
+from pilotcg.wire.report import OUTCOMES, refusal
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -43,10 +49,28 @@ def _priority(text: str) -> int:
     return parse_integer(text, *PRIORITY_RANGE)
 
 
+def _outcome_and_code(text: str) -> dict[str, int]:
+    outcome, _, code = text.partition("=")
+    if outcome not in OUTCOMES[1:] or not code:
+        raise Invalid(
+            f"{text!r} is not OUTCOME=N, such as evicted=75. The outcomes are {', '.join(OUTCOMES[1:])}"
+        )
+    return {outcome: parse_integer(code, 0, 255)}
+
+
+def _retries(text: str) -> int:
+    return parse_integer(text, 0, 1000)
+
+
 # flag: its metavar (empty for a switch), its parser, its help
 FLAGS: dict[str, tuple[str, Callable[[str], object], str]] = {
     "--name": ("NAME", _name, "for status and reports (default: the job's id, or the command)"),
     "--memory": ("SIZE", parse_size, "the request, such as 512 (MiB) or 2G (default: the slot's Memory)"),
+    "--soft": (
+        "",
+        bool,
+        "the request is an estimate: it sets no limit, but a payload over it is evicted first",
+    ),
     "--cpus": ("N", parse_cpus, "sets its share of CPU (default: the slot's Cpus, or 1)"),
     "--priority": ("N", _priority, "higher is kept longer (default: 0)"),
     "--job-priority": ("EXPR", _text, "take the priority from this ClassAd expression over the HTCondor job"),
@@ -59,6 +83,8 @@ FLAGS: dict[str, tuple[str, Callable[[str], object], str]] = {
     "--salvage-dir": ("DIR", _text, "copy them here (default: their tails go to standard error)"),
     "--seal": ("", bool, "put the limits out of the payload's reach, with namespaces"),
     "--exit-code": ("", bool, "exit with 128 + n, instead of dying by the payload's signal n"),
+    "--exit-code-for": ("OUTCOME=N", _outcome_and_code, "exit with N after that outcome; may be repeated"),
+    "--retry-evicted": ("N", _retries, "after an eviction, wait for room and run it again, up to N times"),
     "--batch-job": ("", bool, "the environment is a job's, so its hook and salvage stay within its reach"),
     "--wrapper": ("PATH", _text, "start COMMAND through this program, which may put it in a container"),
     "--config": ("FILE", _text, "the policy file, when there is no manager to call"),
@@ -102,6 +128,8 @@ def _read_flags(request: Request, arguments: list[str]) -> Invalid | None:
                 raise Invalid(f"it needs a {metavar}" if metavar else "it takes no value")
             parsed = parse(value) if metavar else True
             name = flag[2:].replace("-", "_")
+            if isinstance(parsed, dict):
+                parsed = {**request.exit_code_for, **parsed}
             setattr(request, name, [*request.salvage, value] if flag == "--salvage" else parsed)
         except Invalid as error:
             mistake = mistake or Invalid(f"{flag}: {error}")
@@ -179,5 +207,9 @@ def main(arguments: list[str]) -> int:
         _fill_in(request, job)
     except Invalid as error:
         Delivery(request, job).deliver(refusal(request.name, info.get("mode"), request.memory, str(error)))
-        return FAILED
+        return request.exit_code_for.get("refused", FAILED)
+    if NOTEBOOK_OPTION in request.command and request.report:
+        from pilotcg.supervisor.kernel import supervise_kernel
+
+        os._exit(supervise_kernel(request, job))
     os._exit(supervise(request, job))  # nothing is buffered, and the interpreter's tidying up takes time

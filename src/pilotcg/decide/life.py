@@ -41,6 +41,7 @@ class Life:
     warnings: int = 0
     warned_at: float | None = None
     warned_of: Cause | None = None
+    warn_at: float | None = None  # above the policy's, for a payload that asked to be warned again up there
     hook_until: float | None = None  # it is frozen for its hook until then, at the latest
     pauses: int = 0
     paused_at: float | None = None  # it stays set if the pause ends in an eviction

@@ -50,7 +50,7 @@ def unlimited(usable: int) -> Limits:
 def own_limit(policy: Policy, demand: Demand) -> int | None:
     if demand.users_limit is not None:
         return demand.users_limit or None
-    requested = demand.request * policy.headroom if policy.strict else None
+    requested = demand.request * policy.headroom if policy.strict and not demand.is_soft else None
     bounds = [bound for bound in (requested, policy.memory_max) if bound]
     return max(PAGE, whole_pages(min(bounds))) if bounds else None
 
@@ -107,7 +107,7 @@ def _backstop(own: int) -> int:
 
 def _brake(policy: Policy, budget: Budget, life: Life, usable: int) -> int | None:
     if life.state is not State.DOOMED:
-        return warnings.brake_for(life.state, usable, policy.warn_at)
+        return warnings.brake_for(life.state, usable, life.warn_at or policy.warn_at)
     # A victim has its grace under its own brake, because the pool's would slow every other payload too.
     allowance = min(_VICTIMS_ALLOWANCE, (budget.last_call - budget.limit) // 2)
     return whole_pages(life.use_when_doomed + allowance) or None

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import attrs
 
-from pilotcg.decide import victims
 from pilotcg.decide.budget import Budget
 from pilotcg.wire.documents import Outcome
+from pilotcg.wire.report import fills
 
 MOST_REMEMBERED = 24
 _SHORTEST_BAR_SECONDS = 10.0
@@ -25,7 +25,7 @@ class SentBack:
 
 
 def is_hopeless(job: SentBack, budget: Budget) -> bool:
-    return job.outcome == "stalled" or victims.fills(job.peak, budget.attainable)
+    return job.outcome == "stalled" or fills(job.peak, budget.attainable)
 
 
 def must_leave(sent_back: list[SentBack], job_id: str | None, claim: str | None) -> bool:

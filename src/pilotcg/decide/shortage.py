@@ -14,6 +14,7 @@ from pilotcg.decide.life import Life, State
 from pilotcg.decide.thrashing import Strain, is_thrashing
 from pilotcg.decide.victims import Candidate
 from pilotcg.wire.documents import Cause
+from pilotcg.wire.report import fills
 
 _DYING_SECONDS = 3.0  # after this, a killed payload's memory is no longer expected back
 _THRASHING_SECONDS = 3.0
@@ -70,7 +71,7 @@ def _condemn(running: list[Member], needed: int, budget: Budget, shortage: str) 
     candidates = [member.candidate for member in running]
     in_all = sum(candidate.used for candidate in candidates)
     for candidate in candidates:
-        is_alone = in_all - candidate.used < needed and victims.fills(candidate.used, budget.attainable)
+        is_alone = in_all - candidate.used < needed and fills(candidate.used, budget.attainable)
         if is_alone and candidate.used > candidate.request and not budget.host_is_short:
             return [Step("condemn", candidate.id, "own_limit", f"{shortage}, and it alone filled the pool")]
     cause: Cause = "host_short" if budget.host_is_short else "pool"

@@ -25,7 +25,7 @@ def next_state(state: State, used: int, limit: int, warn_at: float, *, grace_is_
     level = threshold(limit, warn_at)
     if state is State.RUNNING:
         return State.WARNED if has_reached(used, level) else state
-    if used < level * _REARM_BELOW:
+    if is_far_below(used, limit, warn_at):
         return State.RUNNING
     return State.RELEASED if grace_is_over else state
 
@@ -33,3 +33,16 @@ def next_state(state: State, used: int, limit: int, warn_at: float, *, grace_is_
 def brake_for(state: State, limit: int, warn_at: float) -> int | None:
     level = threshold(limit, warn_at)
     return {State.RUNNING: level, State.WARNED: whole_pages((level + limit) / 2)}.get(state) or None
+
+
+def next_share(used: int, limit: int, warn_at: float) -> float | None:
+    """Where to warn a payload that is still near its limit, and asks for another warning. None if there is no room for one.
+
+    The step is small, so that several warnings fit below the limit.
+    """
+    share = max(warn_at, (used + (limit - used) / 4) / limit / _NEAR_ENOUGH)
+    return share if share < 1 else None
+
+
+def is_far_below(used: int, limit: int, warn_at: float) -> bool:
+    return used < threshold(limit, warn_at) * _REARM_BELOW

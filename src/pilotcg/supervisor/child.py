@@ -97,6 +97,17 @@ def restore_signals(mask: Iterable[int], *, ignore_children: bool = False) -> No
     signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
+class Dispositions:
+    """How the caller of `pilotcg run` left the signals, for its payload to start with."""
+
+    def __init__(self) -> None:
+        self._mask = signal.pthread_sigmask(signal.SIG_BLOCK, [])
+        self._ignores_children = signal.signal(signal.SIGCHLD, signal.SIG_DFL) == signal.SIG_IGN
+
+    def restore(self) -> None:
+        restore_signals(self._mask, ignore_children=self._ignores_children)
+
+
 def variables_in(entries: list[str]) -> dict[str, str]:
     pairs = (entry.partition("=") for entry in entries)
     return {name: value for name, equals, value in pairs if name and equals}

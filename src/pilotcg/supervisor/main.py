@@ -6,6 +6,7 @@ import os
 
 from pilotcg.base.clock import attempts
 from pilotcg.base.text import tell
+from pilotcg.base.units import LONGEST_DURATION
 from pilotcg.batch.base import Job
 from pilotcg.errors import PilotcgError, explain
 from pilotcg.linux.signals import signal
@@ -77,16 +78,29 @@ def die_by(number: int) -> int:
 
 
 def supervise(request: Request, job: Job) -> int:
-    ignored_children = signal.signal(signal.SIGCHLD, signal.SIG_DFL) == signal.SIG_IGN
-    delivery, private_dir = Delivery(request, job), None
+    signals, delivery, private_dir = child.Dispositions(), Delivery(request, job), None
     try:
         if request.state_dir is None:
             request.state_dir = private_dir = _start_private_manager(request)
-        supervisor = Supervisor(request, job, delivery.fds, ignored_children=ignored_children)
+        supervisor = Supervisor(request, job, delivery.fds, signals)
     except (PilotcgError, OSError) as error:
         delivery.deliver(refusal(request.name, None, request.memory, explain(error)))
-        return child.FAILED
-    report = supervisor.run()
+        return request.exit_code_for.get("refused", child.FAILED)
+    while supervisor.may_try_again(report := supervisor.run()):
+        request.retry_evicted -= 1
+        request.wait, request.expected_use = (
+            request.wait or LONGEST_DURATION,
+            report["memory"]["peak"] or None,
+        )
+        tell(
+            f"{request.name} was evicted, and starts again once there is room. Retries left: {request.retry_evicted}"
+        )
+        supervisor.hang_up()
+        try:
+            supervisor = Supervisor(request, job, delivery.fds, signals)
+        except OSError as error:
+            tell(f"cannot start it again: {explain(error)}")
+            break
     if private_dir:
         from pilotcg.supervisor import private
 
@@ -94,6 +108,8 @@ def supervise(request: Request, job: Job) -> int:
     delivery.deliver(report, is_jobs_fault=supervisor.is_jobs_fault)
     supervisor.tell_pilot({"report": report, "refusal": supervisor.refusal})
     supervisor.await_hold(report)
+    if report["outcome"] in request.exit_code_for:
+        return request.exit_code_for[report["outcome"]]
     if supervisor.fatal_signal is None:
         return supervisor.exit_code or 0
     return 128 + supervisor.fatal_signal if request.exit_code else die_by(supervisor.fatal_signal)

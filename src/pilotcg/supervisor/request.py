@@ -20,7 +20,11 @@ class Request:
         self.salvage: list[str] = []
         self.salvage_dir: str | None = None
         self.seal = False
+        self.soft = False
         self.exit_code = False
+        self.exit_code_for: dict[str, int] = {}
+        self.retry_evicted = 0  # the attempts that are left
+        self.expected_use: int | None = None  # what the last attempt had reached
         self.config: str | None = None
         self.state_dir: str | None = None
         self.batch_job = False

@@ -18,7 +18,7 @@ from pilotcg.supervisor.link import Link
 from pilotcg.supervisor.relay import ALL_SIGNALS, Relay, leadership
 from pilotcg.supervisor.request import Request
 from pilotcg.wire import client, protocol
-from pilotcg.wire.report import refusal
+from pilotcg.wire.report import LOST_TO_A_SHORTAGE, needs_a_larger_pilot, refusal
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ def _load_what_it_may_need(request: Request) -> None:
 
 
 class Supervisor:
-    def __init__(self, request: Request, job: Job, keep_fds: set[int], *, ignored_children: bool) -> None:
+    def __init__(self, request: Request, job: Job, keep_fds: set[int], signals: child.Dispositions) -> None:
         self._request, self._job = request, job
         self._admitted: m.Admitted | None = None  # None for a payload that runs unmanaged
         self._was_given_up = False
@@ -58,18 +58,19 @@ class Supervisor:
         self.refusal: str | None = None  # the kind of error that kept it from starting
         _load_what_it_may_need(request)
 
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, ALL_SIGNALS)
+        signal.pthread_sigmask(signal.SIG_BLOCK, ALL_SIGNALS)
         lead = leadership()
 
         def prepare() -> None:
             if lead:
                 lead()
-            child.restore_signals(mask, ignore_children=ignored_children)
+            signals.restore()
 
         self._payload = Child(prepare, self._exec)
         # A pipe that the payload closes must reach its end, so the supervisor keeps no copy.
-        files.close_all_but({2, request.progress_fd or 2, *keep_fds, *self._payload.fds})
-        files.fill_standard_fds()
+        if not request.retry_evicted:  # unless the next attempt needs it
+            files.close_all_but({2, request.progress_fd or 2, *keep_fds, *self._payload.fds})
+            files.fill_standard_fds()
         self._relay = Relay(self._payload, payload_leads=lead is not None)
         self._link = Link(request.state_dir, self._relay)
 
@@ -93,6 +94,16 @@ class Supervisor:
             return self._finish()
         finally:
             self._relay.dismiss_witnesses()
+
+    def may_try_again(self, report: Report) -> bool:
+        is_wanted = self._request.retry_evicted and not (self._relay.is_asked_to_end or report["terminated"])
+        return (
+            bool(is_wanted) and report["outcome"] in LOST_TO_A_SHORTAGE and not needs_a_larger_pilot(report)
+        )
+
+    def hang_up(self) -> None:
+        self._link.hang_up()
+        self._link.reviver.close()
 
     def tell_pilot(self, progress: m.Progress) -> None:
         if self._request.progress_fd is not None:
@@ -124,6 +135,8 @@ class Supervisor:
                 "is_claimed": self._job.is_claimed and not request.wait,
                 "checkpoint_status": self._job.checkpoint_status,
                 "join": self._job.joins,
+                "is_soft": request.soft,
+                "expected_use": request.expected_use,
             }
 
         patience = request.wait + client.PATIENCE_SECONDS
@@ -168,8 +181,12 @@ class Supervisor:
             return self._finish(
                 "it cannot be sealed without a cgroup. See `pilotcg doctor`, or drop the seal"
             )
+        main = Process.find(self._payload.pid) if request.progress_fd else None
         self._payload.release({"seal": seal, "variables": self._variables()})
-        self.tell_pilot({"id": self._id})
+        identity = main.identity if main else (self._payload.pid, 0)
+        self.tell_pilot(
+            {"id": self._id, "main": identity, "cgroup": admitted["cgroup"] if admitted else None}
+        )
         return None
 
     @property

@@ -30,8 +30,9 @@ def recover(admitted: Admitted, reviver: revival.Reviver, frozen: list[proc.Proc
     except OSError:
         pass
     if admitted["cgroup"]:
-        lineage = Cgroup(admitted["cgroup"]).lineage()
-        pool = next(each for each in lineage if not each.name.startswith("payload-"))
+        pool = Cgroup(admitted["cgroup"])
+        while pool.name.startswith("payload-"):  # by name, since the payload's own cgroup may have gone
+            pool = pool.parent
         brakes.release_payloads(pool, own_their_brakes=True, for_good=True)
         brakes.release_pilot(pool.parent)
     for process in [] if admitted["cgroup"] else frozen:

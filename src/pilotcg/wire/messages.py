@@ -43,6 +43,8 @@ class _LaunchOptions(TypedDict, total=False):
     slot: Optional[str]
     is_claimed: bool  # a startd has given it a slot, and that claim is its booking
     checkpoint_status: Optional[Annotated[int, Within(-64, 255)]]  # an exit code, or minus a signal
+    is_soft: bool  # the request is only an estimate, and sets no limit
+    expected_use: Optional[Size]  # what it had reached when it was evicted; it waits until that fits
     join: Optional[Pid]  # the supervisor of the job that this login belongs to
 
 
@@ -136,7 +138,11 @@ class HoldJob(TypedDict):
     reason: Sentence
 
 
-class AskOwn(TypedDict):
+class _OwnOptions(TypedDict, total=False):
+    rearm: bool  # warn it again if it grows any further
+
+
+class AskOwn(_OwnOptions):
     op: Literal["own"]
 
 
@@ -285,6 +291,8 @@ class Progress(TypedDict, total=False):
     """From a supervisor to the `pilotcg.pilot` that started it: `id` once it runs, and then the report."""
 
     id: str
+    main: tuple[int, int]  # its pid and start time
+    cgroup: Optional[str]
     report: Report
     refusal: Optional[str]
 

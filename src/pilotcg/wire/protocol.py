@@ -28,6 +28,8 @@ DEFAULT_SITE_SOCKET = "/run/pilotcg/site.sock"
 PROGRESS_FLAG = "--progress-fd"  # `pilotcg.pilot` gives `run` this first, with a pipe for `messages.Progress`
 ENVIRONMENT_FLAG = "--environment-fd"  # the job wrapper gives this first, with the job's environment in hex
 OWN_SOCKET_PREFIX = "pilotcg-own-"  # of the abstract socket on which a payload in a container can ask
+# A command that has this option is a Jupyter kernel.
+NOTEBOOK_OPTION = "--IPKernelApp.extra_extensions=pilotcg.ipython"
 ID_VARIABLE = "PILOTCG_PAYLOAD_ID"
 WITNESS_MARK = "PILOTCG_WITNESS=1"  # in the environment of a supervisor's child that is no payload
 

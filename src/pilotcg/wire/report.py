@@ -57,6 +57,18 @@ def is_work(report: Report) -> bool:
     return has_succeeded(report) or bool(report.get("checkpointed"))
 
 
+def fills(used: int, room: int) -> bool:
+    return used >= 0.95 * room
+
+
+def needs_a_larger_pilot(report: Report) -> bool:
+    """Whether it was evicted for filling all that this pilot could give it, so that here it would be again."""
+    memory = report["memory"]
+    room = memory["limit"] or 0
+    is_cut_down = 0 < room < (memory["request"] or 0)
+    return report["outcome"] == "evicted" and is_cut_down and fills(memory["peak"] or 0, room)
+
+
 def refusal(name: str, mode: Mode | None, request: int | None, reason: str) -> Report:
     return new_report(name, mode, request, "refused", f"The payload did not start: {reason.rstrip('.')}.")
 

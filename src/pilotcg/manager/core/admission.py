@@ -37,6 +37,8 @@ def record_for(books: Books, asked: e.Asked) -> Record:
         cpus=cpus,
         priority=request["priority"],
         weight=shares.weight_for(cpus, books.plan["cpus"]),
+        is_soft=request.get("is_soft", False) and books.plan["mode"] != "admin",  # a site decides that itself
+        expected_use=request.get("expected_use") or 0,
         warn_signal=request.get("warn_signal"),
         has_hook=request.get("hook", False),
         job_request=request.get("job_request"),

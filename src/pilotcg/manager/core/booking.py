@@ -160,6 +160,12 @@ def why_not(books: Books, demand: Demand, booked: int, booked_cpus: float) -> st
         return "there is no room: a paused payload must go on first"
     coming_back = sum(payload.measured.usage.swapped for payload in books.top_level())
     load = budget.Load(booked, books.backend.pool_used() + coming_back, booked_cpus)
+    if (
+        booked
+        and demand.expected_use
+        and load.used + demand.expected_use >= books.budget.limit * books.policy.warn_at
+    ):
+        return "there is no room: it would only be evicted again"
     drawn, below, is_back = bookable(books), books.policy.warn_at, _key(demand) in books.evicted
     return budget.why_not_now(drawn, below, load, demand.request, demand.cpus, is_returning=is_back)
 

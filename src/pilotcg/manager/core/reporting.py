@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from pilotcg.decide import limits, verdict, victims
+from pilotcg.decide import limits, verdict
 from pilotcg.decide.budget import Budget
 from pilotcg.manager.core.books import Books
 from pilotcg.manager.core.payload import Measurements, Payload, Record
 from pilotcg.wire.documents import Cause, Entry, Report
-from pilotcg.wire.report import leftovers_sentence
+from pilotcg.wire.report import fills, leftovers_sentence
 
 _LISTED_SURVIVORS = 100
 _REREADINGS_THAT_MATTER = 3
@@ -35,7 +35,7 @@ def _ending(books: Books, payload: Payload) -> verdict.Ending:
         shortage_above=_shortage_above(books, payload) if evidence.oom_kills else None,
         warned_of=verdict.fatal_warning(life, books.policy.grace),
         filled_the_pool=payload.limits.usable < payload.demand.request
-        and victims.fills(peak_of(payload.measured) or 0, payload.limits.usable),
+        and fills(peak_of(payload.measured) or 0, payload.limits.usable),
     )
 
 

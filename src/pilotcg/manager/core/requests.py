@@ -6,7 +6,7 @@ from pilotcg.decide.demand import label
 from pilotcg.decide.life import State
 from pilotcg.errors import Invalid, PilotcgError
 from pilotcg.manager.core import events as e
-from pilotcg.manager.core import finishing, inspector, journalling, monitor, pauser, payloads
+from pilotcg.manager.core import finishing, inspector, journalling, monitor, pauser, payloads, warner
 from pilotcg.manager.core.books import Books
 from pilotcg.manager.core.status import describe
 from pilotcg.serving.server import Caller
@@ -54,6 +54,8 @@ def own(books: Books, asked: e.Asked) -> m.Own:
     if (payload := asked.inside) is None:
         raise PilotcgError("the caller is not inside a payload. Start it with `pilotcg run`")
     monitor.look(books, payload)
+    if asked.request.get("rearm"):
+        warner.rearm(books, payload)
     return {
         "used": payload.used,
         "limit": payload.limits.usable,

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import attrs
+
 from pilotcg.base.units import format_size
 from pilotcg.decide import warnings
 from pilotcg.decide.life import Life, State
@@ -27,6 +29,10 @@ def review(books: Books, payload: Payload) -> None:
 def _time_its_warning(books: Books, payload: Payload) -> None:
     if payload.life.hook_until is not None and books.now() >= payload.life.hook_until:
         side_tasks.dismiss(books, payload)
+    if payload.life.warn_at and warnings.is_far_below(
+        payload.size, payload.limits.usable, books.policy.warn_at
+    ):
+        payloads.update(books, payload, life=attrs.evolve(payload.life, warn_at=None))
     life = payload.life
     if life.state is State.PAUSED:
         _warn_if_awake(books, payload)
@@ -39,6 +45,14 @@ def _time_its_warning(books: Books, payload: Payload) -> None:
     is_in_doubt = payloads.measure(books, payload, exact=True).is_in_doubt
     if not is_in_doubt and _next_state(books, payload) is state:
         _warn(books, payload, life.moved(state), _describe_use(payload))
+
+
+def rearm(books: Books, payload: Payload) -> None:
+    """A notebook asks for this before each cell."""
+    life = payload.life
+    share = warnings.next_share(payload.size, payload.limits.usable, books.policy.warn_at)
+    if share and life.state in (State.WARNED, State.RELEASED) and life.hook_until is None:
+        payloads.update(books, payload, life=life.moved(State.RUNNING, warn_at=share))
 
 
 def _warn_if_awake(books: Books, payload: Payload) -> None:
@@ -56,6 +70,8 @@ def _describe_use(payload: Payload) -> str:
 def _next_state(books: Books, payload: Payload) -> State:
     state, is_over = payload.life.state, payload.life.has_had(books.policy.grace, books.now())
     limit, warn_at = payload.limits.usable, books.policy.warn_at
+    if state is State.RUNNING:
+        warn_at = payload.life.warn_at or warn_at
     return warnings.next_state(state, payload.size, limit, warn_at, grace_is_over=is_over)
 
 

@@ -1,0 +1,97 @@
+"""The sentences that a notebook's user reads."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+import shlex
+import sys
+
+from pilotcg.base.text import printable
+from pilotcg.base.units import MIB, format_size
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from pilotcg.notebook.variables import Holder
+    from pilotcg.wire.documents import Report
+
+LOSS_VARIABLE = "PILOTCG_PREVIOUS_KERNEL"  # by which a supervisor tells a new kernel what became of the last
+INTERRUPTED = "pilotcg interrupted this cell because the kernel is close to its memory limit"
+EVICTING = "This machine is short of memory, and the kernel will be stopped. Save your work."
+
+
+def use(used: int, limit: int) -> str:
+    return f"{format_size(used)} of its {format_size(limit)}"
+
+
+def holders(largest: list[Holder]) -> str:
+    """What holds the memory, and what to type to free it."""
+    if not largest:
+        return "No variable holds much of it. If that lasts, restart the kernel."
+    lines = ["These hold the most:"]
+    for holder in largest:
+        labels = [*holder.names, *(f"Out[{number}]" for number in holder.outputs)]
+        lines.append(f"  {format_size(holder.size):>9}  {printable(', '.join(labels[:6]))}")
+    if named := [holder.names[0] for holder in largest if holder.names]:
+        lines.append(
+            f"To free one, run `%xdel {printable(named[0])}`. Plain `del` leaves it in Out if a cell has shown it."
+        )
+    if any(not holder.names for holder in largest):
+        lines.append("To free the results that cells have shown, run `%reset -f out`.")
+    return "\n".join(lines)
+
+
+def _another_kernel(size: float) -> str:
+    mib = math.ceil(size / (64 * MIB)) * 64
+    command = (
+        f"{shlex.quote(sys.executable)} -m pilotcg notebook install --memory {mib}M --name pilotcg-{mib}"
+    )
+    title = f"Python 3 ({format_size(mib * MIB)})"
+    return f'run this in a terminal, reload the page, and choose the kernel "{title}":\n  {command}'
+
+
+def take_report(path: str) -> Report | None:
+    """Jupyter restarts a kernel with the same arguments, so the last one's report is at the new one's path."""
+    try:
+        with open(path) as file:
+            report: Report = json.load(file)
+        os.unlink(path)
+    except (OSError, ValueError):
+        return None
+    return report
+
+
+def loss(report: Report | None) -> str | None:
+    """Why the previous kernel died, if that was not its own choice."""
+    if not (report and report["cause"]):
+        return None
+    memory, gone = report["memory"], "Its variables are gone."
+    if report["cause"] == "own_limit":
+        size = max(report["suggested_request"] or 0, (memory["peak"] or 0) * 1.25)
+        return (
+            f"The previous kernel went over its memory limit of {format_size(memory['limit'])}, and was killed. {gone}\n"
+            f"How much it needed is not known. For a larger kernel, {_another_kernel(size)}"
+        )
+    if report["outcome"] in ("evicted", "host_oom"):
+        return (
+            f"The previous kernel was stopped because this machine ran short of memory. {gone}\n"
+            "It was within its own limit, so your code was not at fault. Run your cells again."
+        )
+    return f"The previous kernel was stopped, though not for its memory. {gone} Run your cells again."
+
+
+def refusal(report: Report, room: int | None) -> str:
+    """`room` is the largest kernel that would start now, if the want of room is the reason."""
+    if room is None:
+        return f"This kernel could not start: {report['message'].partition(': ')[2]}"
+    smaller = room // (64 * MIB) * 64 * MIB
+    return (
+        f"There is no room now for a kernel of {format_size(report['memory']['request'])}, so no cell can run.\n"
+        "Shut down a kernel that you no longer need, or wait, and then restart this one."
+        + (
+            f"\nFor a smaller kernel, which would fit, {_another_kernel(smaller)}"
+            if smaller >= 128 * MIB
+            else ""
+        )
+    )
