@@ -58,12 +58,13 @@ make_venv() {
 
 # DIRAC and Snakemake need Python 3.11, and have a venv to themselves. DIRAC's gfal2-python is left out:
 # it has to be compiled against the grid's storage libraries, and no test moves data.
+# Its JobAgent imports two database clients, which real pilots get from DIRACOS.
 prepare_workflows() {
   local venv=.venv-workflows
-  have_packages swig libssl-dev python3-dev gcc && make_venv $venv workflows || return
-  $venv/bin/python -c 'import DIRAC.Core.Base.Client' 2>/dev/null && return
+  have_packages swig libssl-dev libmariadb-dev pkgconf python3-dev gcc && make_venv $venv workflows || return
+  $venv/bin/python -c 'import DIRAC.WorkloadManagementSystem.Agent.JobAgent' 2>/dev/null && return
   $venv/bin/pip install --quiet --no-deps 'DIRAC>=9.1,<9.2' &&
     $venv/bin/python -c 'from importlib.metadata import requires
 print(*(each for each in requires("DIRAC") if "extra" not in each and "gfal2" not in each), sep="\n")' |
-    $venv/bin/pip install --quiet --no-warn-conflicts --requirement /dev/stdin
+    $venv/bin/pip install --quiet --no-warn-conflicts --requirement /dev/stdin mysqlclient opensearch-py
 }

@@ -39,6 +39,13 @@ def _explain(memory: payload.Memory | None) -> str:
     return f"{words.INTERRUPTED}{figures}.\nYour variables are kept."
 
 
+def _give_back_free_memory() -> None:
+    """glibc keeps freed memory for later use, and until it is trimmed that still counts against the limit."""
+    gc.collect()
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
+
+
 def _is_users_code(shell: Any, frame: FrameType | None) -> bool:
     """An exception in the kernel's own machinery would end the kernel."""
     return any(each.f_code is shell.run_code.__code__ for each, _ in traceback.walk_stack(frame))
@@ -71,6 +78,7 @@ class _Guard:
         loss = os.environ.pop(words.LOSS_VARIABLE, None)
         self._to_say = loss and f"pilotcg: {loss}"
         self._is_short = False  # it has been warned, and has not freed much since
+        self._has_shown_memory = False  # in this cell
         self._turn = threading.Lock()  # whoever gets it interrupts the cell; it is given back for the next
         self._heard = threading.Event()
         self._older_threads: set[int] = set()
@@ -78,16 +86,18 @@ class _Guard:
     def before_cell(self, *_: object) -> None:
         self._say()
         payload.rearm()
+        self._has_shown_memory = False
         self._older_threads = set(sys._current_frames())
         self._turn, self._is_running_a_cell = threading.Lock(), True
 
     def after_cell(self, result: Any = None) -> None:
         self._is_running_a_cell = False
+        variables.forget_flushed_outputs(self._shell)
         if self._turn.locked():
             self._let_go_of(getattr(result, "error_in_exec", None))
             self._to_say = self._to_say and self._with_holders(self._to_say)
             self._say()  # unless the MemoryInterrupt has: a library may have swallowed or replaced it
-        elif self._is_short:
+        elif self._is_short and not self._has_shown_memory:
             self._remind()
 
     def _with_holders(self, text: str) -> str:
@@ -95,7 +105,7 @@ class _Guard:
 
     def _remind(self) -> None:
         """`del` may have freed nothing, and the next large allocation would then be the kernel's last."""
-        gc.collect()
+        _give_back_free_memory()
         memory = payload.memory()
         self._is_short = memory is not None and memory.share >= _STILL_FULL
         if memory and self._is_short:
@@ -106,6 +116,8 @@ class _Guard:
 
     def memory_magic(self, line: str) -> None:
         """Show how much memory this kernel uses, its limit, and the variables that hold the most."""
+        self._has_shown_memory = True
+        _give_back_free_memory()
         if (memory := payload.memory()) is None:
             print("pilotcg does not answer, so this kernel's use and limit are not known.")
             return
@@ -126,7 +138,7 @@ class _Guard:
         while error:
             traceback.clear_frames(error.__traceback__)
             error = error.__context__
-        gc.collect()
+        _give_back_free_memory()
 
     def show(self, shell: Any, kind: type, error: BaseException, trace: TracebackType, **_: object) -> None:
         """An interrupted or cancelled cell. IPython's own traceback takes time and memory that are not there."""

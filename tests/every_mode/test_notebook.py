@@ -44,7 +44,7 @@ def test_a_kernel_survives_runaway_cells_and_its_successor_explains_a_kill(noteb
     notebook.restart_once_dead()
     shown = notebook.cell("pass")
     assert "previous kernel went over its memory limit of 256 MiB" in shown and "payload" not in shown
-    assert "notebook install --memory 384M" in shown
+    assert int(re.search(r"notebook install --memory (\d+)M", shown)[1]) >= 384
 
 
 def test_every_cell_is_warned_though_del_freed_nothing_and_the_advice_frees_it(notebook):

@@ -51,7 +51,9 @@ def test_a_success_a_runaway_and_an_eviction(new_pilot):
         mode, mib=mib + 700 * IN_GUEST, start=False
     )  # there the agent and the wrappers count too
     home, before = pilot.directory, pilot.slot and pilot.slot.snapshot()
-    pilot.shell("mkdir queue")
+    pilot.shell(
+        "mkdir queue; openssl req -x509 -newkey rsa -nodes -subj /CN=ada -keyout key.pem -out cert.pem"
+    )
     lines = CONFIGURATION.replace("MIB", str(mib)).replace("{", "\n{\n").replace("}", "\n}\n")
     (home / "pilot.cfg").write_text(lines + "AgentJobRequirements\n{\nExtraOptions = pilot.cfg\n}\n")
     os.chown(home / "pilot.cfg", home.stat().st_uid, -1)

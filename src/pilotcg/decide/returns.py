@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import attrs
 
+from pilotcg.decide import victims
 from pilotcg.decide.budget import Budget
 from pilotcg.wire.documents import Outcome
 from pilotcg.wire.report import fills

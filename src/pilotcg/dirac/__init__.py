@@ -1,7 +1,7 @@
 """The DIRAC extension. Nothing else in pilotcg imports it, and this module imports nothing of DIRAC.
 
-The computing element starts a manager and advertises its room. The execution coordinator, which runs in each job's
-wrapper, puts `pilotcg run` before the job's command. So a kill takes the job, and spares the wrapper that reports it.
+The computing element starts a manager and advertises its room. In each job's wrapper, `wrapper.py`
+puts `pilotcg run` before the job's command. So a kill takes the job, and spares the wrapper that reports it.
 """
 
 from __future__ import annotations
@@ -22,8 +22,7 @@ def extension_metadata() -> dict[str, object]:
     """DIRAC looks for an extension's modules directly below its top package, so that is made to reach in here."""
     if __path__[0] not in pilotcg.__path__:
         pilotcg.__path__.append(__path__[0])
-    # The priority is above that of a community's own extension, whose coordinator pilotcg's extends.
-    return {"primary_extension": False, "priority": 1000}
+    return {"primary_extension": False, "priority": 1}  # above DIRAC, and below a community's own extension
 
 
 class Needs(NamedTuple):

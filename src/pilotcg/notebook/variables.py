@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from pilotcg.base.units import MIB
 
 _SAMPLE, _DEEPEST, _MOST_SHOWN = 12, 3, 5
+_OUTPUT_NAME = re.compile(r"_+|_\d+")
 _NOT_DATA = (types.ModuleType, type, types.FunctionType, types.MethodType)
 
 
@@ -45,6 +46,13 @@ def _size_of(value: Any, depth: int = 0) -> float:
     return sys.getsizeof(value) + in_sample * (len(parts) / len(sample) if len(distinct) > 1 else 1)
 
 
+def forget_flushed_outputs(shell: Any) -> None:
+    """After `%reset -f out`, IPython still refers to each output from its table of hidden names."""
+    for name, value in list(shell.user_ns_hidden.items()):
+        if _OUTPUT_NAME.fullmatch(name) and shell.user_ns.get(name) is not value:
+            del shell.user_ns_hidden[name]
+
+
 def largest(shell: Any) -> list[Holder]:
     outputs: Mapping[int, object] = shell.history_manager.output_hist
     hidden = shell.user_ns_hidden
@@ -55,7 +63,7 @@ def largest(shell: Any) -> list[Holder]:
     for label, value in [*names, *outputs.items()]:
         if (
             isinstance(label, str)
-            and re.fullmatch(r"_+|_\d+", label)
+            and _OUTPUT_NAME.fullmatch(label)
             and any(value is o for o in outputs.values())
         ):
             continue  # IPython's own name for an output

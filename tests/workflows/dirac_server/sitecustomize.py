@@ -5,11 +5,11 @@ The matcher hands out the files in `queue/`. A rescheduled job goes to another p
 
 import json
 import os
-import types
 from pathlib import Path
 
 from DIRAC import S_ERROR, S_OK
 from DIRAC.Core.Base.Client import Client
+from DIRAC.Core.Security.X509Chain import X509Chain
 from DIRAC.Core.Utilities import DErrno
 from DIRAC.FrameworkSystem.Client.ProxyManagerClient import ProxyManagerClient
 
@@ -36,5 +36,14 @@ class Server:
 
 
 Client._getRPC = lambda *_, **__: Server()
-no_proxy = types.SimpleNamespace(dumpAllToString=lambda: S_OK(""))
-ProxyManagerClient.getPayloadProxyFromDIRACGroup = lambda *_: S_OK(no_proxy)
+
+
+def issue_proxy(*_):
+    owner, proxy = X509Chain(), X509Chain()
+    owner.loadChainFromFile(str(HOME / "cert.pem"))
+    owner.loadKeyFromFile(str(HOME / "key.pem"))
+    proxy.loadProxyFromString(owner.generateProxyToString(86400, diracGroup="users")["Value"])
+    return S_OK(proxy)
+
+
+ProxyManagerClient.getPayloadProxyFromDIRACGroup = issue_proxy

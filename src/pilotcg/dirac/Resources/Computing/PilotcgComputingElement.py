@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 from concurrent.futures import Future
+from pathlib import Path
 from typing import Any
 
 from DIRAC import S_ERROR, S_OK
@@ -94,6 +95,8 @@ class PilotcgComputingElement(PoolComputingElement):
     def submitJob(self, executableFile: str, proxy: Any = None, inputs: Any = None, **kwargs: Any) -> Any:
         if self._pilot is None:
             return super().submitJob(executableFile, proxy, inputs, **kwargs)
+        script, wrapper = Path(executableFile), str(inputs[0])
+        script.write_text(script.read_text().replace(wrapper, f"-m pilotcg.dirac.wrapper {wrapper}", 1))
         task, job = self.taskID, kwargs["jobDesc"]
         self._jobs[task] = job["jobID"], dirac.needs_of(job["jobParams"], self.ceParameters)
         result = super().submitJob(executableFile, proxy, inputs, **kwargs)
