@@ -101,7 +101,7 @@ class _Guard:
             self._remind()
 
     def _with_holders(self, text: str) -> str:
-        return text if words.EVICTING in text else f"{text} {words.holders(variables.largest(self._shell))}"
+        return text if words.EVICTING in text else f"{text}\n{words.holders(variables.largest(self._shell))}"
 
     def _remind(self) -> None:
         """`del` may have freed nothing, and the next large allocation would then be the kernel's last."""
@@ -121,11 +121,9 @@ class _Guard:
         if (memory := payload.memory()) is None:
             print("pilotcg does not answer, so this kernel's use and limit are not known.")
             return
-        largest = variables.largest(self._shell)
-        print(
-            f"This kernel uses {words.use(memory.used, memory.limit)}.",
-            words.holders(largest) if largest else "",
-        )
+        print(f"This kernel uses {words.use(memory.used, memory.limit)}.")
+        if largest := variables.largest(self._shell):
+            print(words.holders(largest))
 
     def _say(self) -> None:
         if self._to_say:

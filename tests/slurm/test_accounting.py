@@ -11,7 +11,7 @@ from support.slurm import START, USAGE, Job, assert_nothing_is_left, run, set_up
 
 PILOT = f"""mkfifo leave; {START}
 trap 'echo pilot got TERM' TERM
-{run("alloc:250 burn:20 say:done hold", 280)} &
+{run("alloc:250 burn:30 say:done hold", 280)} &
 echo "in $(</proc/self/cgroup)"
 until read -r <leave; do :; done 2>/dev/null
 pilotcg stop; wait; exit 0"""
@@ -63,7 +63,7 @@ def test_a_clean_exit_scancel_and_a_time_limit_are_accounted_for(trial):
         truth = truths[ending]
         real, recorded = (truth.cpu_seconds, truth.peak), (record["cpu_seconds"], record["peak_bytes"])
         print(ending, "cgroup", real, "record", recorded, "sacct", in_sacct := accounted(job))
-        assert recorded == pytest.approx(real, rel=0.1) and record["payload_cpu_seconds"] > 20
+        assert recorded == pytest.approx(real, rel=0.1) and record["payload_cpu_seconds"] > 30
         assert (record["user"], record["complete"], "got TERM" in job.output) == (
             "pilot",
             True,

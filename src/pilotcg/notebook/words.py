@@ -1,4 +1,4 @@
-"""The sentences that a notebook's user reads."""
+"""The sentences that a notebook's user reads. Lines are short, because JupyterLab breaks a long one within a word."""
 
 from __future__ import annotations
 
@@ -17,8 +17,8 @@ if TYPE_CHECKING:
     from pilotcg.wire.documents import Report
 
 LOSS_VARIABLE = "PILOTCG_PREVIOUS_KERNEL"  # by which a supervisor tells a new kernel what became of the last
-INTERRUPTED = "pilotcg interrupted this cell because the kernel is close to its memory limit"
-EVICTING = "This machine is short of memory, and the kernel will be stopped. Save your work."
+INTERRUPTED = "pilotcg interrupted this cell.\nThe kernel is close to its memory limit"
+EVICTING = "This machine is short of memory.\nThe kernel will be stopped, so save your work now."
 
 
 def use(used: int, limit: int) -> str:
@@ -29,14 +29,13 @@ def holders(largest: list[Holder]) -> str:
     """What holds the memory, and what to type to free it."""
     if not largest:
         return "No variable holds much of it. If that lasts, restart the kernel."
-    lines = ["These hold the most:"]
+    lines = ["These variables hold the most:"]
     for holder in largest:
         labels = [*holder.names, *(f"Out[{number}]" for number in holder.outputs)]
         lines.append(f"  {format_size(holder.size):>9}  {printable(', '.join(labels[:6]))}")
     if named := [holder.names[0] for holder in largest if holder.names]:
-        lines.append(
-            f"To free one, run `%xdel {printable(named[0])}`. Plain `del` leaves it in Out if a cell has shown it."
-        )
+        lines.append(f"To free one, run `%xdel {printable(named[0])}`.")
+        lines.append("Plain `del` frees nothing once a cell has shown the value.")
     if any(not holder.names for holder in largest):
         lines.append("To free the results that cells have shown, run `%reset -f out`.")
     return "\n".join(lines)
@@ -48,7 +47,7 @@ def _another_kernel(size: float) -> str:
         f"{shlex.quote(sys.executable)} -m pilotcg notebook install --memory {mib}M --name pilotcg-{mib}"
     )
     title = f"Python 3 ({format_size(mib * MIB)})"
-    return f'run this in a terminal, reload the page, and choose the kernel "{title}":\n  {command}'
+    return f'run this in a terminal:\n  {command}\nThen reload the page, and choose the kernel "{title}".'
 
 
 def take_report(path: str) -> Report | None:
@@ -70,15 +69,16 @@ def loss(report: Report | None) -> str | None:
     if report["cause"] == "own_limit":
         size = max(report["suggested_request"] or 0, (memory["peak"] or 0) * 1.25)
         return (
-            f"The previous kernel went over its memory limit of {format_size(memory['limit'])}, and was killed. {gone}\n"
-            f"How much it needed is not known. For a larger kernel, {_another_kernel(size)}"
+            f"The previous kernel went over its memory limit of {format_size(memory['limit'])}.\n"
+            f"It was killed. {gone} How much it needed is not known.\n"
+            f"For a larger kernel, {_another_kernel(size)}"
         )
     if report["outcome"] in ("evicted", "host_oom"):
         return (
-            f"The previous kernel was stopped because this machine ran short of memory. {gone}\n"
-            "It was within its own limit, so your code was not at fault. Run your cells again."
+            "The previous kernel was stopped: this machine ran short of memory.\n"
+            f"It was within its own limit, so your code was not at fault.\n{gone} Run your cells again."
         )
-    return f"The previous kernel was stopped, though not for its memory. {gone} Run your cells again."
+    return f"The previous kernel was stopped, though not for its memory.\n{gone} Run your cells again."
 
 
 def refusal(report: Report, room: int | None) -> str:
@@ -88,7 +88,7 @@ def refusal(report: Report, room: int | None) -> str:
     smaller = room // (64 * MIB) * 64 * MIB
     return (
         f"There is no room now for a kernel of {format_size(report['memory']['request'])}, so no cell can run.\n"
-        "Shut down a kernel that you no longer need, or wait, and then restart this one."
+        "Shut down another kernel, or wait. Then restart this one."
         + (
             f"\nFor a smaller kernel, which would fit, {_another_kernel(smaller)}"
             if smaller >= 128 * MIB

@@ -46,5 +46,7 @@ def _become_a_kernel_that_says(text: str, request: Request, connection_file: str
     for number in signal.sigpending():  # the supervisor's own wake-ups would end the next program
         signal.sigwait([number])
     child.restore_signals([])
+    for fd in (0, 1):  # the supervisor has put /dev/null there for its own use
+        os.set_inheritable(fd, True)
     command = [request.command[0], "-m", "pilotcg.notebook.refused", text, "-f", connection_file]
     os.execvpe(command[0], command, request.environment)
