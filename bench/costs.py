@@ -22,12 +22,12 @@ IDLE_SECONDS = 300  # one whole round of the rarest check
 results = Results("guest" if IN_GUEST else "host")
 
 
-def new_pilot(mode, mib, policy=None):
+def new_pilot(mode, mib, policy=None, command=PILOTCG):
     """Root's, in the guest, because the peers need root and all must be launched alike."""
     if mode == "polling":
         return Pilot(mode, mib=mib).start(policy)
     slot = Slot("flat", mib, uid=0)
-    return Pilot(mode, slot=slot).start(policy, "--cgroup", slot.path)
+    return Pilot(mode, slot=slot, command=command).start(policy, "--cgroup", slot.path)
 
 
 def rollup(pid):
@@ -52,6 +52,15 @@ def time_launches(pilot, rounds, peers):
     return {name: spread(times) for name, times in json.loads(process.communicate()[0]).items()}
 
 
+def runexec_in_a_cgroup(*runexec):
+    """It needs a cgroup to itself."""
+    (CGROUPS / "runexec").mkdir(exist_ok=True)
+    (CGROUPS / "runexec/cgroup.subtree_control").write_text("+memory +cpu +cpuset +io +pids")
+    script = f'd={CGROUPS}/runexec/$$; mkdir $d; echo $$ >$d/cgroup.procs; exec "$@"'
+    options = ["--quiet", "--no-container", "--memlimit", "64MB", "--output", "/dev/null", "--", "true"]
+    return ["sh", "-ec", script, "sh", *runexec, *options]
+
+
 def peers():
     """Each makes a cgroup with a memory limit, runs `true` in it, and removes it."""
     script = Path(sys.executable).with_name("pilotcg")
@@ -59,25 +68,13 @@ def peers():
     if not IN_GUEST:
         return {**common, "pilotcg, as pip installs it": [str(script), "run", "--memory", "64", "--", "true"]}
     runexec = f"import sys; sys.path.append('{ROOT}/build/benchexec'); from benchexec.runexecutor import main; main()"
-    for name in ("runexec", "plain"):
-        (CGROUPS / name).mkdir()
+    (CGROUPS / "plain").mkdir()
     (CGROUPS / "plain/cgroup.subtree_control").write_text("+memory")
-    fresh = f"d={CGROUPS}/runexec/$$; mkdir $d; echo $$ >$d/cgroup.procs"  # it needs a cgroup to itself
-    (CGROUPS / "runexec/cgroup.subtree_control").write_text("+memory +cpu +cpuset +io +pids")
     plain = f"d={CGROUPS}/plain/$$; mkdir $d; echo 64M >$d/memory.max; (echo 0 >$d/cgroup.procs; exec /bin/true); rmdir $d"
     return {
         **common,
-        "runexec": [
-            "sh",
-            "-ec",
-            f'{fresh}; exec "$@"',
-            "sh",
-            sys.executable,
-            "-c",
-            runexec,
-            *["--quiet", "--no-container", "--memlimit", "64MB", "--output", "/dev/null", "--", "true"],
-        ],
-        "runexec's set-up alone": ["sh", "-ec", fresh],
+        "runexec": runexec_in_a_cgroup(sys.executable, "-c", runexec),
+        "runexec's set-up alone": runexec_in_a_cgroup("true"),
         "libcgroup": [
             "sh",
             "-ec",

@@ -1,5 +1,6 @@
 """`soak.py MODE COUNT`: the fault test at length. Descriptors and memory must stay flat."""
 
+import contextlib
 import os
 import sys
 from pathlib import Path
@@ -8,9 +9,11 @@ from results import Results
 from support import IN_GUEST
 from support.chaos import Chaos
 from support.pilots import Pilot, Site
+from support.slots import swap_device
 
 from pilotcg.linux.files import counters
 
+POLICY = {"pool": {"overbook": "auto", "on_shortage": "pause"}, "warning": {"grace": "1s"}}
 ROUND = 250
 # Under emulation a supervisor takes a second to start, so there a light client launches most payloads.
 SUPERVISED = 6 if IN_GUEST else ROUND
@@ -23,8 +26,13 @@ def footprint(pid):
     return {"fds": len(os.listdir(f"/proc/{pid}/fd")), "MiB": round(rss, 1)}
 
 
-with Pilot(mode, mib=320, site=Site() if mode == "admin" else None) as pilot:
-    pilot.start({"pool": {"overbook": 4}, "warning": {"grace": "1s"}})
+with contextlib.ExitStack() as stack:
+    if IN_GUEST:
+        stack.enter_context(swap_device())
+    pilot = stack.enter_context(Pilot(mode, mib=320, site=Site(POLICY) if mode == "admin" else None))
+    if IN_GUEST:
+        (pilot.slot.path / "memory.swap.max").write_text("max")
+    pilot.start(POLICY)
     chaos, samples = Chaos(pilot, seed=2), []
     for done in range(ROUND, count + 1, ROUND):
         # A restart would hide a leak, so in the second half only supervisors are struck.
@@ -38,7 +46,9 @@ with Pilot(mode, mib=320, site=Site() if mode == "admin" else None) as pilot:
         status = pilot.status()
         samples.append({key: footprint(status[f"{key}_pid"]) for key in ("manager", "watchdog")})
         totals = {key: status["totals"][key] for key in ("managers", "outcomes")}
-        results.add(str(done), {**samples[-1], **totals, "blows": len(chaos.blows)})
+        pauses = sum(report["pauses"] for reports in chaos.journal.values() for report in reports)
+        results.add(str(done), {**samples[-1], **totals, "blows": len(chaos.blows), "pauses": pauses})
+    assert pauses or not IN_GUEST
     first, last = samples[len(samples) * 6 // 10], samples[-1]
     for key in first:
         assert last[key]["fds"] <= first[key]["fds"] + 1 and last[key]["MiB"] <= first[key]["MiB"] + 1, (

@@ -18,7 +18,10 @@ from pilotcg.manager.ledger import PAGE_BYTES, Ledger
 from pilotcg.policy import file as policy_file
 from pilotcg.wire import plan
 
-RELEASED = ROOT / "tests/data/release-0.1.0"
+
+@pytest.fixture(params=["0.1.0", "0.2.0"])
+def released(request):
+    return ROOT / f"tests/data/release-{request.param}"
 
 
 def keys_of(value, prefix=""):
@@ -38,7 +41,7 @@ def keys_of(value, prefix=""):
     }
 
 
-def restored(name, pilot):
+def restored(released, name, pilot):
     """A generated file, as it would be had the release been installed where this checkout is."""
     places = {
         "PYTHON": sys.executable,
@@ -46,7 +49,7 @@ def restored(name, pilot):
         "LIBRARIES": PILOTCG[4],
         "STATE_DIR": pilot.state_dir,
     }
-    text = (RELEASED / name).read_text()
+    text = (released / name).read_text()
     for mark, place in places.items():
         text = text.replace(f"@{mark}@", str(place))
     (path := pilot.directory / name).write_text(text)
@@ -54,30 +57,41 @@ def restored(name, pilot):
     return str(path)
 
 
-def test_every_field_and_attribute_of_the_release_is_still_there(pilot):
+def test_every_field_and_attribute_of_the_release_is_still_there(released, pilot):
     run = pilot.resident(1)
-    assert keys_of(json.loads((RELEASED / "status.json").read_text())) <= keys_of(pilot.status())
-    old, new = ((RELEASED / "status.ad").read_text(), pilot.cli("status", "--classad").stdout)
+    assert keys_of(json.loads((released / "status.json").read_text())) <= keys_of(pilot.status())
+    old, new = ((released / "status.ad").read_text(), pilot.cli("status", "--classad").stdout)
     assert {line.split()[0] for line in old.splitlines()} <= {line.split()[0] for line in new.splitlines()}
-    assert keys_of(json.loads((RELEASED / "report.json").read_text())) <= keys_of(run.go().report)
+    assert keys_of(json.loads((released / "report.json").read_text())) <= keys_of(run.go().report)
 
 
-def test_its_policy_files_load():
-    assert policy_file.load(str(RELEASED / "pilot.yaml"))["pool.overbook"] == "1.25"
-    assert policy_file.load(str(RELEASED / "site.yaml"))["user_writable"] == ["cpu", "io.weight"]
+def test_its_policy_files_load(released):
+    assert all(policy_file.load(str(path)) for path in released.glob("*.yaml"))
+    assert policy_file.load(str(released / "pilot.yaml"))["stall.after"] == "15m"
+    assert policy_file.load(str(released / "site.yaml"))["user_writable"] == ["cpu", "io.weight"]
 
 
-def test_its_job_wrapper_and_cron_script_run(pilot):
+@pytest.mark.parametrize("name", ["journal.jsonl", "glidein.err"])
+def test_the_journal_and_the_packed_journal_of_0_2_0_open_whole(pilot, name):
+    released = ROOT / "tests/data/release-0.2.0"
+    written = [json.loads(line)["report"] for line in (released / "journal.jsonl").read_text().splitlines()]
+    shown = pilot.cli("history", "--json", "--journal", released / name).stdout
+    assert list(map(json.loads, shown.splitlines())) == written
+    total = json.loads(pilot.cli("fleet", "--json", released / name).stdout)["total"]
+    assert (total["pilots"], total["outcomes"]) == (1, {"exited": 2, "memory_limit": 1})
+
+
+def test_its_job_wrapper_and_cron_script_run(released, pilot):
     ad = {"_CONDOR_MACHINE_AD": ROOT / "tests/data/machine.ad"}
-    done = pilot.call([restored("job-wrapper", pilot), "printenv", "PILOTCG_MEMORY_LIMIT"], env=ad)
+    done = pilot.call([restored(released, "job-wrapper", pilot), "printenv", "PILOTCG_MEMORY_LIMIT"], env=ad)
     assert done.stdout == f"{128 * MIB}\n"
-    with pilot.spawn([restored("startd-cron", pilot)], stdout=subprocess.PIPE, text=True) as cron:
+    with pilot.spawn([restored(released, "startd-cron", pilot)], stdout=subprocess.PIPE, text=True) as cron:
         assert 'PilotcgMode = "polling"\n' in iter(cron.stdout.readline, "")
         cron.kill()
 
 
-def test_its_kernelspec_starts_a_kernel(pilot):
-    with open(restored("kernel.json", pilot)) as file:
+def test_its_kernelspec_starts_a_kernel(released, pilot):
+    with open(restored(released, "kernel.json", pilot)) as file:
         argv = [word.format(connection_file=pilot.directory / "old.json") for word in json.load(file)["argv"]]
     process = pilot.spawn(argv, stdout=subprocess.DEVNULL, env={"IPYTHONDIR": pilot.directory})
 
@@ -90,21 +104,21 @@ def test_its_kernelspec_starts_a_kernel(pilot):
     assert process.poll() is None
 
 
-def test_its_plan_and_ledger_are_understood(tmp_path):
-    with open(RELEASED / "plan.json") as file:
+def test_its_plan_and_ledger_are_understood(released, tmp_path):
+    with open(released / "plan.json") as file:
         assert plan.read(file.fileno())["directory"] == "@STATE_DIR@"
     with open(tmp_path / "ledger", "w+") as file:
         file.write(
-            "".join(line.ljust(PAGE_BYTES) for line in (RELEASED / "ledger.jsonl").read_text().splitlines())
+            "".join(line.ljust(PAGE_BYTES) for line in (released / "ledger.jsonl").read_text().splitlines())
         )
         file.flush()
-        _, saved = Ledger(file.fileno()).inherited.values()
+        (saved,) = (each for each in Ledger(file.fileno()).inherited.values() if each.get("name") == "reco")
     record = records.decode(saved)
     assert (record.demand.name, record.demand.request, record.demand.priority) == ("reco", 100 * MIB, 3)
     assert (record.life.state, record.demand.warn_signal, record.origin.id) == (
         State.RUNNING,
         10,
-        saved["id"],
+        "{}-{}".format(*saved["main_identity"]),
     )
 
 

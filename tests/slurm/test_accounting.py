@@ -63,7 +63,7 @@ def test_a_clean_exit_scancel_and_a_time_limit_are_accounted_for(trial):
         truth = truths[ending]
         real, recorded = (truth.cpu_seconds, truth.peak), (record["cpu_seconds"], record["peak_bytes"])
         print(ending, "cgroup", real, "record", recorded, "sacct", in_sacct := accounted(job))
-        assert recorded == pytest.approx(real, rel=0.1) and record["payload_cpu_seconds"] > 30
+        assert recorded == pytest.approx(real, rel=0.1) and 29 < record["payload_cpu_seconds"] < 33
         assert (record["user"], record["complete"], "got TERM" in job.output) == (
             "pilot",
             True,

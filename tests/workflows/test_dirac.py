@@ -71,16 +71,20 @@ def test_a_success_a_runaway_and_an_eviction(new_pilot):
 
     def await_status(number, status):
         def has_it():
-            assert agent.poll() is None, (home / "log").read_text()
+            assert agent.poll() is None
             return f'"Status": "{status}"' in json.dumps(calls("setJobStatusBulk", number))
 
-        wait_for(has_it, f"job {number} to be {status}", 2 * PATIENCE)
+        try:
+            wait_for(has_it, f"job {number} to be {status}")
+        finally:
+            print((home / "log").read_text()[-6000:])
 
     libraries = [Path(__file__).with_name("dirac_server"), ROOT / "src", sysconfig.get_path("purelib")]
     variables = {
         "PYTHONPATH": ":".join(map(str, libraries)),
         "DIRAC_SERVER_HOME": home,
         "HOME": home,
+        "LOGNAME": "pilot",
         "DIRAC": home,
     }
     with open(home / "log", "w") as log:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 
@@ -47,7 +48,12 @@ examples:
 def _dispatch(arguments: list[str]) -> int:
     name = arguments[0] if arguments else ""
     if name in COMMANDS:
-        return int(__import__(f"pilotcg.cli.{name}", fromlist=["main"]).main(arguments[1:]))
+        # Importing makes many objects and no garbage, so looking for any would only slow each launch.
+        gc.disable()
+        command = __import__(f"pilotcg.cli.{name}", fromlist=["main"])
+        gc.freeze()
+        gc.enable()
+        return int(command.main(arguments[1:]))
     if name == "--version":
         print(f"pilotcg {__version__}")
         return 0
