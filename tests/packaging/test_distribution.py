@@ -8,7 +8,7 @@ import tarfile
 
 import psutil
 import pytest
-from support import MIB, ROOT, glidein, is_alive
+from support import MIB, PATIENCE, ROOT, glidein, is_alive, wait_for
 from support.programs import CONDA
 
 
@@ -24,18 +24,41 @@ def tarball():
         subprocess.run([ROOT / "scripts/build-tarball", glidein.TARBALL], check=True)
 
 
+def shape_of(line):
+    """Without the figures, which differ from run to run."""
+    return re.sub(r"[-\d#.: ]+", " ", line).strip()
+
+
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_installed_outside_the_checkout_it_runs_a_payload(node, tmp_path, source):
-    subprocess.run([sys.executable, "-m", "venv", tmp_path / "venv"], check=True)
-    pip = [tmp_path / "venv/bin/pip", "--quiet"]
+def test_installed_outside_the_checkout_it_runs_the_first_steps(node, tmp_path, source):
+    """As its reader does, it types each block of commands, and waits for the output that the page shows."""
     requirement = f"git+{ROOT.as_uri()}"
     if source == "wheel":
-        subprocess.run([*pip, "wheel", "--no-deps", "-w", tmp_path, ROOT], check=True)
+        subprocess.run(
+            [sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "-w", tmp_path, ROOT], check=True
+        )
         (requirement,) = tmp_path.glob("pilotcg-*.whl")
-    subprocess.run([*pip, "install", requirement], check=True)
-    node.command = [str(tmp_path / "venv/bin/pilotcg")]
-    assert node.run("alloc:300 hold").outcome == "memory_limit"
-    assert node.run(["echo", "ran"]).output == "ran\n"
+    page = (
+        (ROOT / "docs/first-steps.md")
+        .read_text()
+        .replace("install --quiet .", f"install --quiet {requirement}")
+    )
+    path = f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}"
+    with open(screen := tmp_path / "screen", "w") as output:
+        variables = {"HOME": tmp_path, "TMPDIR": tmp_path, "PATH": path, "PYTHONPATH": None, "COLUMNS": 100}
+        shell = node.spawn(
+            ["bash"], env=variables, stdin=subprocess.PIPE, stdout=output, stderr=output, bufsize=0
+        )
+    for kind, text in re.findall(r"```(sh|text)\n(.*?)```", page, re.DOTALL):
+        if kind == "sh":
+            shell.stdin.write(text.encode())
+            continue
+        shapes = set(map(shape_of, text.splitlines())) - {""}
+        wait_for(
+            lambda s=shapes: s <= set(map(shape_of, screen.read_text().splitlines())), text, 3 * PATIENCE
+        )
+    shell.communicate(b"command -v pilotcg\n", PATIENCE)
+    assert screen.read_text().endswith(f"{tmp_path}/pilotcg-env/bin/pilotcg\n")
 
 
 def test_the_tarball_is_small_and_serves_every_architecture():

@@ -51,8 +51,8 @@ def test_imports_point_down_and_rich_stays_in_the_cli():
                 assert LEVEL[rest[0]] < LEVEL[own], f"{path} imports {rest[0]}"
 
 
-def test_the_design_lists_every_package():
-    design = (ROOT / "docs/design.md").read_text()
+def test_the_contributors_page_lists_every_package():
+    design = (ROOT / "docs/contributing.md").read_text()
     assert [
         path.name for path in SOURCE.glob("[a-z]*/") if path.is_dir() and f"`{path.name}/`" not in design
     ] == []
@@ -145,5 +145,8 @@ def test_the_reference_has_exactly_the_reports_fields_outcomes_and_causes(refere
 
 def test_links_between_docs_lead_somewhere():
     for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
-        for target in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text()):
-            assert (page.parent / target).exists(), f"{page.name} links to {target}"
+        for name, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", page.read_text()):
+            assert (target := page.parent / (name or page.name)).exists(), f"{page.name} links to {name}"
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else [""]
+            anchors = [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+            assert anchor in anchors, f"{page.name} links to {name}#{anchor}"
