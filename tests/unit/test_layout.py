@@ -146,7 +146,8 @@ def test_the_reference_has_exactly_the_reports_fields_outcomes_and_causes(refere
 def test_links_between_docs_lead_somewhere():
     for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
         for name, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", page.read_text()):
-            assert (target := page.parent / (name or page.name)).exists(), f"{page.name} links to {name}"
+            target = page.parent / (name or page.name)
+            assert target.exists(), f"{page.name} links to {name}"
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else [""]
             anchors = [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
             assert anchor in anchors, f"{page.name} links to {name}#{anchor}"
