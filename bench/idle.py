@@ -1,9 +1,10 @@
-"""`idle.py [COUNT]...`: the CPU that pilotcg takes in polling mode, on `auto`, beside payloads that sleep."""
+"""`idle.py [COUNT]...`: the CPU and memory that pilotcg takes in polling mode, on `auto`, beside payloads that sleep."""
 
 import sys
 import time
 from pathlib import Path
 
+from costs import rollup
 from results import Results
 from support.pilots import Pilot
 
@@ -37,5 +38,7 @@ for count, (_, pids) in crowds.items():
     results.add(
         f"{count} payloads, % of a core", round(100 * (cpu_seconds(pids) - before[count]) / SECONDS, 2)
     )
+    keepers, supervisor = sum(rollup(pid)["rss"] for pid in pids[:2]), rollup(pids[2])["private"]
+    results.add(f"{count} payloads, MiB", {"manager and watchdog": keepers, "a supervisor": supervisor})
 for pilot, _ in crowds.values():
     pilot.close()

@@ -8,16 +8,14 @@ from pathlib import Path
 from costs import new_pilot, runexec_in_a_cgroup
 from results import Results, spread
 
-for tools in (Path(venv).absolute() / "bin" for venv in sys.argv[1:]):
-    commands = {
-        "runexec": runexec_in_a_cgroup(str(tools / "runexec")),
-        "pilotcg": [str(tools / "pilotcg"), "run", "--memory", "64", "--", "true"],
-        "bare interpreter": [str(tools / "python"), "-c", "pass"],
-    }
-    with new_pilot("delegated", 512, command=[str(tools / "pilotcg")]) as pilot:
-        timer = [sys.executable, Path(__file__).with_name("launches.py"), "30", json.dumps(commands)]
-        times = json.loads(
-            pilot.spawn(timer, stdout=subprocess.PIPE, env={"PYTHONPATH": None}).communicate()[0]
-        )
-    ratios = {name: spread([a / b for a, b in zip(each, times["runexec"])]) for name, each in times.items()}
-    Results("installed").add("launch, over runexec's", ratios)
+tools = Path(sys.argv[1]).absolute() / "bin"
+commands = {
+    "runexec": runexec_in_a_cgroup(str(tools / "runexec")),
+    "pilotcg": [str(tools / "pilotcg"), "run", "--memory", "64", "--", "true"],
+    "bare interpreter": [str(tools / "python"), "-c", "pass"],
+}
+with new_pilot([str(tools / "pilotcg")]) as pilot:
+    timer = [sys.executable, Path(__file__).with_name("launches.py"), "30", json.dumps(commands)]
+    times = json.loads(pilot.spawn(timer, stdout=subprocess.PIPE, env={"PYTHONPATH": None}).communicate()[0])
+ratios = {name: spread([a / b for a, b in zip(each, times["runexec"])]) for name, each in times.items()}
+Results("installed").add("launch, over runexec's", ratios)

@@ -26,7 +26,7 @@ _STILL_FULL = 0.8
 
 
 class MemoryInterrupt(KeyboardInterrupt):
-    """As with the stop button, `except Exception` does not swallow it."""
+    """Raised in a cell near the limit. As with the stop button, `except Exception` does not swallow it."""
 
     def _render_traceback_(self) -> list[str]:
         return [f"MemoryInterrupt: {self}"]  # a full traceback would need memory that is not there

@@ -106,7 +106,7 @@ class Job:
         self._main = proc.Process(*first["main"]) if "main" in first else None
         self._cgroup = first.get("cgroup")
         self.pid = self._main.pid if self._main else None
-        """Of its main process. None if it never started."""
+        """The pid of its main process. None if it never started."""
         if "id" not in first:
             self._conclude(first)
             self._complete()
@@ -148,7 +148,7 @@ class Job:
         self._report = last["report"]
 
     def _complete(self) -> None:
-        """Without the lock, because the future's callbacks may use this job."""
+        """Complete the future. The lock must not be held, because the future's callbacks may use this job."""
         _collector.forget(self)
         if self._report:
             with contextlib.suppress(concurrent.futures.InvalidStateError):  # another thread was first
@@ -178,7 +178,7 @@ class Job:
             return None
 
     def future(self) -> concurrent.futures.Future[Report]:
-        """Of its report, for `concurrent.futures.wait`, `as_completed` and `asyncio.wrap_future`."""
+        """A future of its report, for `concurrent.futures.wait`, `as_completed` and `asyncio.wrap_future`."""
         if self.poll() is None:
             _collector.watch(self, self._fd)
             self.poll()  # another thread may have seen it end meanwhile

@@ -105,7 +105,7 @@ class Pilot:
 
     @property
     def _is_a_copy(self) -> bool:
-        """Made by a fork or by pickling. It can run payloads, but the manager is not its to stop."""
+        """Whether a fork or pickling made this handle. A copy can run payloads, but may not stop the manager."""
         return self._owner != os.getpid()
 
     @classmethod
@@ -170,7 +170,7 @@ class Pilot:
 
     @classmethod
     def connect(cls, state_dir: Path | None = None) -> Pilot:
-        """To a running manager, by default the one in `PILOTCG_STATE_DIR`."""
+        """Connect to a running manager, by default the one in `PILOTCG_STATE_DIR`."""
         pilot = cls(statedir.required(None if state_dir is None else os.fspath(state_dir)))
         if not statedir.is_tended(statedir.read_info(client.locate(pilot.state_dir))):
             pilot.status(fresh=False)  # which says why not

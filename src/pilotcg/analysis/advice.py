@@ -19,12 +19,12 @@ CPU_FACTORS = (1.125, 1.25, 1.5, 2.0, 3.0, 4.0)
 FEWEST_RUNS = 30
 MOST_WORK_LOST = 0.02
 _WORTHWHILE_GAIN = 1.03
-_AUTOS_SHARE_OF_THE_GAIN = 0.8  # is enough, since fixed factors are chosen in hindsight
+_AUTOS_SHARE_OF_THE_GAIN = 0.8  # auto wins with this much, since fixed factors have hindsight
 _BOTH_AUTO = Policy(overbook=AUTO, overbook_cpus=AUTO)
 
 
 class Replays:
-    """Each is set beside the pilots of today, which neither overbook nor kill a job for passing its request."""
+    """Replays that are compared with pilots which neither overbook nor kill a job for passing its request."""
 
     def __init__(
         self, runs: Sequence[Run], slot: Slot, headroom: float, after_each: Callable[[], object]
@@ -81,7 +81,7 @@ def is_harmless(forecast: Forecast) -> bool:
 
 
 def recommend(forecasts: Sequence[Forecast], real: Sequence[Check] = ()) -> Forecast:
-    """The first that gets nearly all of the gain, among those that do no harm."""
+    """The first forecast that gets nearly all of the gain, among those that do no harm."""
     acceptable = [each for each in forecasts if _is_acceptable(each, real)] or [forecasts[0]]
     best = max(forecast.cores_at_work for forecast in acceptable)
     return next(forecast for forecast in acceptable if forecast.cores_at_work * _WORTHWHILE_GAIN >= best)
@@ -117,7 +117,7 @@ def _fixed_factors(replays: Replays) -> tuple[list[Forecast], list[Forecast]]:
 
 @attrs.frozen
 class Advice:
-    """The forecasts have no headroom. Those from `best_for_memory` on have the one that is recommended."""
+    """Only the forecasts from `best_for_memory` on include the recommended payload.headroom."""
 
     forecasts: list[Forecast]
     cpu_forecasts: list[Forecast]
@@ -135,7 +135,7 @@ class Advice:
         return (self.recommended.overbook, self.recommended.overbook_cpus) != (1, 1)
 
     def policy(self) -> dict[str, object]:
-        """As in a policy file."""
+        """The recommendation, in the form of a policy file."""
         best = self.recommended
         pool = {"overbook": best.overbook or "auto", "overbook_cpus": best.overbook_cpus or "auto"}
         payload = {"payload": {"headroom": self.headroom}} if self.headroom > 1 else {}

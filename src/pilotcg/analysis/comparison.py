@@ -41,7 +41,7 @@ def _rate(pilots: Sequence[Yield]) -> tuple[float, float]:
 
 
 def _half_width(variances: Sequence[tuple[float, int]]) -> float:
-    """Of a sum's 95% interval, by Student's t with Welch's degrees of freedom."""
+    """Half the width of a sum's 95% interval, by Student's t with Welch's degrees of freedom."""
     if not (whole := sum(variance for variance, _ in variances)):
         return 0.0
     per_freedom = sum((variance / whole) ** 2 / (count - 1) for variance, count in variances)
@@ -54,7 +54,7 @@ def margin(pilots: Sequence[Yield]) -> float | None:
 
 
 def _beside(pilots: Sequence[Yield], others: Sequence[Yield]) -> list[Yield]:
-    """Those that ran in the others' period."""
+    """The pilots that ran in the same period as the others."""
     first = min((other.began for other in others), default=math.inf) - _SAME_PERIOD_SECONDS
     last = max((other.ended for other in others), default=-math.inf) + _SAME_PERIOD_SECONDS
     return [pilot for pilot in pilots if pilot.ended >= first and pilot.began <= last]
@@ -85,7 +85,7 @@ def _periods(ours: Sequence[Yield], baseline: Sequence[Yield]) -> list[_Sides]:
 
 
 def compare(sites: Iterable[tuple[Sequence[Yield], Sequence[Yield]]]) -> Comparison:
-    """Each site against its own baseline of the same days, so that a faster site or week is no gain."""
+    """Compare each site with its own baseline of the same days, so that a faster site or week is not taken for a gain."""
     shared = [period for ours, baseline in sites for period in _periods(ours, baseline)]
     counts = [sum(len(site[side]) for site in shared) for side in (0, 1)]
     work = [0.0, 0.0]

@@ -96,7 +96,7 @@ def read_json(file: TextIO) -> Iterator[Job]:
 
 
 def _first(ad: _Ad, *names: str) -> float | None:
-    """The first of them that is a number above zero, and no expression."""
+    """The first of these attributes that is a plain number above zero."""
     for name in names:
         if name in ad and (number := figure(ad[name])):
             return number

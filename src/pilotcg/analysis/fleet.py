@@ -115,7 +115,7 @@ class Fleet:
             self._count(label, seconds, Tally(1, 1, guess, guessed_core_seconds=guess, modes=modes), ())
 
     def _lost(self) -> Iterator[tuple[Label, float]]:
-        """Each is taken to have lived as long as is usual at its site, and to have finished nothing."""
+        """A lost pilot is taken to have lived as long as is usual at its site, and to have finished nothing."""
         lives = {
             site: [each.ended - each.began for each in found] for site, found in self._yields["site"].items()
         }
@@ -161,7 +161,7 @@ class Fleet:
         return comparison.compare(self._sides.values())
 
     def mismatches(self, most: int) -> list[Mismatch]:
-        """Those that tie up the most memory in vain, or take the most beyond their requests."""
+        """The owners that book the most memory without using it, or take the most beyond their requests."""
         found = [
             Mismatch(
                 owner,

@@ -16,7 +16,7 @@ class Job(NamedTuple):
     """The figures are those of its last run, and None where the history lacks them."""
 
     key: int | None  # the same for the same job in another file
-    command: str  # that writes a history with all the fields
+    command: str  # the command that writes a history with all the fields
     owner: str | None
     ending: Ending | None
     request: float | None

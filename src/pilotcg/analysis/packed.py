@@ -98,7 +98,7 @@ def unpack(text: bytes) -> tuple[PilotSummary, io.BytesIO]:
 
 
 def _last_status(state_dir: str) -> Status | None:
-    """What a manager left that had stopped by itself."""
+    """The status that a manager saved when it stopped by itself."""
     with contextlib.suppress(Invalid):
         status: Status = protocol.decode(files.try_read(os.path.join(state_dir, statedir.LAST_STATUS)) or "")
         return status if {"pilot_id", "totals"} <= status.keys() else None
@@ -115,9 +115,9 @@ def _summary_of(entries: list[Entry]) -> PilotSummary:
 def of_state_directory(
     state_dir: str, status: Status | None, site: str, factory_entry: str, unwritten: list[Entry]
 ) -> bytes:
-    """Nothing, if no pilot has left a trace."""
+    """The packed journal of this state directory, or nothing if no pilot has used it."""
     entries: list[Entry] = []
-    with contextlib.suppress(OSError):  # whatever became of the disk, what the manager had still comes home
+    with contextlib.suppress(OSError):  # if the disk fails, the manager's own entries still count
         entries.extend(journal.entries_at(state_dir))
     last_written = entries[-len(unwritten) :]
     entries += [entry for entry in unwritten if entry not in last_written]

@@ -27,7 +27,7 @@ _LABEL, _ENTRY = label.IN_LOG.encode(), b'"report"'
 
 
 class Found(NamedTuple):
-    """An entry, or without one the end of a packed journal."""
+    """A journal entry and its pilot. Without an entry, this marks the end of a packed journal."""
 
     entry: Entry | None
     pilot: PilotSummary | None  # None for a line of a plain journal
@@ -55,7 +55,7 @@ class Repeats:
     def __init__(self) -> None:
         self._in_this_file: dict[str, set[int]] = {}
         self._earlier: dict[str, array.array[int]] = {}
-        self._met_again: set[str] = set()  # few pilots are, and their sets are then kept
+        self._met_again: set[str] = set()  # pilots that came twice, whose sets are kept
 
     def includes(self, pilot_id: str, payload_id: str | None, ended_at: float) -> bool:
         if pilot_id not in self._in_this_file:

@@ -75,7 +75,7 @@ class Slot:
 
     @classmethod
     def of(cls, allocation: int, cpus: float, lifetime: float | None) -> Slot:
-        """As a pilot of that size would draw it up, with a job for each 2 GiB."""
+        """The slot of a pilot of that size, with a reserve for one job in each 2 GiB."""
         around, jobs = budget.Surroundings(allocation, 2**60, 2**60), round(allocation / GIB / 2)
         limit = budget.draw_up(Policy(), allocation, allocation, around, supervisors=jobs).limit
         return cls(allocation, limit, cpus, Policy().warn_at, lifetime)
@@ -85,7 +85,7 @@ class Slot:
 class Forecast:
     overbook: float | None  # None stands for auto
     overbook_cpus: float | None
-    payloads_per_hour: float  # that succeeded
+    payloads_per_hour: float  # counts those that succeeded
     cores_at_work: float  # requested by payloads that went on to succeed
     evictions: int
     pauses: int
@@ -107,7 +107,7 @@ class _Attempt:
     number: int
     is_returning: bool
     demand: float
-    age: float = 0.0  # of its work
+    age: float = 0.0  # the seconds of work that it has done
     wall: float = 0.0
     used: int = 0
     paused_at: float = 0.0
@@ -352,7 +352,7 @@ def _live(
 
 
 def _among(evicted: list[Run], queue: Iterable[Run]) -> Iterator[Run]:
-    """Each takes its turn among payloads of its own length, so that it does not break up a campaign."""
+    """Queue each evicted payload among others of its length, so that it does not break up a campaign."""
     for run in queue:
         yield evicted.pop() if evicted and 0.5 < evicted[-1].seconds / run.seconds < 2 else run
 
@@ -378,7 +378,7 @@ def _seconds_per_launch(runs: Sequence[Run], slot: Slot) -> float:
 
 
 def _pilots_for(runs: Sequence[Run], slot: Slot) -> int:
-    """Fewer, where each one sees many payloads."""
+    """How many pilots to replay. That is fewer where each one runs many payloads."""
     affordable = int(_MOST_LAUNCHES * _seconds_per_launch(runs, slot) / (slot.lifetime or 1))
     return max(_FEWEST_PILOTS, min(PILOTS, affordable))
 

@@ -49,9 +49,8 @@ def _rows(file: TextIO) -> Iterator[_Row]:
     names = [name.strip().lower() for name in next(cells_in([header[0]]))]
     for cells in cells_in(lines):
         cells = [cell.strip() for cell in cells]
-        if cells and _HEADER.match(
-            "|".join(cells).lstrip("\ufeff")
-        ):  # files that were joined each have a header
+        # Files that were joined each have a header.
+        if cells and _HEADER.match("|".join(cells).lstrip("\ufeff")):
             names = [name.lstrip("\ufeff").lower() for name in cells]
         elif any(cells):
             yield dict(zip(names, cells)) if len(cells) == len(names) else {}

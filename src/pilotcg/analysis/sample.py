@@ -54,7 +54,7 @@ def _with_plateaus(profile: Sequence[tuple[float, int]]) -> list[tuple[float, in
 
 
 def as_run(entry: Entry) -> Run | str:
-    """Or why it is left out. The record of an evicted payload is cut short, and its rerun stands for it."""
+    """A run to replay, or the reason for leaving it out. An evicted payload is left out, since its rerun stands for it."""
     report, request, cpus = entry["report"], entry["report"]["memory"]["request"] or 0, entry.get("cpus")
     paused, outcome, peak = report.get("paused_seconds"), report["outcome"], report["memory"]["peak"] or 0
     seconds = (report["wall_seconds"] or 0) - (paused if isinstance(paused, float) else 0)
@@ -135,7 +135,7 @@ class Overruns:
 
 
 class Size(NamedTuple):
-    """Of a pilot, as far as it is known."""
+    """The size of a pilot, as far as it is known."""
 
     allocation: int | None = None
     cpus: float | None = None
@@ -216,7 +216,7 @@ class Sample:
         )
 
     def slot(self) -> Slot | None:
-        """As given, and for the rest like the journals' own."""
+        """The slot to replay in. What the user did not give is taken from the journals."""
         given, own = self._given, self.own_slot()
         if own and given.allocation in (None, own.allocation):
             return attrs.evolve(own, cpus=given.cpus or own.cpus, lifetime=given.lifetime or own.lifetime)
@@ -225,7 +225,7 @@ class Sample:
         return Slot.of(given.allocation, cpus, given.lifetime or (own.lifetime if own else A_DAY))
 
     def runs_for(self, slot: Slot) -> tuple[list[Run], collections.Counter[str]]:
-        """In their order, and with the counts of all the jobs that are left out."""
+        """The runs in their order, and the counts of all the jobs that are left out."""
         size, runs = Size(slot.allocation, slot.cpus, slot.lifetime), [run for _, run in sorted(self._kept)]
         unfit = collections.Counter(filter(None, map(size.why_not, runs)))
         estimated = collections.Counter(

@@ -55,7 +55,7 @@ class TracedPilot:
 
     @property
     def is_lost(self) -> bool:
-        """The last that is known of it is an interrupted job, before its time was up."""
+        """A pilot is lost if the last that is known of it is an interrupted job, before its lifetime was over."""
         is_early = self.label.lifetime is None or self.seconds < self.label.lifetime
         return self.interrupted_at >= self.alive_at and is_early
 

@@ -98,7 +98,7 @@ class Enclosure(Protocol):
         return None
 
     def strain(self) -> Strain | None:
-        """After a measurement. None where there is no limit on its page cache."""
+        """Its counters as of the last measurement. None where nothing limits its page cache."""
         return None
 
     def files_in_use(self) -> dict[str, int]:
@@ -127,7 +127,7 @@ class Enclosure(Protocol):
 
     def write(self, file: str, value: str) -> None: ...
     def kill(self, *, nested: bool = True) -> None:
-        """With or without the payloads that run inside it. Call it until `is_empty`."""
+        """Kill its processes, with or without the payloads nested in it. Repeat this until `is_empty`."""
 
     def kill_one(self, pid: int) -> None:
         proc.signal_if(pid, 9, lambda: self.holds(pid))
@@ -140,7 +140,7 @@ class Backend(Protocol):
     pool_path: str | None = None
 
     def enclosure(self, spec: Spec) -> Enclosure:
-        """A handle on it, whether or not it has been confined yet."""
+        """A handle on a payload's processes, whether or not it has been confined yet."""
 
     def limitations(self) -> list[str]: ...
     def survey(self) -> Surroundings: ...
@@ -151,7 +151,7 @@ class Backend(Protocol):
     def whereabouts(self, pid: int) -> Place: ...
 
     def pool_is_at_brake(self) -> bool:
-        """After a measurement. A backend whose brake sends a cue need not say."""
+        """Whether the last measurement found the pool at its brake. A backend whose brake sends a cue may say no."""
         return False
 
     def free_swap(self) -> int:

@@ -41,7 +41,7 @@ class Site:
         return None
 
     def own_job(self) -> str | None:
-        """What tells the pilot's own job from the jobs that it runs."""
+        """A mark by which the pilot's own batch job can be told from the jobs that it runs."""
         return None
 
 
@@ -52,7 +52,7 @@ class Job:
     name: str | None = None
     owner: str | None = None
     slot: str | None = None
-    claim: str | None = None  # what its matchmaker will know it by, if it is sent back
+    claim: str | None = None  # by this the matchmaker knows the job again, if it is sent back
     memory: int | None = None
     own_request: int | None = None  # what its owner asked for, where the batch system may have given it more
     cpus: float | None = None
@@ -65,7 +65,10 @@ class Job:
     sandbox: str | None = None  # None: the current directory
 
     def salvage_within(self) -> str:
-        """A job may have named its own sandbox, so that can only narrow the current directory."""
+        """The directory that salvage must stay in.
+
+        A job can forge its sandbox, so that counts only below the current directory.
+        """
         here, named = (os.path.realpath(files.absolute(path)) for path in (".", self.sandbox or "."))
         return named if os.path.commonpath([here, named]) == here else here
 

@@ -92,7 +92,7 @@ def caution_about(command: list[str]) -> str | None:
 
 
 def is_step_daemon(pid: int) -> bool:
-    """When that signals a whole job, it misses the payloads in the pool."""
+    """Whether it is slurmstepd, whose signals to a whole job miss the payloads in the pool."""
     return proc.status(pid).get("Name") == "slurmstepd"
 
 

@@ -54,7 +54,7 @@ def parser() -> Parser:
 
 
 def _check_policy_path(path: str) -> None:
-    """Before the long work, so that a mistake costs no wait."""
+    """Called before the replays, so that the user hears of a mistake at once."""
     if os.path.isdir(path) or not os.path.isdir(os.path.dirname(path) or "."):
         raise Invalid(f"--write-policy: cannot write {path}. Name a file in a directory that exists")
     if os.path.isfile(path):

@@ -17,7 +17,7 @@ _MOST_BARS = 15
 
 
 def new_figure(path: str) -> Any:
-    """Called before the long work, so that a mistake costs no wait."""
+    """Called before the long work, so that the user hears of a mistake at once."""
     if not path.lower().endswith(_KINDS) or not os.path.isdir(os.path.dirname(path) or "."):
         kinds = ", ".join(_KINDS)
         raise Invalid(f"--plot: cannot write {path}. Name a {kinds} file in a directory that exists")

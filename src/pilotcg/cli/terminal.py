@@ -76,7 +76,7 @@ def clock(moment: float, pattern: str = "%H:%M:%S") -> str:
 
 
 def progress() -> Progress:
-    """On standard error, and only if that is a terminal. It leaves no trace."""
+    """A progress bar on standard error, if that is a terminal. It is erased at the end."""
     shown = bool(sys.stderr and sys.stderr.isatty())
     return Progress(console=Console(stderr=True), transient=True, disable=not shown, redirect_stdout=False)
 

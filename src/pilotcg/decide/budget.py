@@ -93,7 +93,7 @@ def _steps_above(size: float) -> int:
 
 
 def _brake_gap(backstop: int, payloads: int) -> float:
-    """The brake slows by how far it is passed, as a share. That buys the time to choose among several payloads."""
+    """The kernel slows a cgroup more the further it is past its brake. This gap gives the time to choose a victim."""
     return max(min(0.06 * backstop, 24 * MIB), 0.035 * backstop if payloads > 1 else 0)
 
 
@@ -108,7 +108,7 @@ def pilots_loan(unused_by_pool: int, pilots_use: int, pilots_cache: int) -> int:
 
 
 def pilots_brake(around: Surroundings, promised: int, loan: int) -> int:
-    """Both uses are from one survey. With a later one, a burst in between would pass for others' shrinking."""
+    """The pilot's memory.high. All figures must come from one survey, or the pilot's growth would look like free memory."""
     margin = margin_for(around.ceiling, around.pilots_use)
     firm = around.ceiling - max(0, around.others_use - around.braked_use) - promised - margin // 2
     return max(margin // 2, (firm + loan) >> 20 << 20)
@@ -119,7 +119,7 @@ def claim_for(policy: Policy, allocation: int) -> int:
 
 
 def private_claim(policy: Policy, request: int) -> int:
-    """The claim that leaves one payload its whole limit."""
+    """How much of the slot a private manager needs, so that its one payload can have its whole limit."""
     return _steps_above(request * policy.headroom / 0.9 + SMALLEST_POOL + PRIVATE_RESERVE)
 
 
@@ -152,7 +152,7 @@ def draw_up(
     """`supervisors` counts the running payloads. Those that wait cost only what they are measured to use."""
     other_claims = [neighbour.claim for neighbour in around.neighbours]
     share = fair_share(around.ceiling, claim, other_claims)
-    # Its share at most, or two pilots would each book the whole slot.
+    # A pilot books from its own share of the slot, or two pilots would each book all of it.
     own_part = min(allocation, share) if other_claims else allocation
     floor = min(PRIVATE_RESERVE, share // 4) if private else planned_reserve(policy, share, supervisors)
     reserve = floor
@@ -195,7 +195,7 @@ def with_offer(budget: Budget, offer: Offer, cpus: float) -> Budget:
 
 
 def largest_request(policy: Policy, budget: Budget) -> int:
-    """A learnt factor comes and goes, so nothing may depend on it to run at all."""
+    """The largest request that is ever admitted. It ignores a learnt factor, which may fall again."""
     most = int(budget.share * (policy.overbook or 1))
     return min(most, policy.memory_max or most)
 

@@ -47,7 +47,7 @@ class Tenant(NamedTuple):
 
     @property
     def is_climbing(self) -> bool:
-        """A payload that has grown evenly since its start gives 1 here, and one that has settled 0."""
+        """The ratio here is 1 for a payload that has grown evenly since its start, and 0 for one that has settled."""
         return self.growth * self.age > 0.4 * self.peak
 
 
@@ -68,7 +68,7 @@ class Situation(NamedTuple):
 class Experience:
     """Only payloads that succeed teach anything here, and each by the time and memory that it took."""
 
-    durations: list[float] = attrs.field(factory=list)  # of the latest
+    durations: list[float] = attrs.field(factory=list)  # of the latest payloads
     weight: float = 0.0  # of the means below, in bytes requested times seconds
     ratio: float = 1.0  # of the peak to the request
     cpu_ratio: float = 1.0
@@ -125,7 +125,7 @@ class Experience:
         self.core_seconds_lost += tenant.age * tenant.cpus
 
     def is_stranger(self, tenant: Tenant, pilot: Situation) -> bool:
-        """It still climbs long after the known payloads had settled, and none that started after it has finished."""
+        """Whether it still grows long after the known payloads had settled, and no later one has finished."""
         is_late = 2 * self.settling < tenant.age < pilot.age - self.last_start
         return self.has_history and is_late and tenant.is_climbing
 

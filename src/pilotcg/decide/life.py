@@ -78,7 +78,7 @@ class Life:
         return attrs.evolve(self, state=state, **changes)
 
     def told(self, cause: Cause, now: float, hook_seconds: float | None) -> Life:
-        """It has been sent a warning."""
+        """The same life, after a warning has been sent."""
         until = None if hook_seconds is None else now + hook_seconds
         return attrs.evolve(
             self, warnings=self.warnings + 1, warned_at=now, warned_of=cause, hook_until=until

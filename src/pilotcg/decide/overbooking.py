@@ -100,7 +100,10 @@ class _Outlook:
         return min(tenant.request, tenant.peak + tenant.growth * max(foresight, tenant.age))
 
     def _ratios_for_newcomers(self) -> tuple[float, float]:
-        """Of use to request, for memory and cores. A prior weighs as much as a few minutes of a day-long pilot."""
+        """The ratios of use to request, for memory and for cores.
+
+        A prior weighs as much as a few minutes of a day-long pilot.
+        """
         learnt, prior = self._learnt, self._policy.prior
         known = [(learnt.weight * learnt.has_history, learnt.ratio, learnt.cpu_ratio)]
         known += [(self._pilot.allocation * self._settling / 4, prior.memory, prior.cpus)] if prior else []
@@ -115,7 +118,7 @@ class _Outlook:
         return min(1.0, max(0.01, memory)), max(0.01, cpus)
 
     def _outlasting(self, age: float) -> int:
-        """One is added for the payload that may outlast all that are known."""
+        """How many known payloads lasted this long, plus one, since a payload may outlast them all."""
         return len(self._durations) - bisect.bisect(self._durations, age) + 1
 
     def _most_to_come(self) -> float:

@@ -51,6 +51,6 @@ def why_give_up(
 
 
 def next_to_resume(paused: list[Candidate], used: int, limit: int, *, has_company: bool) -> Candidate | None:
-    """The most valuable one, if there is room for what it used when it was paused."""
+    """The most valuable paused payload, if there is room for what it used when it was paused."""
     first = victims.in_eviction_order(paused)[-1]
     return first if used + first.used < _RESUME_BELOW * limit or not has_company else None

@@ -22,7 +22,7 @@ class SentBack:
     peak: int = 0
     request: int = 0
     claim: str | None = None
-    lacked_room: bool = True  # in the pool. Else nothing here can tell when its trouble is over
+    lacked_room: bool = True  # it left for want of room in the pool, and not for a cause outside it
 
 
 def is_hopeless(job: SentBack, budget: Budget) -> bool:
@@ -30,12 +30,12 @@ def is_hopeless(job: SentBack, budget: Budget) -> bool:
 
 
 def must_leave(sent_back: list[SentBack], job_id: str | None, claim: str | None) -> bool:
-    """A job that checkpoints when it is evicted restarts in its slot. If the shortage lasts, once is enough."""
+    """A job that checkpoints when it is evicted restarts in its slot. After a second eviction it goes back to its queue."""
     return sum((j.job_id, j.claim, j.outcome) == (job_id, claim, "evicted") for j in sent_back) > 1
 
 
 def is_barred(job: SentBack, now: float, budget: Budget, admit_below: float, used: int) -> bool:
-    """It stays away while what it is known to need does not fit beside what the pool uses."""
+    """A job stays away while what it is known to need does not fit beside what the pool uses."""
     age = now - job.since
     if is_hopeless(job, budget) or age < _SHORTEST_BAR_SECONDS:
         return True

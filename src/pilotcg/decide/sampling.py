@@ -34,7 +34,7 @@ def with_cgroups(pace: Pace) -> tuple[float, float]:
 
 
 def when_polling(pace: Pace, pools_headroom: int) -> tuple[float, float]:
-    """Soon enough that full-speed growth cannot cross the headroom unseen, unless it is not running at all.
+    """Look again before the fastest growth could take the payload to its next warning or its limit.
 
     An idle payload can wait much longer, because the backend sends a cue as soon as it runs again.
     """

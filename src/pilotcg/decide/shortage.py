@@ -103,7 +103,7 @@ class Thrashing:
         return Thrashing(now, strain, self.seconds + elapsed if goes_on else 0.0)
 
     def narrow(self, budget: Budget) -> Budget:
-        """While it lasts, the pool is short until the files have room again."""
+        """While the pool thrashes, its limit is lowered, so that an eviction makes room for the files."""
         if self.seconds < _THRASHING_SECONDS:
             return budget
         limit = int(budget.limit * _THRASHING_SHARE_OF_LIMIT)

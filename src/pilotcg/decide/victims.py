@@ -29,7 +29,7 @@ class Candidate:
 
     @property
     def standing(self) -> tuple[int, bool]:
-        """Lower dies first."""
+        """The payload with the lowest standing is evicted first."""
         return self.priority, self.used <= self.request
 
 

@@ -8,7 +8,7 @@ import os
 
 from pilotcg.errors import Invalid
 
-# These say nothing about the file. Taking them for "it is gone" could end a healthy payload.
+# These errors say nothing about the file. Taking them for "it is gone" could end a healthy payload.
 OUR_OWN_SHORTAGE = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 
 

@@ -41,7 +41,7 @@ def take(slot: Cgroup, records: str) -> list[str]:
 
 
 def controllers_before(slot: Cgroup, records: str) -> list[str] | None:
-    """None unless root holds the slot."""
+    """The controllers that the slot passed on before root took it over. None unless root holds the slot."""
     record = json.loads(files.try_read(_record_path(records, slot)) or "null")
     return list(record["controllers"]) if record else None
 

@@ -160,7 +160,7 @@ def serves_fuse(pid: int) -> bool:
 
 
 def mappings(pid: int) -> list[list[str]]:
-    """Those of files and of shared memory, each as its addresses, mode, offset, device, inode and path."""
+    """Its mappings of files and of shared memory, each as its addresses, mode, offset, device, inode and path."""
     rows = (line.split(None, 5) for line in (try_read(f"/proc/{pid}/maps") or "").split("\n") if "/" in line)
     return [row for row in rows if len(row) == 6]
 

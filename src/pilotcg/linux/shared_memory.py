@@ -101,7 +101,7 @@ class Holdings:
         self._pids: set[int] = set()  # that it has lately had
 
     def look(self, pids: Collection[int], since: float, *, with_mappings: bool) -> None:
-        """It has made nothing unseen before the time of day `since`.
+        """Find its pieces. Whatever it made before the time of day `since` has been seen already.
 
         A mapping that has neither a name nor a descriptor is costly to measure, and counts only `with_mappings`.
         """
@@ -177,7 +177,7 @@ def _writable_files(pid: int, tmpfs_mounts: Collection[int]) -> Iterator[tuple[s
 
 
 def start_of(process: proc.Process) -> float:
-    """As a time of day."""
+    """When the process started, as a time of day."""
     return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) + process.start / os.sysconf("SC_CLK_TCK")
 
 
@@ -203,4 +203,4 @@ def remove_unused(pieces: list[tuple[int, int, str]]) -> None:
             elif path and held.isdisjoint([(device, inode), path]) and os.lstat(path).st_ino == inode:
                 os.unlink(path)
         except OSError:
-            pass  # its own janitor was quicker
+            pass  # the payload's own clean-up was quicker

@@ -117,7 +117,7 @@ def why_no_swap(cgroup: Cgroup) -> str | None:
 
 
 def free_swap(cgroup: Cgroup) -> int:
-    """0 where a payload cannot be paused."""
+    """The bytes of swap that the slot may still use, or 0 where a payload cannot be paused."""
     if why_no_swap(cgroup):
         return 0
     free = [files.counters(files.try_read("/proc/meminfo")).get("SwapFree", 0) * 1024]

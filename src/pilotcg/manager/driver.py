@@ -21,7 +21,7 @@ _SHARES_OF_TIME: dict[Topic, float] = {"look": 0.2, "inspect": 0.1}
 
 
 class Services(Protocol):
-    """Those that carry out the effects which are neither the backend's nor the ledger's."""
+    """What carries out the effects that belong to neither the backend nor the ledger."""
 
     def rank(self, effect: e.Rank) -> None: ...
     def audit(self, effect: e.Audit) -> None: ...

@@ -36,7 +36,10 @@ class Ledger:
                 self._free.append(page)
 
     def save(self, key: str, record: dict[str, Any] | None) -> None:
-        """None erases it. Its lists lose items from their middle, the longest first, until it fits."""
+        """Save a record, or erase it with None.
+
+        If it does not fit its page, its longest lists lose items from their middle.
+        """
         if record is None:
             if (page := self._page_of.pop(key, None)) is not None:
                 self._write(page, "")

@@ -120,7 +120,7 @@ class Manager:
             self._beat(watchdog.READY)
 
     def _lose_watchdog(self) -> None:
-        """Taking its place needs an exec, which would wait for a thread that hangs on the disk."""
+        """Taking the watchdog's place needs an exec, which would wait for a thread that hangs on the disk."""
         self._loop.unwatch(self._heartbeat)
         self.is_orphaned = True
         self._disk.submit(lambda: self._loop.call_from_thread(self._loop.stop))

@@ -24,7 +24,7 @@ class Ranking:
         self._scores: dict[str, int] = {}
 
     def outdate(self, newcomer: Payload | None) -> None:
-        """A newcomer gets its place before its first instruction. A nested one inherits its parent's."""
+        """A new payload gets its OOM score before it starts. A nested payload inherits its parent's."""
         if newcomer and newcomer.parent is None:
             self._stay_above_supervisor(newcomer)
             standing = newcomer.candidate.standing

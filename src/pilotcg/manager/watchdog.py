@@ -34,7 +34,7 @@ _STABLE_SECONDS = 30.0  # a manager that ends sooner is replaced a little later 
 
 
 def tell(line: str) -> None:
-    """From a thread, since the log's disk may hang."""
+    """Log a line from a thread, since the log's disk may hang."""
     try:
         _thread.start_new_thread(text.tell, (line,))
     except RuntimeError:
@@ -101,7 +101,7 @@ class Watchdog:
             brakes.release_pilot(Cgroup(pilots).parent, Cgroup(pilots))
 
     def _tend_one_manager(self) -> int | None:
-        """Its exit code."""
+        """Start a manager, watch it until it ends, and return its exit code."""
         beats, their_end = os.pipe()
         try:
             os.set_inheritable(their_end, True)
@@ -122,7 +122,7 @@ class Watchdog:
             os.close(beats)
 
     def _listen(self, beats: int) -> bool:
-        """True if the manager fell silent. A wait for a CPU is no silence: a successor would wait longer."""
+        """True if the manager fell silent. Time that it waits for a CPU does not count, since a successor would wait too."""
         ticks, patience, queued_before = 0, _STARTUP_SECONDS, 0.0
         while True:
             if not select.select([beats], [], [], _TICK_SECONDS)[0]:

@@ -89,7 +89,7 @@ def _positive_duration(text: str) -> float:
 
 
 def _expression(text: str) -> str:
-    """Only what shows without HTCondor, which `config check` and `htcondor configure` ask about the rest."""
+    """Check what can be checked without HTCondor. `config check` and `htcondor configure` ask HTCondor about the rest."""
     bare = re.sub(r'"(?:\\"|[^"])*"', "0", text).strip()
     is_balanced = all(bare.count(opening) == bare.count(closing) for opening, closing in zip("([{", ")]}"))
     if not (is_balanced and re.fullmatch(r'[^"$]{0,2000}[\w)\]}]', bare)) or len(text) > 2000:

@@ -53,7 +53,7 @@ class Caller(Protocol):
     is_open: bool
 
     def keep(self) -> None:
-        """Let it stay open without speaking."""
+        """Keep this connection open even if the caller sends nothing."""
 
     def reply(self, reply: Reply) -> None: ...
     def send(self, message: Event | protocol.Failure) -> None: ...

@@ -36,7 +36,7 @@ class Worker:
                 task()
 
     def wait(self, seconds: float) -> None:
-        """For the tasks so far."""
+        """Wait for the tasks that were submitted so far."""
         done = threading.Event()
         self.submit(done.set)
         done.wait(seconds)

@@ -57,7 +57,7 @@ class SitePolicy:
         self.unknown_users = [entry for users, _ in self._choices for entry in users.unknown]
 
     def settings_for(self, peer: Peer) -> Settings:
-        """Those of the first group that has the caller."""
+        """The settings of the first group that the caller is in."""
         gids = {peer.gid, *map(int, proc.status(peer.process.pid).get("Groups", "").split())}
         for users, settings in self._choices:
             if users.include(peer.uid, gids) and peer.process.is_alive():

@@ -47,7 +47,7 @@ def _also_to_stderr(line: str | None) -> None:
 
 @functools.cache
 def _name_of(uid: int) -> str | None:
-    """Once for each user, since a directory service may be slow."""
+    """The user's name. It is looked up only once, since a directory service may be slow."""
     with contextlib.suppress(KeyError):
         return pwd.getpwuid(uid).pw_name
     return None
@@ -97,7 +97,7 @@ class Service:
             self._audit("stop", pool=pool, by="the site service")
 
     def _write_usage(self, record: dict[str, Any]) -> bool:
-        """No limit on the rate drops it."""
+        """Log a usage record. Unlike other lines, it is never dropped for the log's rate limit."""
         line = system_log.format_line("usage", usage.fields_of(record, _name_of(record["uid"])))
         if is_taken := system_log.send(line):
             _also_to_stderr(line)

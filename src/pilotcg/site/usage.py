@@ -21,9 +21,8 @@ from pilotcg.linux.cgroup import Cgroup
 _FILE = "usage.json"
 _STALE_SECONDS = 10
 _FIELD = re.compile(r'(\w+)=("(?:[^"\\]|\\.)*"|\S+)')
-_IN_A_LOG = re.compile(
-    r'^[^"]*?\bevent=usage (.*)'
-)  # a quote in front would make it a part of some user's text
+# A quote in front would make it a part of some user's text.
+_IN_A_LOG = re.compile(r'^[^"]*?\bevent=usage (.*)')
 _COUNTS = (
     "uid",
     "started",

@@ -21,7 +21,7 @@ _OTHER_START_PATIENCE = 180.0
 
 @contextlib.contextmanager
 def state_directory(named: str | None) -> Iterator[str]:
-    """A writable one. If it was made up here, and the start fails without a trace, it is removed again."""
+    """A writable state directory. If it was created here, and the start fails before writing to it, it is removed again."""
     try:
         path = files.absolute(named or tempfile.mkdtemp(prefix="pilotcg-"))
         os.makedirs(path, 0o700, exist_ok=True)

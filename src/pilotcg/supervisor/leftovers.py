@@ -16,7 +16,7 @@ _KILL_SECONDS = 5.0
 
 
 class Leftovers:
-    """Use it once the witnesses have gone. Without a cgroup they are this process's descendants."""
+    """Without a cgroup the leftovers are this process's descendants, so the witnesses must be dismissed first."""
 
     def __init__(self, cgroup: str | None, relay: Relay) -> None:
         self._job, self._relay = Cgroup(f"{cgroup}/job") if cgroup else None, relay
@@ -51,7 +51,7 @@ class Leftovers:
             link.wait(lambda: self._relay.is_asked_to_end or not self._any(), 0.05)
             if self._job:
                 is_held = self._job.parent.counters("cgroup.events").get("frozen")
-            else:  # only the manager's word tells its SIGSTOP from any other
+            else:  # only a warning event shows that the SIGSTOP was the manager's
                 is_held = any(event["event"] == "warning" for event in link.events) and self._is_stopped()
             seconds -= 0 if is_held else link.clock.now() - began
 

@@ -47,7 +47,7 @@ class Link:
         self._next_attempt = self.clock.now() + self._pause
 
     def mention(self, request: m.Wake) -> None:
-        """Only if a manager is there, since no reply is awaited."""
+        """Send a request that has no reply. If no manager is connected, it is dropped."""
         if self._connection:
             try:
                 self._connection.send(request)

@@ -58,7 +58,10 @@ class _Process:
         return all(proc.has_signal(self.status, number, "SigCgt") for number in numbers)
 
     def awaits(self, number: int) -> bool:
-        """Through sigwait or a signalfd. One that blocks every signal is a supervisor, or about to fork."""
+        """Whether it takes the signal by sigwait or a signalfd.
+
+        One that blocks every signal is a supervisor, or about to fork.
+        """
         blocks_all = proc.has_signal(self.status, signal.SIGSYS, "SigBlk")
         return proc.has_signal(self.status, number, "SigBlk") and not blocks_all
 
@@ -156,13 +159,13 @@ def find(pids: list[int], number: int, target: str | None, main_pid: int) -> lis
 
 
 def _runs_another_script(inner: _Process, outer: _Process) -> bool:
-    """Not a worker, which is started with an option such as -c."""
+    """Whether it runs a script of its own. A worker process does not, but has an option such as -c."""
     script = "".join(inner.words[1:2])
     return inner.holds_the_memory and not script.startswith("-") and script not in ("", *outer.words[1:2])
 
 
 def _names_of(process: _Process) -> list[str]:
-    """With an interpreter's first argument, which is its script."""
+    """The names that a target may match. For an interpreter they include its first argument, which is its script."""
     script = process.words[1:2]
     names = process.status.get("Name", ""), process.program, process.words[0], *script
     return [os.path.basename(name) for name in names]

@@ -31,7 +31,7 @@ _ONE_BY_ONE_SECONDS = 0.03  # for a sender that goes through the job's processes
 
 
 def leadership() -> Callable[[], object] | None:
-    """What makes a child the leader that this process is, if it is one and has no terminal."""
+    """If this process leads a session or a group and has no terminal, the call that makes a child lead one too."""
     own = proc.stat(os.getpid())
     if os.getpgrp() != os.getpid() or own is None or own.has_terminal:
         return None
@@ -59,7 +59,7 @@ class Relay:
             witness.dismiss()
 
     def _recipients(self, number: int, code: int, sender: int) -> list[int]:
-        """Pids, or negative for a group."""
+        """Whom to pass the signal on to: pids, or a negative number for a process group."""
         # The kernel signals a group's newest member first, so the witness never lags behind such a signal.
         went_further = self._in_group.saw(number)
         if (self._apart or not went_further) and code != _FROM_KERNEL:

@@ -59,7 +59,7 @@ class SideTasks:
 
 
 def _limit_memory(pid: int) -> None:
-    """The next best thing to a cgroup."""
+    """Without a cgroup, a resource limit is the only way to bound the task's memory."""
     import resource
 
     resource.prlimit(pid, resource.RLIMIT_DATA, (64 << 20, 64 << 20))

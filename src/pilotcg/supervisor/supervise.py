@@ -36,7 +36,7 @@ def _childrens_cpu_seconds() -> float:
 
 
 def _load_what_it_may_need(request: Request) -> None:
-    """Now, because an upgrade may have replaced the files by the time of a warning or a salvage."""
+    """Import these now, because an upgrade may have replaced the files by the time of a warning or a salvage."""
     if request.warn_signal or request.on_warning or request.salvage:
         from pilotcg.supervisor import salvage, side_tasks, warn  # noqa: F401
 

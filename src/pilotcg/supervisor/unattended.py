@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 def recover(admitted: Admitted, reviver: revival.Reviver, frozen: list[proc.Process]) -> bool:
-    """When manager and watchdog have both gone. Whether another is on its way. If not, the brakes are lifted."""
+    """Called when manager and watchdog have both gone. True if a new one is starting. Otherwise this lifts the brakes."""
     try:
         if admitted["mode"] == "admin":
             client.ask_once(client.site_socket(), {"op": "release"}, timeout=5)

@@ -37,7 +37,7 @@ def _place_for(request: Request, rule: JobHooks, pids: list[int], main_pid: int)
 
 
 def _pid_seen_from(view: View | None, pid: int) -> str:
-    """Empty if it cannot be seen from there."""
+    """The process's pid in that pid namespace. Empty if it cannot be seen from there."""
     onlooker = view.status if view else proc.status(os.getpid())
     depth = len(onlooker.get("NSpid", "0").split())
     return "".join(proc.status(pid).get("NSpid", str(pid)).split()[depth - 1 : depth])

@@ -43,7 +43,10 @@ class Witness:
             os.waitpid(pid, 0)
 
     def saw(self, number: int) -> bool:
-        """True once for each time. A pending signal cannot be cleared from outside, so the `cat` is then replaced."""
+        """Whether it has got this signal since the last call.
+
+        Nothing can clear its pending signal, so the `cat` is replaced.
+        """
         if number in self._seen_earlier:
             self._seen_earlier.remove(number)
             return True

@@ -70,7 +70,7 @@ def last_entries(path: str) -> list[Entry]:
 
 
 def entries_at(path: str) -> Iterator[Entry]:
-    """Those of one pilot's own journal. `analysis.reader` is for files that have travelled."""
+    """The entries of one pilot's own journal. For logs and archives, use `analysis.reader`."""
     for name in files_at(path):
         with open(name, "rb") as file:
             yield from filter(None, map(parse, file))

@@ -20,7 +20,7 @@ _MOST_TRIES = 2  # in a row
 
 
 def is_under_way(directory: str) -> bool:
-    """A start holds the directory's lock too."""
+    """Whether a manager runs or is starting. Both a start and a revival hold the directory's lock."""
     try:
         if (lock := files.try_lock(directory)) is not None:
             os.close(lock)

@@ -57,7 +57,7 @@ def _brake_of(limits: Limits) -> int | None:
 
 
 def _files_for(limits: Limits) -> dict[str, str]:
-    """In the order of writing."""
+    """The cgroup files for these limits, in the order in which they must be written."""
     return {
         "memory.swap.max": "max" if limits.swap is None else str(limits.swap),
         "memory.oom.group": str(int(limits.oom_group)),
@@ -246,7 +246,7 @@ class CgroupEnclosure(Enclosure):
         return self._usage
 
     def _list_shared_memory(self, exact: bool) -> None:
-        """Only when it has grown, or before a kill."""
+        """Listing is costly, so it is done only when the shared memory has grown, or before a kill."""
         since, self._measured_at, shmem = self._measured_at, time.time(), self._memory.shmem
         if shmem >= self._shmem_when_listed + MIB or (exact and shmem >= MIB):
             self._holdings.look(self.pids()[:_MOST_MAPS_READ], since, with_mappings=False)

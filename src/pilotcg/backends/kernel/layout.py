@@ -13,7 +13,7 @@ from pilotcg.wire.documents import Plan
 
 
 def home_of_a_pool(in_slot: Cgroup, pilot_pid: int) -> Cgroup:
-    """In admin mode. A pool that is already beside the tasks needs its pilot to stay where it is."""
+    """Where an admin-mode pool goes. If another pool is already beside the tasks, the pilot has to stay in its task."""
     is_step = slurm.step_of(in_slot.path) == in_slot.parent.path
     has_older_layout = any(pool.parent.path == in_slot.path for pool in slot.pools_in(in_slot))
     if not (is_step and in_slot.child(slurm.SPECIAL_TASK).exists()) or has_older_layout:
@@ -27,7 +27,7 @@ def slot_of(plan: Plan) -> Cgroup:
 
 
 def carve(in_slot: Cgroup, pool: Cgroup, *, every_controller: bool) -> int:
-    """With the slot locked. The returned descriptor marks the pool as tended while it is open."""
+    """Make the pool, with the slot locked. While the returned descriptor is open, the pool counts as having a manager."""
     if pool.parent.path != in_slot.path:
         slot.pass_on_memory(pool.parent, in_slot.child(slurm.SPECIAL_TASK))
     return slot.carve(in_slot, pool, every_controller=every_controller)

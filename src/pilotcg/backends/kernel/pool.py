@@ -114,7 +114,7 @@ class KernelBackend(base.Backend):
             self._pool.write("memory.oom.group", 0)
 
     def restrain_pilot(self, has_payloads: bool) -> bool:
-        """Without a payload there is nothing to evict for the pilot, and nobody to lift a forgotten brake."""
+        """The pilot has a brake only while payloads run. Otherwise no eviction could give it more memory."""
         if not (self._pilot_brake and self._around):
             return False
         pools = slot.pools_in(self._slot)

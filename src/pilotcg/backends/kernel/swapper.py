@@ -14,7 +14,7 @@ _MOST_VAIN_TRIES = 3
 
 
 class Swapper:
-    """It works in a thread, because the kernel does the reclaiming in whoever asks for it."""
+    """Moves a paused payload to swap from a thread, because the kernel does the reclaiming in whoever asks for it."""
 
     def __init__(self, cgroup: Cgroup) -> None:
         self._cgroup, self._is_wanted = cgroup, False

@@ -41,7 +41,7 @@ class Census:
             for pid in pids - self.owners.keys():
                 self.place(pid)
             self._newest_pid = newest
-        # Scans are free until they have used up their share of the last few seconds.
+        # Scans are not delayed until they have used up their share of the last few seconds.
         earned = max(self._next_scan, start - _SCAN_WINDOW_SECONDS)
         self._next_scan = min(start + 1, earned + (time.monotonic() - start) / _SCAN_SHARE_OF_TIME)
 

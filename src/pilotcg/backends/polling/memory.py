@@ -24,7 +24,7 @@ _WALKING_SHARES_OF_TIME = 0.02, 0.1  # the second where much is shared, and so m
 _MUCH_SHARED = 16 * MIB
 _LONGEST_DOUBT_SECONDS = 0.5
 _FRESH_SECONDS = 0.2
-_FRESH_LOOKS = 3  # on a busy machine looks are far apart, and a doubt that each one renewed would never end
+_FRESH_LOOKS = 3  # an exact figure counts for this many looks, however far apart a busy machine makes them
 
 
 @attrs.define

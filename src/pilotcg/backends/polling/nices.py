@@ -60,8 +60,7 @@ class Nices:
             return
 
         self._timers.now()  # a sign of life
-        self._timers.after(
-            _RECHECK_SECONDS, apply
-        )  # a child born during the first pass inherits the old value
+        # A child born during the first pass inherits the old value.
+        self._timers.after(_RECHECK_SECONDS, apply)
         self._nices[threads] = nice
         apply()

@@ -141,7 +141,7 @@ class ProcessTree(Enclosure):
             makers.setdefault(key, set()).add(self)
         for key in self._claims - keys:
             if not any(key in other._claims for other in makers[key] - {self}):
-                del makers[key]  # only then, or the last to hold it would be charged
+                del makers[key]  # any sooner, and its last holder would be charged for it
         self._claims = keys
 
     def shared_memory(self) -> list[SharedPiece]:

@@ -65,9 +65,8 @@ class Chirp:
         connection = _socket.socket(family, _socket.SOCK_STREAM)
         try:
             connection.settimeout(deadline - time.monotonic())
-            connection.bind(
-                (host, 0)
-            )  # a job can name the file, but this fails for another machine's address
+            # A job can name the file, but this fails for another machine's address.
+            connection.bind((host, 0))
             connection.connect((host, port))
             connection.sendall(b"\n".join(lines) + b"\n", _socket.MSG_NOSIGNAL)
             replies = b""

@@ -92,7 +92,10 @@ class HTCondorJob(Job):
             self._chirp.publish_in_background({f"ChirpPilotcg{name}": v for name, v in attributes.items()})
 
     def _losses(self, report: Report) -> dict[str, object]:
-        """Over all runs. A starter drops the delayed updates of a run that it sends back, so those would undercount."""
+        """The job's evictions and lost CPU time over all runs.
+
+        A starter drops the delayed updates of a run that it sends back, so those would undercount.
+        """
         is_lost = report["outcome"] in LOST_TO_A_SHORTAGE
         seconds_lost = 0 if report.get("checkpointed") else round(report["cpu_seconds"] or 0)
         this_run = {"ChirpPilotcgEvictions": 1, "ChirpPilotcgCpuSecondsLost": seconds_lost}
@@ -114,9 +117,8 @@ class HTCondorJob(Job):
                 "ChirpPilotcgStallKind": report["stall_kind"],
                 **self._losses(report),
             }
-            if (
-                report["suggested_request"] and report["memory"]["limit"]
-            ):  # else an earlier run's suggestion stands
+            # Without a new suggestion, that of an earlier run stands.
+            if report["suggested_request"] and report["memory"]["limit"]:
                 attributes["ChirpPilotcgSuggestedMemory"] = in_mib(report["suggested_request"])
             seconds = _CHIRP_SECONDS_AFTER_KILL if report["cause"] else _CHIRP_SECONDS_AFTER_EXIT
             self._chirp.publish(attributes, seconds)

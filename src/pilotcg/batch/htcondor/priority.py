@@ -28,7 +28,7 @@ def _names_in(expression: str) -> set[str]:
 
 
 def _quoted(expression: str) -> str:
-    """For eval(), so that neither a macro nor a bracket in it means anything to the line around it."""
+    """The expression as a string for eval(), so that no macro or bracket in it affects the line around it."""
     inner = re.sub(r'\\"(?!$)|[\\$]', lambda found: f"\\{ord(found[0][-1]):03o}", expression)
     return 'eval("(' + re.sub(r"[\x00-\x1f]", " ", inner).replace('"', '\\"') + ')")'
 
@@ -72,7 +72,7 @@ def _installed_starter(path: str) -> str | None:
 
 
 def _own_starter() -> str | None:
-    """Never from the environment, which is the job's. A starter that runs as root does not show its file."""
+    """The starter's program. It is never taken from the environment, which is the job's. Root's starter hides its path."""
     parent = f"/proc/{os.getppid()}/exe"
     program = os.readlink(parent) if os.path.exists(parent) else ""
     return program if os.path.basename(program) == "condor_starter" else _installed_starter("/usr/local/sbin")

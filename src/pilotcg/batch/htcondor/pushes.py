@@ -32,7 +32,7 @@ class Pushes:
         self._credit, self._counted_at = float(BURST), 0.0
 
     def is_due(self, status: Status | None, now: float) -> bool:
-        """True obliges the caller to push."""
+        """Whether the collector should get the free slots' ads now. After True, the caller must send them."""
         offer, notable = _Offer(), 0.0
         if status:
             pool = status["pool"]
@@ -44,7 +44,7 @@ class Pushes:
         self._credit, self._counted_at = min(BURST, self._credit + earned), now
 
         if heard := self._heard:
-            # A bar begins as its job ends, so the startd reports it.
+            # A job is barred just as it ends, and then the startd updates the collector by itself.
             self._heard = heard._replace(barred=heard.barred | offer.barred)
             is_as_large = abs(heard.bookable - offer.bookable) <= notable
             if heard.gates == offer.gates and is_as_large and heard.barred <= offer.barred:

@@ -34,7 +34,7 @@ class HTCondor(Site):
         return self._machine.positive_number("Cpus")
 
     def lifetimes(self) -> list[float]:
-        """A slot that is itself a glidein's ends with that."""
+        """If the site's startd is itself a glidein, the pilot ends when that glidein does."""
         machine, job = self._machine, Ad.named_by("_CONDOR_JOB_AD")
         limits = [job.positive_number(name) for name in ("AllowedJobDuration", "AllowedExecuteDuration")]
         limits += [

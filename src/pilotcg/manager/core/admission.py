@@ -92,7 +92,7 @@ def why_too_many(books: Books) -> str | None:
 
 
 def _eviction_to_complete(books: Books, demand: Demand) -> Report | None:
-    """The report that sends a restarted job back to its queue, now that its checkpoint is safe."""
+    """For a job that restarts after its second eviction: the report that sends it back to its queue with its checkpoint."""
     must_leave = returns.must_leave(books.sent_back, demand.job_id, demand.claim)
     if demand.checkpoint_status is None or not must_leave:
         return None

@@ -110,7 +110,7 @@ def review(books: Books) -> None:
 
 
 def _is_leaving(payload: Payload) -> bool:
-    """Whether its memory is promised to the pool, and still there."""
+    """Whether the payload is being ended or paused, and has not yet freed its memory."""
     is_swapping = payload.limits.is_swapped_out and payload.used > payload.life.size_when_paused // 4
     return is_swapping or payload.life.state is State.DOOMED
 

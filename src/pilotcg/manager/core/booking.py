@@ -113,7 +113,10 @@ def _share_spent_waiting(payload: Payload) -> float:
 
 
 def slowdown(books: Books) -> float | None:
-    """Each payload counts by the CPU that it uses. None if some are busy, and no waiting could be measured."""
+    """How many times as long payloads take, weighted by their CPU use.
+
+    None if some are busy, and no waiting could be measured.
+    """
     running = books.running()
     timed = [(p.notes.rates.cpu_rate, _share_spent_waiting(p)) for p in running if p.notes.ran]
     if busy := sum(rate for rate, _ in timed):

@@ -111,11 +111,11 @@ class Books:
         return [payload for payload in self.payloads.values() if payload.parent is None]
 
     def tenants(self) -> list[Payload]:
-        """Those that a shortage may hit: the top level, where logins take the place of a job that has ended."""
+        """The payloads that a shortage may hit: those at the top level, and the logins that have outlived their job."""
         return [each for p in self.top_level() for each in (p.nested if p.findings.is_journalled else [p])]
 
     def running(self) -> list[Payload]:
-        """At the top level, and not on their way out."""
+        """The top-level payloads that are not being ended."""
         return [payload for payload in self.top_level() if not payload.life.is_ending]
 
     def paused(self) -> list[Payload]:
@@ -151,7 +151,7 @@ class Books:
         self.has_changed = True
 
     def notice(self, text: str) -> None:
-        """A lasting limitation, said once."""
+        """Announce a lasting limitation, once."""
         if text not in self.notices:
             self.notices.append(text)
             self.announce(text)
@@ -164,7 +164,8 @@ class Books:
             if self.queue:
                 self.remind("queue")
         effects: list[e.Effect] = [effect for effect in self._effects if isinstance(effect, e.Save)]
-        if self.has_unsaved_totals:  # after a journal entry, which it confirms, and before its payload goes
+        # The totals confirm a journal entry, so they are saved after it, and before its payload is erased.
+        if self.has_unsaved_totals:
             effects.append(e.Save(TOTALS_KEY, self._lasting()))
         effects += [e.Save(id, records.encode(each) if each else None) for id, each in self.unsaved.items()]
         effects += [effect for effect in self._effects if not isinstance(effect, e.Save)]

@@ -22,7 +22,7 @@ _MOST_PIECES = 4096
 def finish(
     books: Books, payload: Payload, code: int | None, killed_by: int | None, salvaged: list[str] | None
 ) -> None:
-    """Its supervisor will get the report. While `salvaged` is None that is a draft, and the payload stays."""
+    """End a payload, and report to its supervisor. If `salvaged` is None, the report is a draft and the payload stays."""
     _end(books, payload, code, killed_by)
     for child in payload.nested:
         if not child.origin.is_login:
@@ -152,7 +152,10 @@ def _count(books: Books, record: Record, report: Report, lacked_room: bool) -> N
 
 
 def _lift_bars(books: Books) -> None:
-    """Once lifted, a bar stays lifted. Otherwise it would follow the pool's use, and each change would cost a push."""
+    """Once lifted, a bar stays lifted.
+
+    Otherwise it would follow the pool's use, and each change would cost a collector update.
+    """
     if books.sent_back:
         now, used, below = books.now(), books.backend.pool_used(), books.policy.warn_at
         barred = [job for job in books.sent_back if returns.is_barred(job, now, books.budget, below, used)]
@@ -162,7 +165,7 @@ def _lift_bars(books: Books) -> None:
 
 
 def tend(books: Books) -> None:
-    """Once a second: lost supervisors, processes that will not die, and bars."""
+    """Once a second, deal with lost supervisors, processes that will not die, and bars that can be lifted."""
     for payload in list(books.payloads.values()):
         if not (payload.supervisor and payload.supervisor.is_open):
             check_supervisor(books, payload)

@@ -83,7 +83,7 @@ def _progress(books: Books, payload: Payload) -> stalls.History:
 
 
 def act_on_stall(books: Books, payload: Payload) -> None:
-    """When a stall begins or ends."""
+    """Called when a stall begins or ends."""
     is_stalled, detail = payload.findings.is_stalled, payload.findings.stall_detail
     payloads.notify(books, payload, {"event": "stall", "stalled": is_stalled, "detail": detail})
     if is_stalled and books.policy.stall_action == "kill":

@@ -88,7 +88,7 @@ def after_storing(books: Books, effect: e.Store, result: tuple[int, str]) -> Non
 
 
 def answer(books: Books, caller: Caller, reply: m.Reply) -> None:
-    """Once the journal is up to date, so that `history` shows a payload as soon as its `run` has ended."""
+    """Reply once the journal is up to date, so that `history` shows a payload as soon as its `run` has ended."""
     books.awaiting_disk.append((books.entries_made, e.Answer(caller, reply)))
     _release_answers(books)
 

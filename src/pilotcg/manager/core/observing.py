@@ -62,7 +62,7 @@ def _note(books: Books, payload: Payload, outcome: Outcome) -> None:
 
 
 def _survivors(books: Books) -> list[Payload]:
-    """Those that would still be running."""
+    """The payloads that would still be running under enforcement."""
     return [payload for payload in books.running() if payload.findings.would_have is None]
 
 
@@ -100,7 +100,7 @@ def _review_pool(books: Books) -> None:
 
 
 def _act_on_stall(books: Books, payload: Payload) -> None:
-    """The job's ad is left alone too, since a hold may hang on it."""
+    """The job's ad is left alone too, since a job's hold expression may depend on it."""
     if payload.findings.is_stalled and books.policy.stall_action == "kill":
         _note(books, payload, "stalled")
 

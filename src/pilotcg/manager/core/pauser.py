@@ -39,7 +39,7 @@ def as_candidate(books: Books, payload: Payload) -> Candidate:
 
 
 def pause(books: Books, victim: Payload) -> bool:
-    """False if it has to be evicted."""
+    """Pause the victim. False if that is not possible, so that it has to be evicted."""
     if not _is_tried(books, victim):
         return False
     if reason := _why_not(books, victim):
@@ -47,7 +47,7 @@ def pause(books: Books, victim: Payload) -> bool:
         return False
     life = victim.life.paused(victim.size, books.now())
     payloads.update(books, victim, life=life, event="paused, and moving to swap")
-    _new_signals(books, victim)  # those that were pending before are none of the pause's doing
+    _new_signals(books, victim)  # those that were pending before are not held up by the pause
     books.remind("paused", _LOOK_SECONDS)
     return True
 

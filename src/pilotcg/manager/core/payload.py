@@ -91,7 +91,7 @@ class Measurements:
         self.usage = usage
 
     def extend_profile(self, age: float) -> None:
-        """A plateau keeps both of its ends."""
+        """Add a point to its curve of use. A flat stretch keeps both of its ends."""
         size = self.usage.size
         if len(self.profile) > 1 and self.profile[-1][1] == self.profile[-2][1] == size:
             self.profile.pop()
@@ -134,9 +134,8 @@ class Notes:
     ran: float = 0.0  # the seconds that its threads have lately run, and waited for a core
     waited: float = 0.0
     pending_signals: set[tuple[int, int]] = attrs.field(factory=set)  # pids and numbers, in a pause
-    files: dict[str, int] = attrs.field(
-        factory=dict
-    )  # how much of each it was seen to use, while it reread them
+    # How much of each it was seen to use, while it reread them.
+    files: dict[str, int] = attrs.field(factory=dict)
     side_task: tuple[Enclosure, Limits] | None = None
     is_clearing_out: bool = False
     salvaged: list[str] | None = None  # None while its supervisor wants only a draft of the report
@@ -176,5 +175,5 @@ class Payload(Record):
         return [self, *(member for child in self.nested for member in child.family())]
 
     def lineage(self) -> list[Payload]:
-        """Itself, and the payloads that it runs inside, the outermost last."""
+        """This payload, and the payloads that it runs inside, the outermost last."""
         return [self, *(self.parent.lineage() if self.parent else ())]

@@ -40,7 +40,7 @@ def _ending(books: Books, payload: Payload) -> verdict.Ending:
 
 
 def peak_of(measured: Measurements) -> int | None:
-    """memory.peak counts what can be reclaimed, which is not use, so the most of that ever seen is taken off."""
+    """Its peak use. memory.peak includes page cache, so the most cache that was ever seen is subtracted."""
     high_water = measured.usage.peak_with_reclaimable
     if high_water is None:
         return measured.peak
@@ -65,7 +65,7 @@ def must_be_emptied(books: Books, payload: Payload) -> bool:
 
 
 def judge(books: Books, payload: Payload) -> Report:
-    """After its last measurement."""
+    """The payload's report. Call this after its last measurement."""
     demand, life, findings, usage = payload.demand, payload.life, payload.findings, payload.measured.usage
     assert life.ended_at is not None
     ending = _ending(books, payload)

@@ -48,7 +48,7 @@ def _time_its_warning(books: Books, payload: Payload) -> None:
 
 
 def rearm(books: Books, payload: Payload) -> None:
-    """A notebook asks for this before each cell."""
+    """Let a warned payload be warned again if it grows. A notebook asks for this before each cell."""
     life = payload.life
     share = warnings.next_share(payload.size, payload.limits.usable, books.policy.warn_at)
     if share and life.state in (State.WARNED, State.RELEASED) and life.hook_until is None:
@@ -137,4 +137,5 @@ def _enforce_limit(books: Books, payload: Payload) -> None:
     if is_new:
         event, kills = f"process {pid} was killed for the payload's limit", payload.findings.limit_kills + 1
         payloads.update(books, payload, limit_kills=kills, killed_pid=pid, event=event)
-    books.emit(e.KillOne(payload.enclosure, pid))  # again too, since a manager may have died before it did so
+    # The kill is repeated, since an earlier manager may have died before it sent the signal.
+    books.emit(e.KillOne(payload.enclosure, pid))

@@ -105,7 +105,10 @@ class PilotcgComputingElement(PoolComputingElement):
         return result
 
     def finalizeJob(self, taskID: int, future: Future[Any]) -> None:
-        """The agent stops at a failed job. A runaway or an eviction says nothing against the node, so it hears of none."""
+        """A failed job stops the agent.
+
+        A runaway or an eviction is not the node's fault, so the agent is told of no failure.
+        """
         if job := self._jobs.pop(taskID, None):
             report = dirac.read_report(path := dirac.report_path(self.ceParameters, job[0]))
             with contextlib.suppress(OSError):
