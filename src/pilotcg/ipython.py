@@ -39,6 +39,13 @@ def _explain(memory: payload.Memory | None) -> str:
     return f"{words.INTERRUPTED}{figures}.\nYour variables are kept."
 
 
+def _forget_the_last_error(shell: Any) -> None:
+    """Its traceback keeps alive whatever the failed call was working on, such as a DataFrame that has been deleted."""
+    for name in ("last_exc", "last_type", "last_value", "last_traceback"):
+        vars(sys).pop(name, None)
+    shell.InteractiveTB.tb = None
+
+
 def _give_back_free_memory() -> None:
     """glibc keeps freed memory for later use, and until it is trimmed that still counts against the limit."""
     gc.collect()
@@ -95,21 +102,31 @@ class _Guard:
         variables.forget_flushed_outputs(self._shell)
         if self._turn.locked():
             self._let_go_of(getattr(result, "error_in_exec", None))
-            self._to_say = self._to_say and self._with_holders(self._to_say)
+            self._to_say = self._to_say and self._with_advice(self._to_say)
             self._say()  # unless the MemoryInterrupt has: a library may have swallowed or replaced it
         elif self._is_short and not self._has_shown_memory:
             self._remind()
 
-    def _with_holders(self, text: str) -> str:
-        return text if words.EVICTING in text else f"{text}\n{words.holders(variables.largest(self._shell))}"
+    def _with_advice(self, text: str) -> str:
+        if words.EVICTING in text:
+            return text
+        largest, memory = variables.largest(self._shell), payload.memory()
+        if memory and memory.share < _STILL_FULL:
+            lines = [
+                words.temporary_data(memory.used, memory.limit),
+                *[words.holders(largest)] * bool(largest),
+            ]
+            return "\n".join([text, *lines])
+        return f"{text}\n{words.holders(largest)}"
 
     def _remind(self) -> None:
         """`del` may have freed nothing, and the next large allocation would then be the kernel's last."""
+        _forget_the_last_error(self._shell)
         _give_back_free_memory()
         memory = payload.memory()
         self._is_short = memory is not None and memory.share >= _STILL_FULL
         if memory and self._is_short:
-            self._to_say = self._with_holders(
+            self._to_say = self._with_advice(
                 f"pilotcg: The kernel still uses {words.use(memory.used, memory.limit)}."
             )
             self._say()
@@ -117,6 +134,7 @@ class _Guard:
     def memory_magic(self, line: str) -> None:
         """Show how much memory this kernel uses, its limit, and the variables that hold the most."""
         self._has_shown_memory = True
+        _forget_the_last_error(self._shell)
         _give_back_free_memory()
         if (memory := payload.memory()) is None:
             print("pilotcg does not answer, so this kernel's use and limit are not known.")
@@ -130,12 +148,12 @@ class _Guard:
             print(self._to_say, file=sys.stderr, flush=True)
             self._to_say = None
 
-    @staticmethod
-    def _let_go_of(error: BaseException | None) -> None:
+    def _let_go_of(self, error: BaseException | None) -> None:
         """Its traceback holds the interrupted functions' variables, which is where the memory went."""
         while error:
             traceback.clear_frames(error.__traceback__)
             error = error.__context__
+        _forget_the_last_error(self._shell)
         _give_back_free_memory()
 
     def show(self, shell: Any, kind: type, error: BaseException, trace: TracebackType, **_: object) -> None:
@@ -144,7 +162,7 @@ class _Guard:
             shell.showtraceback((kind, error, trace), running_compiled_code=True)
             return
         self._let_go_of(error)
-        shown, self._to_say = MemoryInterrupt(self._with_holders(self._to_say or str(error))), None
+        shown, self._to_say = MemoryInterrupt(self._with_advice(self._to_say or str(error))), None
         shell._showtraceback(MemoryInterrupt, shown, shown._render_traceback_())
 
     def _stop_helpers(self) -> None:

@@ -41,11 +41,12 @@ def test_the_example_in_the_docs_requeues_what_is_evicted(tmp_path):
     example = re.search(
         r"```python\n(.*?)```", (ROOT / "docs/python-pilots.md").read_text(), re.DOTALL
     ).group(1)
-    assert len(example.splitlines()) <= 30
+    assert len(example.splitlines()) <= 32
     grow = "alloc:280 write:{0}:1 until:{1}".format
     tasks = [
         {"command": steps(grow("first-is-full", "go-on")), "memory": 360, "name": "first"},
         {"command": steps("until:first-is-full alloc:280 until:go-on"), "memory": 360, "name": "second"},
+        {"command": ["true"], "memory": "4G", "name": "too large"},
         {"command": ["true"], "memory": "100M", "name": "third"},
     ]
     options = {"cwd": tmp_path, "env": {**clean_environment(), "TMPDIR": str(tmp_path)}, "text": True}

@@ -124,3 +124,13 @@ def test_kernels_are_told_apart_and_one_that_is_evicted_or_finds_no_room_says_so
         second.client.stop_channels()
         second.connect()
         assert (first.cell("print(1)"), second.cell("print(2)")) == ("1\n", "2\n")
+
+
+def test_the_message_is_true_of_temporary_data_of_views_and_of_what_a_traceback_held(notebook):
+    shown = notebook.cell("load(400)")
+    assert "temporary data has been freed" in shown and "--memory 384M" in shown
+    notebook.cell("import numpy; whole = numpy.ones(100 * 2**17); view = whole[:10]; del whole")
+    assert "100 MiB  view" in notebook.cell("%memory")
+    assert "IndexError" in notebook.cell("(lambda array: array[99])(view)")
+    notebook.cell("%xdel view")
+    assert int(notebook.cell("%memory").split()[3]) < 100

@@ -19,7 +19,7 @@ COMMANDS = {
     "set": "change a running payload's priority or cpu.weight",
     "resize": "change a running payload's memory request",
     "history": "show ended payloads, or one payload's timeline",
-    "advise": "replay journals to choose an overbooking factor",
+    "advise": "replay job history or journals, to choose how far to overbook",
     "fleet": "sum up many pilots' logs, and show whether overbooking pays",
     "stop": "end the payloads and the manager",
     "doctor": "say which mode this host gives, and why",

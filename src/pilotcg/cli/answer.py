@@ -178,7 +178,9 @@ class Answer:
                 )
         terminal.console().print(table)
         print(
-            "\nWORK: what finishes, over what does without pilotcg, with its 95% interval.\n"
+            "\nOVERBOOK, CPUS: the factors for memory and for cores. `auto` learns them in each pilot,\n"
+            "either from nothing or with a prior, which is a summary of these jobs.\n"
+            "WORK: what finishes, over what does without pilotcg, with its 95% interval.\n"
             "EVICTED, AT LIMIT: the shares of core time lost. SLOWDOWN: how many times as long jobs take.\n"
         )
 
@@ -195,5 +197,5 @@ class Answer:
         terminal.console().print(table, "")
         if any(each.evicted > MOST_WORK_LOST for each in self.real):
             print(
-                "Some of these pilots lost too much, so nothing as bold is recommended, whatever its forecast.\n"
+                "Some of these pilots lost too much to evictions, so nothing as bold is recommended, whatever its forecast.\n"
             )

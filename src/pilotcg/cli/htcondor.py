@@ -7,7 +7,7 @@ from pilotcg.base.units import parse_number
 from pilotcg.batch.htcondor import priority
 from pilotcg.batch.htcondor.configure import configure
 from pilotcg.cli.parsing import Parser, checked
-from pilotcg.errors import PilotcgError, explain
+from pilotcg.errors import Invalid, PilotcgError, explain
 from pilotcg.pilot import Pilot
 from pilotcg.policy.keys import Policy
 
@@ -31,6 +31,10 @@ def parser() -> Parser:
 
 def main(arguments: list[str]) -> int:
     options = parser().parse_args(arguments)
+    if not options.directory:
+        raise Invalid(
+            "CONFIG_DIR is empty. Give the directory that `condor_config_val LOCAL_CONFIG_DIR` prints"
+        )
     pilot = Pilot.connect(options.state_dir)
     status = pilot.status(fresh=False)
     policy = Policy.of(status["policy"])

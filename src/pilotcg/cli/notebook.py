@@ -63,7 +63,10 @@ def main(arguments: list[str]) -> int:
     home = f"{options.prefix}/share/jupyter" if options.prefix else data
     directory = os.path.join(home, "kernels", options.name)
     os.makedirs(directory, exist_ok=True)
-    spec = json.dumps(kernelspec(sys.executable, options.memory), indent=2)
-    files.replace(f"{directory}/kernel.json", spec.encode() + b"\n")
-    tell(f"wrote {directory}/kernel.json")
+    spec, path = kernelspec(sys.executable, options.memory), f"{directory}/kernel.json"
+    replaces = os.path.exists(path)
+    files.replace(path, json.dumps(spec, indent=2).encode() + b"\n")
+    tell(f"wrote {path}", f'in Jupyter, choose the kernel "{spec["display_name"]}"')
+    if replaces:
+        tell("it replaces the earlier kernel of that --name. Give another name to have several sizes")
     return 0

@@ -204,7 +204,9 @@ def why_never(policy: Policy, budget: Budget, request: int) -> str | None:
     """Why waiting would not help this request."""
     if request <= (largest := largest_request(policy, budget)):
         return None
-    bound = "the policy's payload.memory_max" if largest == policy.memory_max else "all that this pilot has"
+    bound = (
+        "the policy's payload.memory_max" if largest == policy.memory_max else "all that this pilot can book"
+    )
     return f"{format_size(request)} is more than {bound}, {format_size(largest)}. Ask for less"
 
 

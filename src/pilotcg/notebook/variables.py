@@ -33,7 +33,8 @@ def _size_of(value: Any, depth: int = 0) -> float:
         usage = value.memory_usage()  # its own __sizeof__ would visit every string
         return float(usage.sum() if hasattr(usage, "sum") else usage)
     if hasattr(type(value), "nbytes") and isinstance(value.nbytes, int):
-        return value.nbytes
+        whole = getattr(value, "base", None)  # a NumPy view keeps the whole array alive
+        return max(value.nbytes, getattr(whole, "nbytes", 0))
     parts: Any = value.values() if isinstance(value, dict) else value
     if not isinstance(value, (dict, list, tuple, set, frozenset, collections.deque)):
         parts = getattr(value, "__dict__", {}).values()

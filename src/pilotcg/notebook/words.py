@@ -50,6 +50,14 @@ def _another_kernel(size: float) -> str:
     return f'run this in a terminal:\n  {command}\nThen reload the page, and choose the kernel "{title}".'
 
 
+def temporary_data(used: int, limit: int) -> str:
+    """For an interrupted cell whose memory was in no variable, and went when the cell was stopped."""
+    return (
+        f"The cell's own temporary data has been freed, which leaves {format_size(used)}.\n"
+        f"Work in smaller pieces. Or, for a larger kernel, {_another_kernel(limit * 1.5)}"
+    )
+
+
 def take_report(path: str) -> Report | None:
     """Jupyter restarts a kernel with the same arguments, so the last one's report is at the new one's path."""
     try:

@@ -27,7 +27,7 @@ class Delivery:
     """Failing at any of this never changes the payload's status."""
 
     def __init__(self, request: Request, job: Job) -> None:
-        report_path, self._had_signal = request.report, request.warn_signal is not None
+        report_path, self._request = request.report, request
         self._path, self._job = report_path, job
         self.fds: set[int] = set()
         path = {"/dev/stdout": "/dev/fd/1", "/dev/stderr": "/dev/fd/2"}.get(report_path or "", report_path)
@@ -56,7 +56,7 @@ class Delivery:
             self._job.conclude(report, is_jobs_fault=is_jobs_fault)
         except OSError as error:
             tell(f"cannot ask the batch system to run the job again: {explain(error)}")
-        tell(*notice.lines(report, had_signal=self._had_signal))
+        tell(*notice.lines(report, self._request.warn_signal, self._request.warn_target))
         if self._path:
             try:
                 flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NONBLOCK

@@ -9,7 +9,18 @@ if TYPE_CHECKING:
     from pilotcg.wire.documents import Report
 
 
-def lines(report: Report, *, had_signal: bool) -> list[str]:
+def _about_the_signal(report: Report, number: int, target: str | None) -> str:
+    if names := ", ".join(f"{each['name']} (pid {each['pid']})" for each in report["signalled"]):
+        was_fatal = number == report["signal"] or 128 + number == report["exit_code"]
+        return (
+            f"the signal went to {names}" + "; it ended the payload, which needs a handler for it" * was_fatal
+        )
+    if target:
+        return f"the signal went to nobody, since no program or script was named {target}"
+    return "the signal went to nobody, since no process had asked for it; name one with --warn-target"
+
+
+def lines(report: Report, warn_signal: int | None, warn_target: str | None) -> list[str]:
     memory, told = report["memory"], []
     is_notable = report["cause"] or report["oom_kills"] or report["leftover_processes"]
     was_slowed = report["suggested_request"] and memory["limit"]
@@ -18,19 +29,20 @@ def lines(report: Report, *, had_signal: bool) -> list[str]:
     if (report["cause"] or report["oom_kills"]) and memory["peak"] is not None:
         limit = f"limit {format_size(memory['limit'])}" if memory["limit"] else "no limit of its own"
         sampled = " (found by sampling, best effort)" if report["mode"] == "polling" else ""
+        request = format_size(memory["request"])
+        if (own := memory.get("job_request")) and own != memory["request"]:
+            request = f"{format_size(own)} in a slot of {request}"
         told.append(
             f"  memory: peak {format_size(memory['peak'])}{sampled}, {limit}, "
-            f"requested {format_size(memory['request'])}; ran for {format_duration(report['wall_seconds'])}"
+            f"requested {request}; ran for {format_duration(report['wall_seconds'])}"
         )
         if largest := report["largest_processes"]:
             names = ", ".join(f"{p['name']} (pid {p['pid']}) {format_size(p['used'])}" for p in largest)
             told.append(f"  largest processes when last seen: {names}")
         if report["warnings"]:
             told.append(f"  it was warned {format_duration(report['grace_seconds'])} before its end")
-        if report["warnings"] and had_signal:
-            names = ", ".join(f"{each['name']} (pid {each['pid']})" for each in report["signalled"])
-            nobody = "nobody, since no process had asked for it; name one with --warn-target"
-            told.append(f"  the signal went to {names or nobody}")
+        if report["warnings"] and warn_signal:
+            told.append(f"  {_about_the_signal(report, warn_signal, warn_target)}")
     if (memory["left_behind"] or 0) >= MIB:
         told.append(
             f"{report['name']} left {format_size(memory['left_behind'])} in tmpfs or shared memory, "

@@ -117,7 +117,11 @@ def _save(
             copy = _copy(source, size - kept, size, directory, relative)
             return {"saved": copy, "note": f"only {part} was salvaged" if kept < size else None}, kept
         tail = os.pread(source, kept, size - kept).decode(errors="replace").replace("\r\n", "\n")
-        return {"saved": path, "note": f"{part}:", "tail": printable(tail, keep="\n\t")}, kept
+        return {
+            "saved": path,
+            "note": f"{part}:" if size else f"{path} is empty",
+            "tail": printable(tail, keep="\n\t"),
+        }, kept
     finally:
         os.close(source)
 
@@ -150,7 +154,8 @@ def salvage(patterns: list[str], directory: str | None, within: str | None, resu
                         yield path, relative
                 if not is_found:
                     where = " in the job's sandbox" if within else ""
-                    note(f"salvage found no file that matches {pattern[:200]}{where}")
+                    hint = ". For several globs, repeat --salvage" if "," in pattern else ""
+                    note(f"salvage found no file that matches {pattern[:200]}{where}{hint}")
 
         for count, (path, relative) in enumerate(each_file()):
             path_bytes += len(protocol.encode({"": os.path.join(directory or path, relative)}))

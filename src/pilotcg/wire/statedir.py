@@ -32,7 +32,7 @@ def required(flag: str | None) -> str:
     path = named(flag)
     if path is None:
         raise Invalid(
-            'no manager is named. Pass --state-dir, or set PILOTCG_STATE_DIR with eval "$(pilotcg start)"'
+            'no manager is named. Pass a running pilot\'s --state-dir, or start one with eval "$(pilotcg start)"'
         )
     return path
 

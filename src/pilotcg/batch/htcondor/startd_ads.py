@@ -41,7 +41,7 @@ def pilot_attributes(status: Status) -> dict[str, object]:
         "PilotcgPoolUnbooked": unbooked // MIB,
         "PilotcgPoolForSlots": (unbooked + in_slots) // MIB,
         "PilotcgAdmitting": pool["admitting"] and not pool["waiting"],
-        "PilotcgOverbook": round(pool["overbook"], 1),
+        "PilotcgOverbook": round(pool["overbook"], 2),
         "PilotcgOverbookReason": pool["overbook_reason"],
         "PilotcgPoolBookableCpus": pool["overbook_cpus"]
         and max(1, int(pool["cpus"] * pool["overbook_cpus"] + 0.01)),
