@@ -26,3 +26,5 @@ site:
   slots:
     - /sys/fs/cgroup/system.slice/htcondor/*
     - /sys/fs/cgroup/htcondor/*                # HTCondor 23.0 to 23.7
+    # On Slurm, use this glob, and remove pids_max, whose controller Slurm does not enable.
+    # - /sys/fs/cgroup/*/*slurmstepd.scope/*/step_*/user

@@ -36,7 +36,8 @@ def test_the_job_owners_checkpoint_is_saved_under_a_plain_script(pilot):
     work = "import time\nevents, analyse = range(900), lambda _: time.sleep(0.01) or b'x' * 2**19 + b'y'\n"
     (pilot.directory / "fit.py").write_text(work + example("python", "sys.exit(85)"))
     run = pilot.run(["bash", "-c", f"{sys.executable} fit.py; exit $?"], 100, warn_signal="USR1")
-    assert run.code == 85 and (pilot.directory / "state").stat().st_size > 70 * MIB
+    assert run.code == 85, run.stderr
+    assert (pilot.directory / "state").stat().st_size > 70 * MIB
 
 
 def test_the_owner_is_told_what_went_wrong_with_a_target_or_a_salvage(pilot):
@@ -44,7 +45,7 @@ def test_the_owner_is_told_what_went_wrong_with_a_target_or_a_salvage(pilot):
     flags = {"warn_signal": "USR1", "salvage": ["a.log", "*.log, *.txt"]}
     told = pilot.run("alloc:300:0.01 hold", 64, warn_target="fit", **flags).stderr
     assert all(words in told for words in ("was named fit", "a.log is empty", "repeat --salvage"))
-    assert "needs a handler" in pilot.run("alloc:300:0.01 hold", 64, warn_target="main", **flags).stderr
+    assert "had no handler" in pilot.run("alloc:300:0.01 hold", 64, warn_target="main", **flags).stderr
 
 
 def test_a_startd_gets_its_factor_whole_and_no_configuration_in_an_unnamed_directory(new_pilot):

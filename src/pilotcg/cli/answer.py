@@ -197,5 +197,6 @@ class Answer:
         terminal.console().print(table, "")
         if any(each.evicted > MOST_WORK_LOST for each in self.real):
             print(
-                "Some of these pilots lost too much to evictions, so nothing as bold is recommended, whatever its forecast.\n"
+                "Some of these pilots lost too much to evictions,\n"
+                "so nothing as bold is recommended, whatever its forecast.\n"
             )

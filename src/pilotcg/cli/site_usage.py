@@ -21,7 +21,7 @@ def show(*, as_json: bool) -> None:
     if as_json:
         print(json.dumps({"schema": 1, "pilots": records, "cpu_seconds": total, "damaged": damaged}))
         return
-    table = terminal.table("JOB", "USER", "STARTED", ">RAN", ">CPU SECONDS", ">OF PAYLOADS", ">PEAK", "")
+    table = terminal.table("JOB", "USER", "STARTED", ">RAN", ">CPU(S)", ">IN-PAYLOADS", ">PEAK", "")
     for record in records:
         table.add_row(
             line(str(record.get("job", "unknown"))),
@@ -38,4 +38,4 @@ def show(*, as_json: bool) -> None:
     console = terminal.console()
     if records:
         console.print(table)
-    console.print(f"{len(records)} pilots, {total / 3600:.2f} CPU hours")
+    console.print(f"{len(records)} pilot{'s' * (len(records) != 1)}, {total / 3600:.2f} CPU hours")

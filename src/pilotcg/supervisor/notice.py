@@ -9,12 +9,9 @@ if TYPE_CHECKING:
     from pilotcg.wire.documents import Report
 
 
-def _about_the_signal(report: Report, number: int, target: str | None) -> str:
+def _about_the_signal(report: Report, target: str | None) -> str:
     if names := ", ".join(f"{each['name']} (pid {each['pid']})" for each in report["signalled"]):
-        was_fatal = number == report["signal"] or 128 + number == report["exit_code"]
-        return (
-            f"the signal went to {names}" + "; it ended the payload, which needs a handler for it" * was_fatal
-        )
+        return f"the signal went to {names}"
     if target:
         return f"the signal went to nobody, since no program or script was named {target}"
     return "the signal went to nobody, since no process had asked for it; name one with --warn-target"
@@ -42,7 +39,9 @@ def lines(report: Report, warn_signal: int | None, warn_target: str | None) -> l
         if report["warnings"]:
             told.append(f"  it was warned {format_duration(report['grace_seconds'])} before its end")
         if report["warnings"] and warn_signal:
-            told.append(f"  {_about_the_signal(report, warn_signal, warn_target)}")
+            told.append(f"  {_about_the_signal(report, warn_target)}")
+    if warn_signal and report["signalled"] and report["signal"] == warn_signal:
+        told.append(f"{report['name']} was ended by its own warning signal, since it had no handler for that")
     if (memory["left_behind"] or 0) >= MIB:
         told.append(
             f"{report['name']} left {format_size(memory['left_behind'])} in tmpfs or shared memory, "
