@@ -35,9 +35,11 @@ def test_the_job_owners_script_keeps_the_status_of_a_program_that_ends_during_it
 def test_the_job_owners_checkpoint_is_saved_under_a_plain_script(pilot):
     work = "import time\nevents, analyse = range(900), lambda _: time.sleep(0.01) or b'x' * 2**19 + b'y'\n"
     (pilot.directory / "fit.py").write_text(work + example("python", "sys.exit(85)"))
-    run = pilot.run(["bash", "-c", f"{sys.executable} fit.py; exit $?"], 100, warn_signal="USR1")
+    run = pilot.run(
+        ["bash", "-c", f"mkdir job; cd job; {sys.executable} ../fit.py; exit $?"], 100, warn_signal="USR1"
+    )
     assert run.code == 85, run.stderr
-    assert (pilot.directory / "state").stat().st_size > 70 * MIB
+    assert (pilot.directory / "job/state").stat().st_size > 70 * MIB
 
 
 def test_the_owner_is_told_what_went_wrong_with_a_target_or_a_salvage(pilot):
