@@ -32,7 +32,8 @@ def required(flag: str | None) -> str:
     path = named(flag)
     if path is None:
         raise Invalid(
-            'no manager is named. Pass a running pilot\'s --state-dir, or start one with eval "$(pilotcg start)"'
+            "no manager is named. Give a running pilot's directory in --state-dir or PILOTCG_STATE_DIR, "
+            'or start one with eval "$(pilotcg start)"'
         )
     return path
 

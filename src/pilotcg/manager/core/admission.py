@@ -157,9 +157,8 @@ def admit(books: Books, record: Record, caller: Caller) -> Payload:
     demand, life = booking.take_in(books, record.demand), Life(books.now())
     payload = payloads.add(books, attrs.evolve(record, demand=demand, life=life, findings=findings))
     books.has_unsaved_totals = True
-    arbiter.rebudget(books, survey=False)
-    if len(books.payloads) == 1:  # the pilot has a brake only while there are payloads
-        books.emit(e.RestrainPilot(True))
+    # An empty pilot has no brake, and may have grown unseen. So the first payload needs a fresh survey.
+    arbiter.rebudget(books, survey=len(books.payloads) == 1)
     limit = format_size(payload.limits.shown) if payload.limits.shown else "none of its own"
     text = f"started: request {format_size(demand.request)}, limit {limit}, priority {demand.priority}"
     payloads.note(books, payload, text)

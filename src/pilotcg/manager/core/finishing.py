@@ -100,12 +100,10 @@ def after_removal(books: Books, effect: e.Remove, is_gone: bool) -> None:
         return
     if payload.parent is None:
         books.left_behind.note_ended(payload.demand.name, payload.used)
-    if payload.used >= budget.STEP:
+    if payload.used >= budget.STEP or not books.payloads:
         arbiter.tend(books)
     else:
         arbiter.rebudget(books, survey=False)
-        if not books.payloads:
-            books.emit(e.RestrainPilot(False))
     _lift_bars(books)  # before the startd reports that the slot is free
 
 
