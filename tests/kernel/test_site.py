@@ -16,6 +16,7 @@ from support import MIB, ROOT, counters, is_alive, wait_for
 from support.pilots import PILOTCG, Pilot, Site, steps
 from support.slots import SLOT_GLOBS, UID, Slot
 
+from pilotcg.site import pilots as site_pilots
 from pilotcg.site import usage
 
 LAYOUTS = ["scope", *(pytest.param(layout, marks=pytest.mark.long) for layout in ("flat", "slurm"))]
@@ -335,6 +336,19 @@ def test_a_start_that_is_given_up_leaves_the_slot_as_it_was(new_pilot, sites, wh
     assert start.wait() != 0
     wait_for(lambda: roots_pilots() <= before and pilot.slot.snapshot() == as_it_was, "root to clear up")
     wait_for(lambda: (pilot.slot.path / "cgroup.procs").read_text().split() == [str(pilot.slot.pilot.pid)])
+
+
+def test_another_service_leaves_alone_a_start_that_has_not_yet_been_answered(new_pilot, sites):
+    pilot, service = new_pilot("admin", start=False), psutil.Process(sites().process.pid)
+    start = pilot.spawn([*PILOTCG, *map(str, pilot.start_arguments())], stdout=subprocess.DEVNULL)
+    (pool,) = wait_for(lambda: list(pilot.slot.path.glob("pilotcg-pool-*")))
+    service.suspend()
+    try:
+        wait_for(lambda: not any(is_alive(worker.pid) for worker in service.children()), "its worker to end")
+        site_pilots.tend(set(), write_usage=lambda _: False)
+    finally:
+        service.resume()
+    assert pool.exists() and start.wait() == 0
 
 
 def test_a_pilot_whose_slot_vanishes_has_its_usage_recorded_with_the_job_that_it_named(new_pilot, sites):

@@ -90,7 +90,9 @@ class Run:
         return self.process.stdout.readline().decode().strip()
 
     def expect(self, text):
-        assert (line := self.line()) == text, f"{self.name} said {line!r}: {self.stderr}"
+        assert (line := self.line()) == text, (
+            f"{self.name} said {line!r}: {(self if line else self.wait()).stderr}"
+        )
         return self
 
     def go(self):

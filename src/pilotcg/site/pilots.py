@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import os
 import shutil
 import time
@@ -32,11 +33,13 @@ def directories(uid: int | None = None) -> list[str]:
     ]
 
 
-def new_directory(uid: int, gid: int) -> str:
+def new_directory(uid: int, gid: int) -> tuple[str, int]:
+    """The directory, and its lock. Hold that until the start is over, or another service would clear it up."""
     os.mkdir(directory := f"{DIRECTORIES}/{uid}-{time.time_ns()}", 0o750)
     os.chown(directory, 0, gid)
+    fcntl.flock(lock := os.open(directory, os.O_RDONLY), fcntl.LOCK_EX)
     files.replace(f"{directory}/{_UNCLAIMED}", b"")
-    return directory
+    return directory, lock
 
 
 def mark_claimed(directory: str) -> None:
@@ -107,8 +110,10 @@ def _dismantle(pool: Cgroup) -> bool:
 def _clear_unclaimed(directory: str, pool: Cgroup | None) -> None:
     """Its start failed, or its pilot gave up waiting. A manager ends by itself once its pool has gone."""
     if (lock := files.try_lock(directory)) is None:
-        return  # the worker of an earlier service is still starting it
+        return  # another service, or the worker of an earlier one, is still starting it
     os.close(lock)
+    if not os.path.exists(f"{directory}/{_UNCLAIMED}"):
+        return  # that start has just succeeded
     is_cleared = pool is None or (
         _dismantle(pool) and (slurm.remove_remains(pool.parent) or _pilot_lives(pool))
     )

@@ -189,9 +189,9 @@ class Service:
             raise self._refuse(peer, PilotcgError(bounds))
         if sum(f"/{peer.uid}-" in directory for directory in self._starting) >= CONNECTIONS_PER_USER:
             raise Busy("too many pilots are starting. Try again")
-        directory = pilots.new_directory(peer.uid, peer.gid)
+        directory, lock = pilots.new_directory(peer.uid, peer.gid)
         caller.keep()
-        pid, answer = worker.fork(peer, request, slot, directory)
+        pid, answer = worker.fork(peer, request, slot, directory, lock)
         self._starting.add(directory)
         deadline = self._loop.after(START_SECONDS, lambda: os.kill(pid, signal.SIGKILL))
 
@@ -213,6 +213,7 @@ class Service:
             deadline.cancel()
             self._loop.unwatch(answer)
             os.close(answer)
+            os.close(lock)
             self._starting.remove(directory)
             self._loop.after(1, _reap)
 

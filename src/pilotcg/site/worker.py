@@ -18,12 +18,12 @@ from pilotcg.wire import messages as m
 from pilotcg.wire import protocol
 
 
-def fork(peer: Peer, request: m.Start, slot: Cgroup, directory: str) -> tuple[int, int]:
-    """The worker's pid, and the pipe that its answer comes on."""
+def fork(peer: Peer, request: m.Start, slot: Cgroup, directory: str, lock: int) -> tuple[int, int]:
+    """The worker's pid, and the pipe that its answer comes on. It keeps the `lock` too, in case the service ends."""
     answer, workers_end = os.pipe()
     if (pid := os.fork()) == 0:
         try:
-            os.write(workers_end, protocol.encode(_work(peer, request, slot, directory, workers_end)))
+            os.write(workers_end, protocol.encode(_work(peer, request, slot, directory, {workers_end, lock})))
         finally:
             os._exit(0)
     os.close(workers_end)
@@ -31,13 +31,12 @@ def fork(peer: Peer, request: m.Start, slot: Cgroup, directory: str) -> tuple[in
 
 
 def _work(
-    peer: Peer, request: m.Start, slot: Cgroup, directory: str, answer: int
+    peer: Peer, request: m.Start, slot: Cgroup, directory: str, kept_fds: set[int]
 ) -> m.Found | protocol.Failure:
     try:
         signal.set_wakeup_fd(-1)
         os.environ.pop("NOTIFY_SOCKET", None)
-        files.close_all_but({0, 1, 2, answer})
-        files.try_lock(directory)  # until this process ends, so that nothing is cleared up under it
+        files.close_all_but({0, 1, 2, *kept_fds})
         _join_pilot(peer, slot)
         user, home = (peer.uid, peer.gid), layout.home_of_a_pool(slot, peer.process.pid)
         plan = launch.make_plan(request, "admin", directory, user, slot, pilots.OWNERSHIP_RECORDS, home)
