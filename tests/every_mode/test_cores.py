@@ -15,7 +15,8 @@ def on_one_core(text):
 def test_payloads_that_already_wait_for_their_cores_get_no_company(new_pilot, mode):
     """The pilot was granted three cores, but the machine gives it one."""
     pilot = new_pilot(mode, POLICY, "--cpus", "3", "--lifetime", "96s")
-    runs = [pilot.launch(on_one_core("say:up spin")).expect("up") for _ in range(3)]
+    cpus = pilot.status()["pool"]["cpus"] / 3  # root lets it book only what its slot has
+    runs = [pilot.launch(on_one_core("say:up spin"), cpus=cpus).expect("up") for _ in range(3)]
     wait_for(lambda: runs[-1].status["wall_seconds"] > 4 and pilot.status()["pool"]["slowdown"] > 2)
     pool = pilot.status()["pool"]
     assert (pool["overbook_cpus"], pool["lifetime"], pilot.run(["true"]).code) == (1, 96, 75)

@@ -149,10 +149,10 @@ def test_cpu_time_follows_the_weights_before_and_after_set(pilot):
         return first / second
 
     command = ["taskset", "-c", "0", *steps("say:up spin")]
-    runs = [pilot.launch(command, cpus=cpus).expect("up") for cpus in (1, 3)]
+    runs = [pilot.launch(command, cpus=cpus).expect("up") for cpus in (0.3, 0.9)]
     cgroups = [run.cgroup for run in runs]
     assert ratio() == pytest.approx(1 / 3, rel=0.2)
-    pilot.cli("set", runs[0].name, "cpu.weight", "600")
+    pilot.cli("set", runs[0].name, "cpu.weight", "180")
     assert ratio() == pytest.approx(2, rel=0.2)
 
 

@@ -33,7 +33,8 @@ def test_a_runaway_dies_alone_and_the_slot_is_given_back(new_pilot, mode, layout
 
     files = "memory.max memory.high memory.swap.max memory.oom.group pids.max cpu.weight"
     first_look = pilot.run(["sh", "-c", f'cd "$PILOTCG_CGROUP" && cat {files}'], 128, cpus=2)
-    assert first_look.output.split() == [str(128 * MIB), "max", "0", "1", "50", "200"]
+    weight = "100" if mode == "admin" else "200"  # root knows that the guest has one core
+    assert first_look.output.split() == [str(128 * MIB), "max", "0", "1", "50", weight]
 
     bystander = pilot.resident(20)
     assert pilot.run("alloc:100000", 128).outcome == "memory_limit"
