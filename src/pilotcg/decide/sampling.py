@@ -41,8 +41,13 @@ def when_polling(pace: Pace, pools_headroom: int) -> tuple[float, float]:
     headroom, slowest = min(pace.headroom, pools_headroom), min(max(0.25, pace.payloads / 100), 5.0)
     look = min(slowest, max(FASTEST, headroom / _FASTEST_GROWTH_PER_SECOND, pace.idle_for / 10))
     if pace.idle_for > IDLE_AFTER_SECONDS and not pace.may_be_stuck:
-        look = max(look, min(pace.stall_after / 4, pace.idle_for / 2, max(4.0, pace.payloads / 2)))
+        look = max(look, min(pace.stall_after / 4, pace.idle_for, max(4.0, pace.payloads / 2)))
     return look, _between_inspections(pace, when_idle=min(pace.stall_after / 4, max(1.0, pace.payloads / 4)))
+
+
+def between_wake_checks(payloads: int) -> float:
+    """How often polling asks whether idle payloads have run. In a crowd that is still sooner than it looks at busy ones."""
+    return min(max(0.25, payloads / 400), 1.0)
 
 
 def _between_inspections(pace: Pace, when_idle: float) -> float:

@@ -18,7 +18,6 @@ BEST_EFFORT = (
     "polling is best effort: limits are checked by sampling, so fast growth can overshoot them, "
     "and swap, process counts and tmpfs files that were never seen open are not limited"
 )
-_WAKE_CHECK_SECONDS = 0.25
 _CLOSED_PROCESS = (
     "/proc hides the details of a payload's process, as it does for a setuid or undumpable one: "
     "its shared memory, and what it changes after a fork, are not counted"
@@ -29,8 +28,11 @@ class PollingBackend(Backend):
     def __init__(self, timers: Timers, cue: Callable[[Cue], None]) -> None:
         self._ceiling = slot.memory_ceiling()
         self._shared = Shared(Census(), Nices(timers))
-        self._cue = cue
-        timers.every(_WAKE_CHECK_SECONDS, self._find_woken)
+        self._timers, self._cue = timers, cue
+        self._plan_wake_check()
+
+    def _plan_wake_check(self) -> None:
+        self._timers.after(sampling.between_wake_checks(len(self._shared.trees)), self._find_woken)
 
     def _find_woken(self) -> None:
         idle_before = time.monotonic() - sampling.IDLE_AFTER_SECONDS / 2
@@ -38,6 +40,7 @@ class PollingBackend(Backend):
             tree for tree in self._shared.trees if tree.changed_at < idle_before and tree.has_woken()
         ]:
             self._cue(Cue("look", tree.id))
+        self._plan_wake_check()
 
     def limitations(self) -> list[str]:
         return [BEST_EFFORT, _CLOSED_PROCESS] if self._shared.met_a_closed_process else [BEST_EFFORT]
