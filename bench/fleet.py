@@ -20,6 +20,7 @@ def real_entries():
     samples = list(
         map(json.loads, (ROOT / "tests/data/release-0.1.0/journal.jsonl").read_text().splitlines())
     )
+    samples = [each for each in samples if each["report"]["outcome"] != "refused"]  # those are no payloads
     for _ in range(PAYLOADS_EACH):
         profile = [[round(dice.uniform(0, 3600), 1), dice.randrange(2**31)] for _ in range(32)]
         yield {"owner": f"user{dice.randrange(500)}", **dice.choice(samples), "profile": sorted(profile)}

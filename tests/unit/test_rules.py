@@ -281,13 +281,13 @@ def test_a_paused_payload_resumes_when_it_fits_or_is_alone():
         ({"age": 4, "headroom": GIB // 5}, (0.5, 0.5), (0.1, 0.5)),
         ({"age": 0, "stall_after": 0.4}, (0.25, 0.05), (0.25, 0.05)),
         ({"payloads": 80, "idle_for": 5, "headroom": 0}, (10, 0.5), (0.5, 0.5)),
-        ({"payloads": 80, "idle_for": 6, "ran_since_inspection": False}, (40, 160), (3, 20)),
+        ({"payloads": 80, "idle_for": 6, "ran_since_inspection": False}, (40, 160), (6, 20)),
         (
             {"payloads": 80, "idle_for": 6, "ran_since_inspection": False, "may_be_stuck": True},
             (10, 0.5),
             (0.8, 0.5),
         ),
-        ({"payloads": 800, "idle_for": 6, "ran_since_inspection": False}, (75, 270), (5, 75)),
+        ({"payloads": 800, "idle_for": 6, "ran_since_inspection": False}, (75, 270), (6, 75)),
         ({"ran_since_inspection": False}, (1, 2), (0.25, 1)),
     ],
 )
@@ -295,6 +295,10 @@ def test_the_pace_of_looks_and_inspections(changes, with_cgroups, when_polling):
     pace = attrs.evolve(sampling.Pace(1, 1000, 0, 2**62, 300, False, True), **changes)
     assert sampling.with_cgroups(pace) == pytest.approx(with_cgroups)
     assert sampling.when_polling(pace, 2**62) == pytest.approx(when_polling)
+
+
+def test_a_crowd_of_idle_payloads_is_checked_less_often():
+    assert [sampling.between_wake_checks(count) for count in (1, 100, 200, 4000)] == [0.25, 0.25, 0.5, 1]
 
 
 def test_nice_values_keep_the_weights_ratio_and_never_fall():
