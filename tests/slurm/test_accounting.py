@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 import pytest
-from support import LONG, ROOT, counters, wait_for
+from support import LONG, PATIENCE, ROOT, counters, wait_for
 from support.slurm import START, USAGE, Job, assert_nothing_is_left, run, set_up_node, shell, usage_of
 
 PILOT = f"""mkfifo leave; {START}
@@ -55,7 +55,8 @@ def test_a_clean_exit_scancel_and_a_time_limit_are_accounted_for(trial):
     jobs = {ending: Job(PILOT) for ending in ENDINGS}
     truths = {ending: Truth(job) for ending, job in jobs.items()}
     for ending, job in reversed(jobs.items()):
-        shell(ENDINGS[ending].format(job=job.says("done\n")))
+        job.says("done\n", 3 * PATIENCE)  # the three jobs share one CPU, on a machine that may be busy
+        shell(ENDINGS[ending].format(job=job))
     assert [job.end() for job in jobs.values()] == list(ENDINGS)
     assert_nothing_is_left()
 

@@ -5,7 +5,7 @@ import shlex
 import subprocess
 from pathlib import Path
 
-from support import ROOT, wait_for
+from support import PATIENCE, ROOT, wait_for
 from support.pilots import steps
 
 POLICY = Path("/etc/pilotcg/site.yaml")
@@ -44,9 +44,11 @@ class Job:
     def output(self):
         return (self.directory / "out").read_text() if (self.directory / "out").exists() else ""
 
-    def says(self, words):
+    def says(self, words, patience=PATIENCE):
         wait_for(
-            lambda: words in self.output or self.state not in ("PENDING", "RUNNING", "SUSPENDED"), repr(words)
+            lambda: words in self.output or self.state not in ("PENDING", "RUNNING", "SUSPENDED"),
+            repr(words),
+            patience,
         )
         assert words in self.output, self.output
         return self
