@@ -39,16 +39,13 @@ def _explain(memory: payload.Memory | None) -> str:
     return f"{words.INTERRUPTED}{figures}.\nYour variables are kept."
 
 
-def _forget_the_last_error(shell: Any) -> None:
-    """Its traceback keeps alive whatever the failed call was working on, such as a DataFrame that has been deleted."""
+def _give_back_free_memory(shell: Any) -> None:
+    # The last error's traceback keeps alive whatever the failed call was working on, such as a deleted DataFrame.
     for name in ("last_exc", "last_type", "last_value", "last_traceback"):
         vars(sys).pop(name, None)
     shell.InteractiveTB.tb = None
-
-
-def _give_back_free_memory() -> None:
-    """glibc keeps freed memory for later use, and until it is trimmed that still counts against the limit."""
     gc.collect()
+    # glibc keeps freed memory for later use, and until it is trimmed that still counts against the limit.
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)
 
@@ -121,8 +118,7 @@ class _Guard:
 
     def _remind(self) -> None:
         """`del` may have freed nothing, and the next large allocation would then be the kernel's last."""
-        _forget_the_last_error(self._shell)
-        _give_back_free_memory()
+        _give_back_free_memory(self._shell)
         memory = payload.memory()
         self._is_short = memory is not None and memory.share >= _STILL_FULL
         if memory and self._is_short:
@@ -134,8 +130,7 @@ class _Guard:
     def memory_magic(self, line: str) -> None:
         """Show how much memory this kernel uses, its limit, and the variables that hold the most."""
         self._has_shown_memory = True
-        _forget_the_last_error(self._shell)
-        _give_back_free_memory()
+        _give_back_free_memory(self._shell)
         if (memory := payload.memory()) is None:
             print("pilotcg does not answer, so this kernel's use and limit are not known.")
             return
@@ -153,8 +148,7 @@ class _Guard:
         while error:
             traceback.clear_frames(error.__traceback__)
             error = error.__context__
-        _forget_the_last_error(self._shell)
-        _give_back_free_memory()
+        _give_back_free_memory(self._shell)
 
     def show(self, shell: Any, kind: type, error: BaseException, trace: TracebackType, **_: object) -> None:
         """An interrupted or cancelled cell. IPython's own traceback takes time and memory that are not there."""

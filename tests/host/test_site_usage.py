@@ -25,3 +25,9 @@ def test_a_days_records_become_a_table_and_a_shared_slot_counts_once(pilot, tmp_
     assert "1 usage records were damaged" in done.stderr
     with open(log) as stdin:
         assert json.loads(pilot.cli("site", "usage", "--json", stdin=stdin).stdout)["cpu_seconds"] == 7200
+
+
+def test_a_log_in_json_does_not_pass_for_a_day_without_pilots(pilot, tmp_path):
+    (log := tmp_path / "export").write_text(json.dumps({"MESSAGE": record("a", "1.batch")}))
+    with open(log) as stdin:
+        assert "not as JSON" in pilot.cli("site", "usage", stdin=stdin).stderr

@@ -65,7 +65,9 @@ def test_one_large_allocation_is_not_blamed_on_the_machine(notebook):
 
 
 def test_install_keeps_the_debugger_and_refuses_sizes_that_cannot_be_meant(pilot):
-    pilot.cli("notebook", "install", "--memory", "2Gi", "--prefix", "here")
+    install = "notebook", "install", "--memory", "2Gi", "--prefix", "here"
+    assert "replaces" not in pilot.cli(*install).stderr
+    assert "replaces the earlier kernel" in pilot.cli(*install).stderr
     spec = json.loads((pilot.directory / "here/share/jupyter/kernels/pilotcg/kernel.json").read_text())
     assert spec["metadata"] == {"debugger": True}
     for size in ("4", "2147483648"):

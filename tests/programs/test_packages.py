@@ -1,5 +1,6 @@
 """The RPM that scripts/test built. The deb is installed for real, in tests/slurm."""
 
+import os
 import re
 import subprocess
 
@@ -42,6 +43,14 @@ def test_the_rpm_declares_what_it_bundles_and_its_source_rpm_builds_it_again(tmp
         ["rpmbuild", "--quiet", "--define", f"_topdir {tmp_path}", "--rebuild", built(".src.rpm")], check=True
     )
     assert query("--list", package=next(tmp_path.glob("RPMS/noarch/*.rpm"))) == query("--list")
+
+
+def test_the_packaged_manual_links_to_files_that_are_in_the_package(tmp_path):
+    subprocess.run(["dpkg-deb", "--extract", built(".deb"), tmp_path], check=True)
+    manual = "/usr/share/doc/pilotcg"
+    text = "".join(page.read_text() for page in (tmp_path / manual[1:]).glob("*.md"))
+    links = {os.path.join(manual, link) for link in re.findall(r"\]\(([\w./-]+)[)#]", text)}
+    assert len(links) > 10 and [link for link in links if not (tmp_path / link[1:]).exists()] == []
 
 
 def errors_of(*command):

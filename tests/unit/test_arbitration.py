@@ -20,7 +20,10 @@ def pausing(new_model):
 
 
 def test_an_eviction_is_saved_before_the_kill_and_explained(model):
-    victim, grower = model.launch(500, name="victim").use(400), model.launch(900, priority=1).use(495)
+    victim, grower = (
+        model.launch(500, name="victim", job_id="7.0").use(400),
+        model.launch(900, priority=1).use(495),
+    )
     assert not victim.enclosure.is_dead
     del model.effects[:]
     grower.use(496)
@@ -34,7 +37,7 @@ def test_an_eviction_is_saved_before_the_kill_and_explained(model):
     assert victim.report["largest_processes"] == [{"pid": victim.main.pid, "name": "job", "used": 400 * MIB}]
     assert model.done(events.Audit)[0] == (
         "eviction",
-        {"payload": "victim", "outcome": "evicted", "cause": "pool", "peak": 400 * MIB},
+        {"payload": "victim", "job_id": "7.0", "outcome": "evicted", "cause": "pool", "peak": 400 * MIB},
     )
 
 

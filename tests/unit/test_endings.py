@@ -7,6 +7,7 @@ from support.model import Caller
 from pilotcg.backends.base import Cue
 from pilotcg.errors import Invalid
 from pilotcg.manager.core import events
+from pilotcg.supervisor import notice
 from pilotcg.wire.report import new_report
 
 
@@ -350,3 +351,11 @@ def test_a_timeline_keeps_its_beginning_and_its_end(model):
         ["priority set to 10", "priority set to 38"],
         "priority set to 49",
     )
+
+
+@pytest.mark.parametrize(("own", "shown"), [(90, "90 MiB in a slot of 128 MiB"), (128, "128 MiB")])
+def test_the_owner_reads_the_jobs_own_request_beside_a_slot_that_was_rounded_up(own, shown):
+    report = new_report("a", "delegated", 128 * MIB, "memory_limit", "It was killed.")
+    report |= {"cause": "own_limit", "wall_seconds": 1}
+    report["memory"] |= {"job_request": own * MIB, "peak": 128 * MIB}
+    assert f"requested {shown};" in notice.lines(report, None, None)[1]

@@ -46,7 +46,7 @@ def verdict(found: comparison.Comparison) -> str:
     pilots = f"{found.overbooked_pilots} overbooked and {found.baseline_pilots} baseline pilots"
     if found.gain is None or found.low is None or found.high is None:
         return (
-            f"There is too little data to say whether overbooking pays: {pilots} can be compared. It takes "
+            f"There is too little data to say whether overbooking pays. A comparison has only {pilots}. It takes "
             f"{comparison.FEWEST_PILOTS} of each that finished work, "
             f"at sites with at least {comparison.FEWEST_AT_A_SITE} of each "
             "in the same period."

@@ -17,6 +17,10 @@ def show(*, as_json: bool) -> None:
         records, damaged = usage.in_log(log)
     if damaged:
         tell(f"{damaged} usage records were damaged, and are left out")
+    elif not records:
+        tell(
+            "the input has no usage record. If pilots did end, give the log as plain lines of text, not as JSON"
+        )
     total = usage.total_cpu_seconds(records)
     if as_json:
         print(json.dumps({"schema": 1, "pilots": records, "cpu_seconds": total, "damaged": damaged}))

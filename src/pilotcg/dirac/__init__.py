@@ -6,13 +6,11 @@ puts `pilotcg run` before the job's command. So a kill takes the job, and spares
 
 from __future__ import annotations
 
-import json
 import os
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import pilotcg
-from pilotcg.wire.documents import Report
 
 # The computing element's parameters reach each job's wrapper. These three are pilotcg's.
 STATE_DIR, MIB_PER_CORE, LARGEST_MIB = "PilotcgStateDir", "PilotcgRAMPerProcessor", "PilotcgLargestRAM"
@@ -50,12 +48,3 @@ def payload_name(job_id: object) -> str:
 
 def report_path(element: Mapping[str, Any], job_id: object) -> str:
     return os.path.join(element[STATE_DIR], f"{payload_name(job_id)}.json")
-
-
-def read_report(path: str) -> Report | None:
-    try:
-        with open(path) as file:
-            report: Report = json.load(file)
-    except (OSError, ValueError):
-        return None
-    return report

@@ -17,7 +17,7 @@ from DIRAC.Core.Utilities import DErrno
 from DIRAC.Core.Utilities.ObjectLoader import ObjectLoader
 
 from pilotcg import boot, dirac
-from pilotcg.wire.report import NOT_THE_JOBS_FAULT
+from pilotcg.wire.report import NOT_THE_JOBS_FAULT, read_report
 
 _PATIENCE = "1h"  # a job that finds no room in that time is rescheduled
 _RESCHEDULE = DErrno.EWMSRESC & 255
@@ -55,7 +55,7 @@ def _extended(base: Any) -> type:
             # DIRAC's clients may be imported only after the wrapper has read the configuration.
             from DIRAC.WorkloadManagementSystem.Client.JobReport import JobReport
 
-            report = dirac.read_report(dirac.report_path(self.ceArgs, job_id := self.jobArgs["JobID"]))
+            report = read_report(dirac.report_path(self.ceArgs, job_id := self.jobArgs["JobID"]))
             if report and report["cause"]:
                 JobReport(int(job_id), "pilotcg").setApplicationStatus(report["message"])
             return super().postProcess()

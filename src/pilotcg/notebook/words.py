@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import math
 import os
 import shlex
@@ -10,6 +9,7 @@ import sys
 
 from pilotcg.base.text import printable
 from pilotcg.base.units import MIB, format_size
+from pilotcg.wire.report import read_report
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -60,11 +60,10 @@ def temporary_data(used: int, limit: int) -> str:
 
 def take_report(path: str) -> Report | None:
     """Jupyter restarts a kernel with the same arguments, so the last one's report is at the new one's path."""
+    report = read_report(path)
     try:
-        with open(path) as file:
-            report: Report = json.load(file)
         os.unlink(path)
-    except (OSError, ValueError):
+    except OSError:
         return None
     return report
 

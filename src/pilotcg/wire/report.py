@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from pilotcg.wire.documents import Mode, Outcome, Report
@@ -76,3 +78,13 @@ def refusal(name: str, mode: Mode | None, request: int | None, reason: str) -> R
 def leftovers_sentence(count: int) -> str:
     sentence = f" {count} of its processes still ran after that, and were ended; it should wait for them."
     return sentence if count else ""
+
+
+def read_report(path: str) -> Report | None:
+    """What `run --report` wrote. None if the file is missing or cut short."""
+    try:
+        with open(path) as file:
+            report: Report = json.load(file)
+    except (OSError, ValueError):
+        return None
+    return report

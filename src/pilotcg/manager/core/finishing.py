@@ -133,7 +133,8 @@ def _record(books: Books, record: Record, report: Report, lacked_room: bool) -> 
         books.announce(text, name)
     if cause or outcome == "refused":
         event = {"evicted": "eviction", "refused": "refusal"}.get(outcome, "kill")
-        books.audit(event, payload=name, outcome=outcome, cause=cause, peak=report["memory"]["peak"])
+        peak = report["memory"]["peak"]
+        books.audit(event, payload=name, job_id=record.demand.job_id, outcome=outcome, cause=cause, peak=peak)
     entry = reporting.journal_entry(books, booking.bookable(books), record, report)
     journalling.append(books, record.origin.id, entry)
     _count(books, record, report, lacked_room)

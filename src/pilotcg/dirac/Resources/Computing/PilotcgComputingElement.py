@@ -17,7 +17,7 @@ from pilotcg import dirac
 from pilotcg.base.units import MIB
 from pilotcg.pilot import Pilot, PilotcgError
 from pilotcg.policy.keys import Policy
-from pilotcg.wire.report import NOT_THE_JOBS_FAULT
+from pilotcg.wire.report import NOT_THE_JOBS_FAULT, read_report
 
 
 class PilotcgComputingElement(PoolComputingElement):
@@ -110,7 +110,7 @@ class PilotcgComputingElement(PoolComputingElement):
         A runaway or an eviction is not the node's fault, so the agent is told of no failure.
         """
         if job := self._jobs.pop(taskID, None):
-            report = dirac.read_report(path := dirac.report_path(self.ceParameters, job[0]))
+            report = read_report(path := dirac.report_path(self.ceParameters, job[0]))
             with contextlib.suppress(OSError):
                 os.unlink(path)
             if report and (result := future.result())["OK"]:
