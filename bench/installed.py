@@ -13,6 +13,7 @@ commands = {
     "runexec": runexec_in_a_cgroup(str(tools / "runexec")),
     "pilotcg": [str(tools / "pilotcg"), "run", "--memory", "64", "--", "true"],
     "bare interpreter": [str(tools / "python"), "-c", "pass"],
+    "interpreter with json": [str(tools / "python"), "-c", "import json"],
 }
 with new_pilot([str(tools / "pilotcg")]) as pilot:
     timer = [sys.executable, Path(__file__).with_name("launches.py"), "30", json.dumps(commands)]
