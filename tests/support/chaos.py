@@ -6,6 +6,7 @@ import itertools
 import os
 import random
 import signal
+import threading
 import time
 
 from pilotcg.wire import statedir
@@ -29,7 +30,7 @@ class Chaos:
         self.spares_the_keepers = False
         self._pilot, self._random = pilot, random.Random(seed)
         self._room = pilot.status()["pool"]["limit"] // MIB
-        self._running, self._stopped = [], []
+        self._running = []
         self._expected, self._orphaned = {}, set()
         self._deck = []
         self.blows = []
@@ -59,7 +60,9 @@ class Chaos:
             if number == signal.SIGKILL:
                 self._orphaned.add(run.name)
             else:
-                self._stopped.append((time.monotonic() + 2, run))
+                # From a thread: a manager that is stopped with every supervisor passes for suspended, and
+                # nothing answers this test until one of them goes on.
+                threading.Timer(2, run.process.send_signal, [signal.SIGCONT]).start()
         self.blows.append((target, number))
 
     def _strike_if_logged(self):
@@ -75,10 +78,6 @@ class Chaos:
         while len(self._running) > count:
             assert time.monotonic() < deadline, [(run.name, run.stderr) for run in self._running]
             self._strike_if_logged()
-            for until, run in list(self._stopped):
-                if time.monotonic() > until:
-                    run.process.send_signal(signal.SIGCONT)
-                    self._stopped.remove((until, run))
             self._running = [run for run in self._running if run.is_running or run.close()]
             time.sleep(0.05)
 
