@@ -46,7 +46,7 @@ def test_the_rpm_declares_what_it_bundles_and_its_source_rpm_builds_it_again(tmp
 
 
 def test_the_packaged_manual_links_to_files_that_are_in_the_package(tmp_path):
-    subprocess.run(["dpkg-deb", "--extract", built(".deb"), tmp_path], check=True)
+    subprocess.run(["dpkg-deb", "--extract", built("_all.deb"), tmp_path], check=True)
     manual = "/usr/share/doc/pilotcg"
     text = "".join(page.read_text() for page in (tmp_path / manual[1:]).glob("*.md"))
     links = {os.path.join(manual, link) for link in re.findall(r"\]\(([\w./-]+)[)#]", text)}
