@@ -46,6 +46,9 @@ def test_installed_outside_the_checkout_it_runs_the_first_steps(node, tmp_path, 
     path = f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}"
     with open(screen := tmp_path / "screen", "w") as output:
         variables = {"HOME": tmp_path, "TMPDIR": tmp_path, "PATH": path, "PYTHONPATH": None, "COLUMNS": 100}
+        variables["PYTHONUNBUFFERED"] = (
+            None  # or print() writes a line in two parts, and the payloads' lines mix
+        )
         shell = node.spawn(
             ["bash"], env=variables, stdin=subprocess.PIPE, stdout=output, stderr=output, bufsize=0
         )
@@ -54,9 +57,12 @@ def test_installed_outside_the_checkout_it_runs_the_first_steps(node, tmp_path, 
             shell.stdin.write(text.encode())
             continue
         shapes = set(map(shape_of, text.splitlines())) - {""}
-        wait_for(
-            lambda s=shapes: s <= set(map(shape_of, screen.read_text().splitlines())), text, 3 * PATIENCE
-        )
+        try:
+            wait_for(
+                lambda s=shapes: s <= set(map(shape_of, screen.read_text().splitlines())), text, 3 * PATIENCE
+            )
+        except AssertionError as error:
+            pytest.fail(f"{error}\nThe screen shows:\n{screen.read_text()}")
     shell.communicate(b"command -v pilotcg\n", PATIENCE)
     assert screen.read_text().endswith(f"{tmp_path}/pilotcg-env/bin/pilotcg\n")
 

@@ -25,7 +25,8 @@ def test_a_hard_mount_that_keeps_retrying_is_a_stall(new_pilot):
 
     wait_for(lambda: run.status["wall_seconds"] > 10)
     assert run.status["stall"] is None
-    shell("rpc.nfsd 0")
+    # Without its server nfsdcld logs errors in a tight loop, which would starve this test and all later ones.
+    shell("rpc.nfsd 0; systemctl kill --signal KILL nfsdcld")
     try:
         stall, before = wait_for(lambda: run.status["stall"]), switches()
         wait_for(lambda: switches() > before + 1, "it to wake for retries")

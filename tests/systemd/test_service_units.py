@@ -4,9 +4,12 @@ import subprocess
 from pathlib import Path
 from types import SimpleNamespace
 
-from support import glidein, wait_for
+from support import PATIENCE, glidein, wait_for
 from support.slots import UID, Slot
 
+from pilotcg.wire import client
+
+SOCKET = "/run/pilotcg/site.sock"
 INSTALL = f"""
     mkdir -p /opt/pilotcg /etc/pilotcg && tar -xzf {glidein.TARBALL} -C /opt/pilotcg
     python3 -m compileall -q /opt/pilotcg/lib/pilotcg /opt/pilotcg/lib/attr /opt/pilotcg/lib/attrs /opt/pilotcg/lib/yaml
@@ -23,10 +26,12 @@ def systemctl(*arguments):
 def test_the_hardened_service_starts_on_demand_and_its_managers_outlast_it(new_pilot):
     subprocess.run(["sh", "-ec", INSTALL], check=True)
     assert systemctl("is-active", "pilotcg-site.service") == "inactive"
+    # A pilot gives the service 15 s to answer. Under emulation its start can take longer, so this caller wakes it.
+    assert client.ask_once(SOCKET, {"op": "site"}, timeout=PATIENCE)["starts"] == 0
+    assert systemctl("is-active", "pilotcg-site.service") == "active"
     slot = Slot("scope", 512, under="batch")
     before = slot.snapshot()
-    pilot = new_pilot("admin", slot=slot, site=SimpleNamespace(socket="/run/pilotcg/site.sock"))
-    assert systemctl("is-active", "pilotcg-site.service") == "active"
+    pilot = new_pilot("admin", slot=slot, site=SimpleNamespace(socket=SOCKET))
 
     run = pilot.resident(1, then="trap:USR1 await alloc:100000", warn_signal="USR1")
     status = pilot.status()
