@@ -14,7 +14,7 @@ import sys
 import threading
 
 import pytest
-from support import MIB, PATIENCE, ROOT, is_alive, wait_for
+from support import LONG, MIB, PATIENCE, ROOT, is_alive, wait_for
 from support.pilots import clean_environment, steps
 
 from pilotcg.pilot import (
@@ -147,13 +147,13 @@ def test_futures_work_with_the_standard_librarys_waits(library):
     wait_for(lambda: "pilotcg" not in [thread.name for thread in threading.enumerate()])
 
 
-def test_one_asyncio_pilot_runs_a_thousand_payloads_with_a_constant_number_of_threads(tmp_path):
+def test_one_asyncio_pilot_runs_hundreds_of_payloads_with_a_constant_number_of_threads(tmp_path):
     """Each payload ends only when 200 run, or when the last has started."""
-    running, threads = collections.deque(), []
+    running, threads, count = collections.deque(), [], 1000 if LONG else 250
 
     async def work(pilot):
         ends = []
-        for number in range(1000):
+        for number in range(count):
             if len(running) == 200:
                 running.popleft().stdin.close()
                 await ends[number - 200]
@@ -168,7 +168,7 @@ def test_one_asyncio_pilot_runs_a_thousand_payloads_with_a_constant_number_of_th
 
     before = threading.active_count()
     with Pilot.start(memory="8G", mode="polling", state_dir=tmp_path) as pilot:
-        assert asyncio.run(work(pilot)) == [number % 7 for number in range(1000)]
+        assert asyncio.run(work(pilot)) == [number % 7 for number in range(count)]
     assert max(threads) <= before + 3  # the library's one, and asyncio's own
 
 
