@@ -10,7 +10,7 @@ import threading
 import time
 
 from pilotcg.wire import statedir
-from support import MIB, PATIENCE, is_alive
+from support import MIB, PATIENCE, is_alive, state_of
 
 # kind: steps, request in MiB, flags, the outcomes that are right for it
 KINDS = {
@@ -73,10 +73,18 @@ class Chaos:
                     os.kill(statedir.read_info(str(self._pilot.state_dir))["keepers"][-1][0], signal.SIGKILL)
                     self.timed_blows.append(words)
 
+    def _describe_hang(self):
+        keepers = statedir.read_info(str(self._pilot.state_dir)).get("keepers", ())
+        runs = [(run.name, state_of(run.process.pid), run.stderr) for run in self._running]
+        return (
+            f"supervisors: {runs}\nwatchdog and manager: {[state_of(pid) for pid, _ in keepers]}\n"
+            f"last blows: {self.blows[-6:]}\n{(self._pilot.log or '')[-3000:]}"
+        )
+
     def _drain_to(self, count):
         deadline = time.monotonic() + 2 * PATIENCE
         while len(self._running) > count:
-            assert time.monotonic() < deadline, [(run.name, run.stderr) for run in self._running]
+            assert time.monotonic() < deadline, self._describe_hang()
             self._strike_if_logged()
             self._running = [run for run in self._running if run.is_running or run.close()]
             time.sleep(0.05)

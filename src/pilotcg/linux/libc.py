@@ -30,13 +30,19 @@ def signal_when_orphaned(number: int) -> None:
     call("prctl", _PR_SET_PDEATHSIG, int(number), 0, 0, 0)
 
 
-def signal_every(seconds: int, number: int) -> None:
-    """Have the kernel send this process a signal, over and over. setitimer has no choice of signal."""
-    timers, timer = ctypes.CDLL("librt.so.1"), ctypes.c_void_p()
-    event = ctypes.create_string_buffer(struct.pack("Pii", 0, number, 0), _SIGEVENT_BYTES)
-    if timers.timer_create(_CLOCK_MONOTONIC, event, ctypes.byref(timer)) != 0:
-        raise OSError("the kernel refused a timer")
-    timers.timer_settime(timer, 0, struct.pack("4l", seconds, 0, seconds, 0), None)
+class SignalTimer:
+    """Has the kernel send this process a signal, over and over. setitimer has no choice of signal."""
+
+    def __init__(self, seconds: int, number: int) -> None:
+        self._library, self._id = ctypes.CDLL("librt.so.1"), ctypes.c_void_p()
+        self._period = struct.pack("4l", seconds, 0, seconds, 0)
+        event = ctypes.create_string_buffer(struct.pack("Pii", 0, number, 0), _SIGEVENT_BYTES)
+        if self._library.timer_create(_CLOCK_MONOTONIC, event, ctypes.byref(self._id)) != 0:
+            raise OSError("the kernel refused a timer")
+        self.restart()
+
+    def restart(self) -> None:
+        self._library.timer_settime(self._id, 0, self._period, None)
 
 
 def birth_time(path: str) -> float | None:

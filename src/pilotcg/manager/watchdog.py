@@ -31,6 +31,9 @@ _STARTUP_SECONDS = 60.0
 _TICK_SECONDS = 1.0
 _MOST_FAILED_STARTS = 20
 _STABLE_SECONDS = 30.0  # a manager that ends sooner is replaced a little later each time
+# A SIGSTOP discards a SIGCONT that is still pending, and the timer that sent it then never fires again.
+# So the timers are restarted at every tick, and the second one stands in for a first that was lost.
+_WAKING_SECONDS = (2, 10)
 
 
 def tell(line: str) -> None:
@@ -41,12 +44,13 @@ def tell(line: str) -> None:
         text.tell(line)
 
 
-def _never_stay_stopped() -> None:
+def _never_stay_stopped() -> list[libc.SignalTimer]:
     signal.signal(signal.SIGCONT, lambda *_: None)  # a timer whose signal is ignored may not be re-armed
     try:
-        libc.signal_every(2, signal.SIGCONT)
+        return [libc.SignalTimer(seconds, signal.SIGCONT) for seconds in _WAKING_SECONDS]
     except OSError as error:
         tell(f"watchdog: if it is stopped, it will stay so: {error}")
+        return []
 
 
 class Watchdog:
@@ -57,13 +61,13 @@ class Watchdog:
         self._was_ever_ready = os.fstat(int(shared_fds[1])).st_size > 0
         self._failed_starts = self._quick_ends = 0
         self._is_done = False
+        self._wakers = _never_stay_stopped()
 
     def run(self) -> int:
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT):
             signal.signal(number, self._forward)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
-        _never_stay_stopped()
         if path := self._plan["manager_cgroup"]:
             Cgroup(path).try_write("cgroup.procs", 0)
         if self._was_ever_ready:  # an earlier watchdog and its manager have gone
@@ -125,6 +129,8 @@ class Watchdog:
         """True if the manager fell silent. Time that it waits for a CPU does not count, since a successor would wait too."""
         ticks, patience, queued_before = 0, _STARTUP_SECONDS, 0.0
         while True:
+            for timer in self._wakers:
+                timer.restart()
             if not select.select([beats], [], [], _TICK_SECONDS)[0]:
                 ticks = 0 if self._pilot_is_suspended() else ticks + 1
                 _, queued = proc.thread_times(self._manager) or (0, 0.0)
