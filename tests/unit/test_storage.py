@@ -1,14 +1,16 @@
-"""The journal and the ledger."""
+"""The journal, the ledger and reports."""
 
 import json
 import os
 
+import pytest
 from support import ROOT
 
 from pilotcg.analysis import sample
 from pilotcg.analysis.reader import Reader
 from pilotcg.manager.ledger import Ledger
 from pilotcg.wire import journal
+from pilotcg.wire.report import take_report
 
 RELEASED = ROOT / "tests/data/release-0.1.0/journal.jsonl"
 ENTRY = json.loads(RELEASED.read_text().splitlines()[0])
@@ -65,3 +67,12 @@ def test_a_ledger_hands_over_what_was_last_saved():
     assert sorted(inherited) == ["a", "c", "d"] and os.fstat(fd).st_size == 3 * 4096
     assert [int(inherited["d"]["notes"][index]) for index in (0, -1)] == [0, 49]
     os.close(fd)
+
+
+@pytest.mark.parametrize(
+    ("text", "report"), [('{"outcome": "evicted"}', {"outcome": "evicted"}), ('{"out', None)]
+)
+def test_a_report_is_told_once_and_one_that_is_cut_short_is_cleared_away(tmp_path, text, report):
+    (path := tmp_path / "kernel.json.end").write_text(text)
+    assert take_report(str(path)) == report
+    assert not path.exists() and take_report(str(path)) is None

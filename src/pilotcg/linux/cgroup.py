@@ -10,17 +10,11 @@ _SIGKILL = 9
 _PAGE_BYTES = os.sysconf("SC_PAGESIZE")
 
 
-def _counters(text: str | None) -> dict[str, int]:
-    """A cgroup's counters are strictly pairs of a name and a number. Parsing them is much of the manager's work."""
-    words = (text or "").split()
-    return dict(zip(words[::2], map(int, words[1::2])))
-
-
 class MemoryStat:
     """memory.stat, split into what the kernel can take back and what it cannot."""
 
     def __init__(self, text: str | None) -> None:
-        stat = _counters(text)
+        stat = files.counters(text)
 
         def total(*names: str) -> int:
             return sum(stat.get(name, 0) for name in names)
@@ -102,7 +96,7 @@ class Cgroup:
         return int(text) if text and text.isdigit() else None
 
     def counters(self, name: str) -> dict[str, int]:
-        return _counters(self.read(name))
+        return files.counters(self.read(name))
 
     def write(self, name: str, value: object) -> None:
         files.write(self.file(name), value)

@@ -64,7 +64,7 @@ def try_list(path: str) -> list[str]:
 
 
 def counters(text: str | None) -> dict[str, int]:
-    """The `name number` lines of a file such as /proc/meminfo."""
+    """The `name number` lines of a file such as memory.stat or /proc/meminfo."""
     rows = (line.split() for line in (text or "").splitlines())
     return {row[0].rstrip(":"): int(row[1]) for row in rows if len(row) > 1 and row[1].isdecimal()}
 

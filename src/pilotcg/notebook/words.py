@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import math
-import os
 import shlex
 import sys
 
 from pilotcg.base.text import printable
 from pilotcg.base.units import MIB, format_size
-from pilotcg.wire.report import read_report
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -56,16 +54,6 @@ def temporary_data(used: int, limit: int) -> str:
         f"The cell's own temporary data has been freed, which leaves {format_size(used)}.\n"
         f"Work in smaller pieces. Or, for a larger kernel, {_another_kernel(limit * 1.5)}"
     )
-
-
-def take_report(path: str) -> Report | None:
-    """Jupyter restarts a kernel with the same arguments, so the last one's report is at the new one's path."""
-    report = read_report(path)
-    try:
-        os.unlink(path)
-    except OSError:
-        return None
-    return report
 
 
 def loss(report: Report | None) -> str | None:

@@ -14,6 +14,7 @@ from pilotcg.supervisor.main import supervise
 from pilotcg.supervisor.request import Request
 from pilotcg.supervisor.supervise import NO_ROOM
 from pilotcg.wire import client
+from pilotcg.wire.report import take_report
 
 
 def _room(state_dir: str | None) -> int:
@@ -29,11 +30,12 @@ def supervise_kernel(request: Request, job: Job) -> int:
         kernel_id = os.path.basename(connection_file).removeprefix("kernel-").removesuffix(".json")[:8]
         notebook = os.path.basename(os.environ.get("JPY_SESSION_NAME", ""))[:100]
         request.name = f"{notebook or 'notebook'}:{kernel_id}"
-    if loss := words.loss(words.take_report(path)):
+    # Jupyter restarts a kernel with the same arguments, so the last one's report is at the new one's path.
+    if loss := words.loss(take_report(path)):
         request.environment[words.LOSS_VARIABLE] = loss
 
     status = supervise(request, job)
-    report = words.take_report(path) if status in (NO_ROOM, child.FAILED) else None
+    report = take_report(path) if status in (NO_ROOM, child.FAILED) else None
     if report and report["outcome"] == "refused":
         refusal = words.refusal(report, _room(request.state_dir) if status == NO_ROOM else None)
         text = "".join(f"pilotcg: {each}\n" for each in (loss, refusal) if each)

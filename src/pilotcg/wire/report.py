@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -87,4 +88,14 @@ def read_report(path: str) -> Report | None:
             report: Report = json.load(file)
     except (OSError, ValueError):
         return None
+    return report
+
+
+def take_report(path: str) -> Report | None:
+    """Read it and delete it, so that it is not taken for that of a later run with the same path."""
+    report = read_report(path)
+    try:
+        os.unlink(path)
+    except OSError:
+        pass
     return report

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
@@ -17,7 +16,7 @@ from pilotcg import dirac
 from pilotcg.base.units import MIB
 from pilotcg.pilot import Pilot, PilotcgError
 from pilotcg.policy.keys import Policy
-from pilotcg.wire.report import NOT_THE_JOBS_FAULT, read_report
+from pilotcg.wire.report import NOT_THE_JOBS_FAULT, take_report
 
 
 class PilotcgComputingElement(PoolComputingElement):
@@ -110,9 +109,7 @@ class PilotcgComputingElement(PoolComputingElement):
         A runaway or an eviction is not the node's fault, so the agent is told of no failure.
         """
         if job := self._jobs.pop(taskID, None):
-            report = read_report(path := dirac.report_path(self.ceParameters, job[0]))
-            with contextlib.suppress(OSError):
-                os.unlink(path)
+            report = take_report(dirac.report_path(self.ceParameters, job[0]))
             if report and (result := future.result())["OK"]:
                 if report["outcome"] in NOT_THE_JOBS_FAULT:
                     result.update(S_OK(RESCHEDULED))
