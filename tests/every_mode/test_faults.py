@@ -47,10 +47,11 @@ def test_a_stopped_keeper_recovers_whatever_befalls_the_other(pilot, blows):
 def test_the_manager_comes_back_when_it_is_killed_together_with_its_watchdog(new_pilot, mode):
     pilot = new_pilot(mode)
     runaway, before = pilot.resident(10, 100, then="await alloc:300 hold"), pilot.status()
+    home = pilot.home
+    killed = statedir.read_info(home)["keepers"]
     os.killpg(before["watchdog_pid"], signal.SIGKILL)
-    wait_for(
-        lambda: not is_alive(before["manager_pid"]) and statedir.is_tended(statedir.read_info(pilot.home))
-    )
+    # Killed keepers take a moment to die, so only new names in pilot.json show the return.
+    wait_for(lambda: statedir.read_info(home).get("keepers", killed) != killed, "new keepers")
     after = pilot.status()
     assert (after["pilot_id"], after["pool"]["booked"]) == (before["pilot_id"], 100 * MIB)
     assert (runaway.go().outcome, pilot.run(["true"]).code) == ("memory_limit", 0)
