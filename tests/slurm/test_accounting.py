@@ -34,6 +34,7 @@ class Truth(threading.Thread):
         super().__init__(daemon=True)
         own = job.says("in 0::").output.partition("in 0::")[2].split()[0]
         self.cgroup, self.has_special_task = Path(f"/sys/fs/cgroup{own}").parent, own.endswith("task_special")
+        self.unaccounted_seconds = 0
         self.start()
 
     def run(self):
@@ -41,6 +42,9 @@ class Truth(threading.Thread):
             while True:
                 self.cpu_seconds = counters(self.cgroup / "cpu.stat")["usage_usec"] / 1e6
                 self.peak = int((self.cgroup / "memory.peak").read_text())
+                if self.has_special_task:
+                    special = counters(self.cgroup / "task_special/cpu.stat")
+                    self.unaccounted_seconds = special["usage_usec"] / 1e6
                 time.sleep(0.5)
 
 
@@ -70,6 +74,9 @@ def test_a_clean_exit_scancel_and_a_time_limit_are_accounted_for(trial):
             True,
             ending != "COMPLETED",
         )
-        assert not truth.has_special_task or in_sacct == pytest.approx(real, rel=0.1)
+        # Slurm leaves out the pilot's own processes, and their share grows on a slow machine.
+        expected = (truth.cpu_seconds - truth.unaccounted_seconds, truth.peak)
+        print("of which in task_special", truth.unaccounted_seconds)
+        assert not truth.has_special_task or in_sacct == pytest.approx(expected, rel=0.1)
     assert truth.has_special_task == (int(shell("sinfo --version").split()[1][:2]) >= 25)
     assert USAGE in (ROOT / "docs/site-admins.md").read_text()
