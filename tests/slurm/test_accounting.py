@@ -77,6 +77,7 @@ def test_a_clean_exit_scancel_and_a_time_limit_are_accounted_for(trial):
         # Slurm leaves out the pilot's own processes, and their share grows on a slow machine.
         expected = (truth.cpu_seconds - truth.unaccounted_seconds, truth.peak)
         print("of which in task_special", truth.unaccounted_seconds)
+        assert expected[0] > 29, "the payload's CPU time must be where Slurm counts it"
         assert not truth.has_special_task or in_sacct == pytest.approx(expected, rel=0.1)
     assert truth.has_special_task == (int(shell("sinfo --version").split()[1][:2]) >= 25)
     assert USAGE in (ROOT / "docs/site-admins.md").read_text()
