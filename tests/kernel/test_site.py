@@ -16,6 +16,7 @@ from support import MIB, ROOT, counters, is_alive, wait_for
 from support.pilots import PILOTCG, Pilot, Site, steps
 from support.slots import SLOT_GLOBS, UID, Slot
 
+from pilotcg.linux.files import try_read
 from pilotcg.site import pilots as site_pilots
 from pilotcg.site import usage
 
@@ -356,8 +357,15 @@ def test_a_pilot_whose_slot_vanishes_has_its_usage_recorded_with_the_job_that_it
     (pilot.directory / "ad").write_text('GlobalJobId = "ap#7.0 cpu_seconds=0"\n')
     pilot.start(env={"_CONDOR_JOB_AD": pilot.directory / "ad"})
     pilot.resident(100, then="burn:3 say:done await").expect("done")
-    time.sleep(2)  # for the next sample
     used = counters(pilot.slot.path / "cpu.stat")["usage_usec"] / 1e6
+
+    def is_sampled():
+        samples = [json.loads(try_read(f"{each}/usage.json") or "{}") for each in site_pilots.directories()]
+        return any(
+            "ap#7" in str(each.get("job")) and each.get("cpu_seconds", 0) >= used - 0.01 for each in samples
+        )
+
+    wait_for(is_sampled, "the service's next sample")
     pilot.slot.clean_up()
 
     def records():  # whichever of the tests' services sees the end first writes it

@@ -6,10 +6,13 @@ import subprocess
 from pathlib import Path
 from typing import NamedTuple
 
+import psutil
 import pytest
 from support import MIB, wait_for
 from support.pilots import Pilot, steps
 from support.programs import CONDA, apptainer
+
+from pilotcg.linux.files import counters
 
 SOURCES = Path(__file__).with_name("sources")
 PYTHON = "/usr/bin/python3"
@@ -149,6 +152,7 @@ HOLDERS = {
     "workers on shared memory": f"{PYTHON} {SOURCES}/holder.py",
     "Apptainer with a squashfs image": "$APPTAINER python3 /mnt/holder.py",
 }
+SHARED_BLOCK = 200 * MIB  # what holder.py makes
 
 
 @pytest.mark.parametrize("name", HOLDERS)
@@ -162,14 +166,25 @@ def test_it_gives_the_same_result_at_93_percent_of_its_limit(pilot, built, tmp_p
     for signal in ("USR1", "USR2"):
         (options["cwd"] / "go").unlink()
         run = pilot.launch(command, 400, warn_signal=signal, popen=options).expect("up")
-        age = run.status["wall_seconds"]
-        wait_for(lambda run=run, age=age: run.status["wall_seconds"] > age + 1, "its use to settle")
-        used = run.status["memory"]["used"]
+        used = use_when_all_is_counted(run, SHARED_BLOCK if "holder.py" in HOLDERS[name] else 0)
         assert 190 * MIB < used < 300 * MIB
         pilot.cli("resize", run.name, "--memory", used / 0.93 / MIB)
         wait_for(lambda run=run: run.status["warnings"] and has_caught_up(run))
         (options["cwd"] / "go").touch()
         assert (run.wait().code, f"up\n{run.output}", run.stderr) == (0, plain.stdout, plain.stderr)
+
+
+def use_when_all_is_counted(run, shared):
+    """Polling counts shared memory at its next exact measurement, which a busy machine puts off."""
+    processes = psutil.Process(run.process.pid).children(recursive=True)
+    shares = [counters(Path(f"/proc/{each.pid}/smaps_rollup").read_text()) for each in processes]
+    held = shared + sum(share["Pss_Anon"] << 10 for share in shares)
+
+    def counted():
+        used = run.status["memory"]["used"]
+        return used > 0.95 * held and used
+
+    return wait_for(counted, f"{held // MIB} MiB to be counted")
 
 
 def has_caught_up(run):
