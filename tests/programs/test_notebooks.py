@@ -5,6 +5,7 @@ import json
 import sys
 import urllib.request
 
+import psutil
 import pytest
 from support import is_alive, wait_for
 from support.notebook import Notebook
@@ -84,12 +85,11 @@ def test_a_kernel_ends_when_its_server_is_killed(pilot):
         [sys.executable, "-m", "jupyter_server", "--allow-root", "--ip=127.0.0.1", "--log-level=ERROR"],
         env=home,
     )
-    found = wait_for(
-        lambda: [
-            path.read_text() for path in home["IPYTHONDIR"].glob("jpserver-*.json") if path.stat().st_size
-        ]
-    )
-    info = json.loads(found[0])
+    # The server writes the file with its address first, and only then listens.
+    sockets = psutil.Process(server.pid).net_connections
+    wait_for(lambda: any(each.status == psutil.CONN_LISTEN for each in sockets()), "the server to listen")
+    (info_file,) = home["IPYTHONDIR"].glob("jpserver-*.json")
+    info = json.loads(info_file.read_text())
     request = urllib.request.Request(
         f"{info['url']}api/kernels", b'{"name": "pilotcg"}', {"Authorization": f"token {info['token']}"}
     )
