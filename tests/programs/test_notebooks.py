@@ -85,10 +85,10 @@ def test_a_kernel_ends_when_its_server_is_killed(pilot):
         [sys.executable, "-m", "jupyter_server", "--allow-root", "--ip=127.0.0.1", "--log-level=ERROR"],
         env=home,
     )
-    # The server writes the file with its address first, and only then listens.
+    # The server tries a port, closes it, writes the file with its address, and only then listens.
+    (info_file,) = wait_for(lambda: list(home["IPYTHONDIR"].glob("jpserver-*.json")))
     sockets = psutil.Process(server.pid).net_connections
     wait_for(lambda: any(each.status == psutil.CONN_LISTEN for each in sockets()), "the server to listen")
-    (info_file,) = home["IPYTHONDIR"].glob("jpserver-*.json")
     info = json.loads(info_file.read_text())
     request = urllib.request.Request(
         f"{info['url']}api/kernels", b'{"name": "pilotcg"}', {"Authorization": f"token {info['token']}"}
