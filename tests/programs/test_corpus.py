@@ -12,7 +12,7 @@ from support import MIB, wait_for
 from support.pilots import Pilot, steps
 from support.programs import CONDA, apptainer
 
-from pilotcg.linux.files import counters
+from pilotcg.linux import proc
 
 SOURCES = Path(__file__).with_name("sources")
 PYTHON = "/usr/bin/python3"
@@ -177,8 +177,7 @@ def test_it_gives_the_same_result_at_93_percent_of_its_limit(pilot, built, tmp_p
 def use_when_all_is_counted(run, shared):
     """Polling counts shared memory at its next exact measurement, which a busy machine puts off."""
     processes = psutil.Process(run.process.pid).children(recursive=True)
-    shares = [counters(Path(f"/proc/{each.pid}/smaps_rollup").read_text()) for each in processes]
-    held = shared + sum(share["Pss_Anon"] << 10 for share in shares)
+    held = shared + sum(proc.proportional(each.pid)[0] for each in processes)
 
     def counted():
         used = run.status["memory"]["used"]
