@@ -139,7 +139,6 @@ def test_a_pilot_with_a_runaway_is_neither_held_nor_requeued():
     condor("condor_rm", pilot.id)
 
 
-@pytest.mark.long
 class TestAuto:
     """A 768 MiB glidein with two cores, on a site that lets it swap."""
 
