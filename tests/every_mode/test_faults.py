@@ -64,6 +64,8 @@ def test_a_payload_whose_supervisor_is_killed_is_ended_and_cleaned_up(pilot):
     run.process.kill()
     pilot.assert_settled()
     assert not is_alive(daemon)
+    # The journal is written in the background, and there is no supervisor left to wait for that.
+    wait_for(lambda: run.name in names_in_journal(pilot), "its journal entry")
     assert [e["report"]["cause"] for e in pilot.entries() if e["report"]["name"] == run.name] == [
         "supervisor_lost"
     ]
