@@ -57,6 +57,13 @@ SHARERS = {
             os.fork() or (time.sleep(0.1), os._exit(0))
             time.sleep(0.02)
     """,
+    "children whose parent lets go of it": """
+        for _ in range(8):
+            children = [os.fork() or (time.sleep(0.3), os._exit(0)) for _ in range(3)]
+            del held
+            [os.waitpid(child, 0) for child in children]
+            held = b'x' * (200 << 20)
+    """,
     "daemons": """
         for _ in range(4):
             os.fork() or (os.fork() or time.sleep(1), os._exit(0))
@@ -86,6 +93,18 @@ def test_shared_memory_counts_once(pilot, tmp_path, kind):
     start = "import ctypes, mmap, os, subprocess, threading, time\nheld = b'x' * (200 << 20)\nif True:"
     run = pilot.run([sys.executable, "-c", start + SHARERS[kind]], 300, popen={"cwd": tmp_path})
     assert (run.outcome, run.code) == ("exited", 0) and run.report["memory"]["peak"] < 300 * MIB
+
+
+def test_what_forks_allocate_before_they_are_first_seen_does_count(pilot):
+    program = """if True:
+        import os, time
+        for _ in range(24):
+            if os.fork() == 0:
+                held = b"x" * (5 << 20)
+                break
+        time.sleep(999)
+    """
+    assert pilot.run([sys.executable, "-c", program], 120).outcome == "memory_limit"
 
 
 def test_shared_memory_of_one_process_counts(pilot):

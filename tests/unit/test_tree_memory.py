@@ -35,6 +35,27 @@ def test_children_that_end_during_a_walk_leave_their_pages_counted_once(alive, m
     assert memory.TreeMemory(0).measure(living, exact=True)[0] == SIZE
 
 
+@pytest.mark.parametrize("kept_by_parent", [0, MIB, SIZE // 2, SIZE])
+def test_new_children_add_only_what_they_grow_whatever_their_parent_kept(monkeypatch, kept_by_parent):
+    sizes, clock = {1: SIZE}, iter(range(100))
+    monkeypatch.setattr(memory.proc, "resident", lambda pid: (sizes[pid], 0, MIB * (pid == 1)))
+    monkeypatch.setattr(memory.proc, "proportional", lambda pid: (sizes[pid], 0))
+    # The first walk takes a second by this clock, so no other is due during the test.
+    monkeypatch.setattr(memory, "time", SimpleNamespace(monotonic=lambda: next(clock), time=float))
+    tree = memory.TreeMemory(0)
+    tree.measure(forks(1), exact=False)
+
+    def use_with(new_sizes):
+        sizes.update(new_sizes)
+        living = forks(3)
+        for pid, stat in living.items():
+            stat.resident_pages = sizes[pid]
+        return tree.measure(living, exact=False)[0]
+
+    assert use_with({1: kept_by_parent, 2: SIZE, 3: SIZE}) == SIZE
+    assert use_with({1: SIZE, 2: 2 * SIZE, 3: 2 * SIZE}) == 3 * SIZE
+
+
 def test_a_doubt_ends_though_looks_are_far_apart(alive, monkeypatch):
     walk_may_end, clock = threading.Event(), iter(range(100))
     monkeypatch.setattr(memory.proc, "proportional", lambda _: walk_may_end.wait() and None)

@@ -115,9 +115,9 @@ class TreeMemory:
                 reading.lazily_freed = min(old.lazily_freed, reading.anonymous)
             else:
                 self._walk.found.pop(pid, None)
-                if stat.only_forked:  # a daemon has lost the parent that it shares its pages with
-                    inherited = proc.resident(stat.parent)[0] if stat.parent in living else 0
-                    reading.discount = min(reading.anonymous, inherited) or reading.anonymous
+                if stat.only_forked:
+                    # Only a walk can tell how much it inherited: its parent may have shrunk or ended since.
+                    reading.discount = reading.anonymous
                     reading.lazily_freed = before[stat.parent].lazily_freed if stat.parent in before else 0
 
     def _borrows_memory(self, pid: int, stat: proc.Stat) -> bool:
