@@ -133,6 +133,17 @@ def test_a_time_limit_and_a_pilot_that_exits_without_stop_after_its_manager_was_
     assert_nothing_is_left()
 
 
+def reload_with(command):
+    """A signal only asks for a reload, so the file must stay as it is until the service has read it."""
+
+    def reloads():
+        return shell("journalctl -t pilotcg -o cat").count("event=reload")
+
+    before = reloads()
+    shell(command)
+    wait_for(lambda: reloads() > before, "the service to read its policy")
+
+
 def test_groups_a_reload_a_step_and_a_stranger():
     good = (
         POLICY.read_text()
@@ -143,10 +154,10 @@ def test_groups_a_reload_a_step_and_a_stranger():
 """
     )
     POLICY.write_text(good)
-    shell("systemctl reload pilotcg-site")
+    reload_with("systemctl reload pilotcg-site")
     POLICY.write_text(good + "typo: 1\n")
     assert shell("systemctl reload pilotcg-site", check=False).returncode
-    shell("systemctl kill -s HUP --kill-whom=main pilotcg-site")
+    reload_with("systemctl kill -s HUP --kill-whom=main pilotcg-site")
     POLICY.write_text(good)
 
     say = "echo book $PILOTCG_ADVERTISE_MEMORY cap $(cat $PILOTCG_CGROUP/cpu.max)"
