@@ -51,12 +51,12 @@ def _ask_on(name: str, request: AskOwn, seconds: float) -> Own | None:
     return None
 
 
-def _ask(*, rearm: bool = False) -> Own | None:
+def _ask(*, rearm: bool = False, listens: bool = False) -> Own | None:
     """A container hides the variables and the state directory. Then each manager on the machine is asked.
 
     A manager knows its payloads' processes, and answers no others.
     """
-    request: AskOwn = {"op": "own", "rearm": rearm}
+    request: AskOwn = {"op": "own", "rearm": rearm, "listens": listens}
     state_dir = os.environ.get("PILOTCG_STATE_DIR")
     if os.environ.get(ID_VARIABLE) and state_dir and os.path.isdir(state_dir):
         with contextlib.suppress(PilotcgError):
@@ -90,9 +90,11 @@ def warning_signal() -> int | None:
 def on_warning(callback: Callable[[Memory | None], object]) -> bool:
     """Have `callback` run in the main thread at each warning. False if this payload gets no warnings.
 
+    This process then gets the signal whatever else the payload runs.
     Other threads keep allocating meanwhile, so stop them first.
     """
     if not (number := warning_signal()):
         return False
     signal.signal(number, lambda *_: callback(memory()))
+    _ask(listens=True)
     return True

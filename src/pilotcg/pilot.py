@@ -30,7 +30,7 @@ from pilotcg.errors import (
     explain,
 )
 from pilotcg.job import Job
-from pilotcg.linux import files
+from pilotcg.linux import files, proc
 from pilotcg.linux.signals import parse_signal
 from pilotcg.wire import client, protocol, statedir
 from pilotcg.wire import messages as m
@@ -94,7 +94,7 @@ class Pilot:
     def __init__(self, state_dir: str, *, stop_at_exit: bool = False, notes: Sequence[str] = ()) -> None:
         self.state_dir = state_dir
         self.notes = list(notes)
-        """Why `start` got no stronger mode, for the pilot's own log."""
+        """Why `start` got no stronger mode, and what it had to assume, for the pilot's own log."""
         self.unwritten: list[Entry] = []
         """After `stop`, the journal entries that a full or hung disk did not take."""
         self._stop_at_exit = stop_at_exit
@@ -154,9 +154,10 @@ class Pilot:
                 "settings": settings,
                 "state_dir": path,
                 "allocation": allocation,
-                "cpus": cpus,
+                "cpus": cpus or len(os.sched_getaffinity(0)),
                 "lifetime": seconds,
                 "pilot_pid": os.getpid() if pilot_pid == "self" else pilot_pid,
+                "starter_pid": None if pilot_pid else ensure.starter() or None,
                 "kill_first": batch.marks_kernel_kills(),
                 "pilots_job_ad": batch.own_job(),
                 "job_id": batch.job_id(),
@@ -164,6 +165,7 @@ class Pilot:
             slot = None if cgroup is None else os.fspath(cgroup)
             is_new, notes = ensure.start_or_find(request, mode, slot, log_to_stderr=log_to_stderr)
         pilot = cls(path, stop_at_exit=is_new, notes=notes)
+        pilot.notes += batch.notes_on_size(allocation, cpus) if is_new else []
         if is_new and wants_to_observe and not pilot.status(fresh=False)["observing"]:
             pilot.notes.append("not observing: in admin mode the site's policy decides that, and it enforces")
         return pilot
@@ -172,7 +174,8 @@ class Pilot:
     def connect(cls, state_dir: Path | None = None) -> Pilot:
         """Connect to a running manager, by default the one in `PILOTCG_STATE_DIR`."""
         pilot = cls(statedir.required(None if state_dir is None else os.fspath(state_dir)))
-        if not statedir.is_tended(statedir.read_info(client.locate(pilot.state_dir))):
+        info = statedir.read_info(client.locate(pilot.state_dir))
+        if not (statedir.is_tended(info) or info.get("is_dormant")):
             pilot.status(fresh=False)  # which says why not
         return pilot
 
@@ -191,7 +194,7 @@ class Pilot:
         *,
         memory: Size,
         name: str | None = None,
-        cpus: float = 1,
+        cpus: float | None = None,
         priority: int = 0,
         wait: float | str = 0,
         warn_signal: int | str | None = None,
@@ -219,7 +222,7 @@ class Pilot:
             "state-dir": self.state_dir,
             "memory": f"{_parsed('memory', units.parse_size, memory) / units.KIB:f}K",
             "name": name,
-            "cpus": _parsed("cpus", units.parse_cpus, cpus),
+            "cpus": None if cpus is None else _parsed("cpus", units.parse_cpus, cpus),
             "priority": _parsed("priority", _priority, priority),
             "wait": f"{_parsed('wait', units.parse_duration, wait):f}",
             "warn-signal": warn_signal
@@ -236,9 +239,11 @@ class Pilot:
             streams: dict[str, Any] = {"stdin": stdin, "stdout": stdout, "stderr": stderr}
             try:
                 words = [*run, "--", *command]
-                # In a session of its own, or a payload's `kill 0` would reach this process.
+                # It takes a process group of its own, in which it could not read from a terminal. Without one it
+                # stays in this session, by which PBS and Torque know the processes of a job.
+                has_terminal = bool((own := proc.stat(os.getpid())) and own.has_terminal)
                 supervisor = subprocess.Popen(
-                    words, pass_fds=[theirs], cwd=cwd, env=env, start_new_session=True, **streams
+                    words, pass_fds=[theirs], cwd=cwd, env=env, start_new_session=has_terminal, **streams
                 )
             except BaseException:
                 os.close(ours)
@@ -270,10 +275,10 @@ class Pilot:
             raise Denied(
                 "a copy of a Pilot may not stop its manager. If that is meant, use Pilot.connect(state_dir).stop()"
             )
-        info = statedir.read_info(client.locate(self.state_dir))
         reply = client.ask(self.state_dir, {"op": "stop"})
         status, self.unwritten = reply["status"], reply.get("unwritten", [])
-        statedir.await_exit(info)
+        keepers = map(proc.Process.find, (status["watchdog_pid"], status["manager_pid"]))
+        statedir.await_exit({"keepers": [process.identity for process in keepers if process]})
         if self._stop_at_exit:
             from pilotcg.startup.launch import reap_watchdogs
 

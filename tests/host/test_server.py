@@ -134,7 +134,7 @@ def test_connections_and_requests_are_limited_per_user(service):
         for _ in range(64):
             silent.enter_context(contextlib.closing(client.Connection(str(path))))
         with pytest.raises(Busy, match="too many connections"):
-            client.ask_once(str(path), {"op": "find", "tag": "x"})
+            client.ask_once(client.Connection(str(path)), {"op": "find", "tag": "x"})
 
 
 ODD_VALUES = [

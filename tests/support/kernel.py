@@ -89,7 +89,7 @@ class Enclosure(base.Enclosure):
         if self.killed_by:
             self.end()
 
-    def kill(self, nested=True):
+    def kill(self, nested=True, spare_janitors=False):
         for each in self.family() if nested else [self]:
             each.end("manager")
 
@@ -150,6 +150,7 @@ class Kernel(base.Backend):
         self.host_available, self.strain, self.counts_waits = 2**44, Strain(), True
         self.holds_the_pilot = self.is_in_doubt = self.has_lost_the_pilot = False
         self.enclosures, self.present, self.gone, self._by_pid = {}, {}, set(), {}
+        self.stopped = set()
 
     def enclosure(self, spec):
         if spec.id not in self.enclosures:
@@ -192,6 +193,12 @@ class Kernel(base.Backend):
     def is_alive(self, process):
         enclosure = self._by_pid.get(process.pid)
         return process not in self.gone and not (enclosure and enclosure.is_dead)
+
+    def is_stopped(self, process):
+        return process in self.stopped
+
+    def is_out_of_reach(self, pid):
+        return False
 
     def pilot_is_present(self):
         return not self.has_lost_the_pilot

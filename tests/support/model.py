@@ -145,7 +145,7 @@ class Model:
         self.disk, self.driver, self.epoch = Disk(), None, 1.7e9
         self._pids, self._ledger = itertools.count(_NO_SUCH_PIDS), os.memfd_create("ledger")
         self._plan = {"id": "model", "mode": mode, "settings": settings or {}, "cpus": cpus, "pilot": None}
-        self._plan.update(lifetime=None, slot_cpus=None)
+        self._plan.update(lifetime=None, slot_cpus=None, starter=None)
         self._plan.update(allocation=mib * MIB, claim=mib * MIB, is_private=False, kill_first=False)
         self._plan.update(owns_payload_brakes=True, **plan)
         self.replace_manager()

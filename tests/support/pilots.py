@@ -235,11 +235,9 @@ class Pilot:
         return pid
 
     def kill_keepers_for_good(self):
-        """An empty plan is how a watchdog that gives up tells others not to bring a manager back."""
-        info = statedir.read_info(str(self.home))
-        watchdog = info["keepers"][0][0]
-        os.truncate(f"/proc/{watchdog}/fd/{info['memory_fds'][0]}", 0)
-        os.killpg(watchdog, signal.SIGKILL)
+        """A watchdog that gives up removes the plan, so that nobody brings a manager back."""
+        (self.home / statedir.PLAN).unlink()
+        os.killpg(statedir.read_info(str(self.home))["keepers"][0][0], signal.SIGKILL)
 
     def await_new_manager(self, old):
         wait_for(lambda: self.status()["manager_pid"] != old, "a new manager")

@@ -169,7 +169,7 @@ class Simulation(Model):
 
     def signal(self, job):
         self.note(f"{job.name} gets a signal")
-        job.ask("wake", id=job.id)
+        job.ask("wake", id=job.id, terminated=False)
 
     def run_hook(self, job):
         self.note(f"{job.name}'s supervisor starts or ends a hook")

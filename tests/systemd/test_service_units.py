@@ -27,7 +27,7 @@ def test_the_hardened_service_starts_on_demand_and_its_managers_outlast_it(new_p
     subprocess.run(["sh", "-ec", INSTALL], check=True)
     assert systemctl("is-active", "pilotcg-site.service") == "inactive"
     # A pilot gives the service 15 s to answer. Under emulation its start can take longer, so this caller wakes it.
-    assert client.ask_once(SOCKET, {"op": "site"}, timeout=PATIENCE)["starts"] == 0
+    assert client.ask_once(client.Connection(SOCKET, PATIENCE), {"op": "site"})["starts"] == 0
     assert systemctl("is-active", "pilotcg-site.service") == "active"
     slot = Slot("scope", 512, under="batch")
     before = slot.snapshot()

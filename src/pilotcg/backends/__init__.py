@@ -14,7 +14,7 @@ def for_plan(loop: Loop, plan: Plan, cue: Callable[[Cue], None]) -> Backend:
     if plan["mode"] == "polling":
         from pilotcg.backends.polling.pool import PollingBackend
 
-        return PollingBackend(loop, cue)
+        return PollingBackend(loop, plan, cue)
     from pilotcg.backends.kernel.pool import KernelBackend
 
     return KernelBackend(loop, plan, cue)

@@ -18,9 +18,8 @@ from pilotcg.decide.verdict import Evidence
 from pilotcg.linux import mounts, proc
 from pilotcg.linux.proc import Process
 from pilotcg.wire.documents import ProcessUse
-from pilotcg.wire.messages import SharedPiece
 
-_OfThePilot = Literal["start", "tick", "stop", "stop after grace", "wind down", "score refused"]
+_OfThePilot = Literal["start", "tick", "stop", "drain", "wind down", "suspension", "score refused"]
 _OfThePool = Literal["survey", "shortage", "queue", "paused"]
 _OfAPayload = Literal["look", "brake", "measured", "inspect", "files", "stall", "side task", "supervisor"]
 Topic = Union[_OfThePilot, _OfThePool, _OfAPayload, Literal["clear out"]]
@@ -51,6 +50,7 @@ class Usage:
     peak_with_reclaimable: int | None = None
     tmpfs: int | None = None
     lasting: int = attrs.field(default=0, eq=False)  # what a kill would not free, when last measured exactly
+    unowned: int = 0  # what a kill would free as well, although it is not known to be its own
     is_refused_swap: bool = attrs.field(default=False, eq=False)  # in a pause, the kernel moves no more of it
     is_in_doubt: bool = attrs.field(default=False, eq=False)  # an exact figure is still awaited
 
@@ -65,6 +65,7 @@ class Spec:
     main: Process
     supervisor: Process | None  # None for a hook or a salvage, whose orphans are left to its payload
     parent: Enclosure | None = None
+    has_other_children: bool = False  # its supervisor may adopt orphans that are not the payload's
 
 
 class Enclosure(Protocol):
@@ -105,9 +106,8 @@ class Enclosure(Protocol):
         """For each file that it maps or reads, how many bytes of it at least."""
         return {}
 
-    def shared_memory(self) -> list[SharedPiece]:
-        """What it made and mapped, and what will outlive it unless it is removed."""
-        return []
+    def janitors(self, main: Process) -> list[int]:
+        return [pid for pid in proc.janitors(self.pids()) if pid != main.pid]
 
     def evidence(self) -> Evidence:
         return Evidence()
@@ -126,8 +126,11 @@ class Enclosure(Protocol):
         return []
 
     def write(self, file: str, value: str) -> None: ...
-    def kill(self, *, nested: bool = True) -> None:
-        """Kill its processes, with or without the payloads nested in it. Repeat this until `is_empty`."""
+    def kill(self, *, nested: bool = True, spare_janitors: bool = False) -> None:
+        """Kill its processes, with or without the payloads nested in it. Repeat this until `is_empty`.
+
+        Janitors are spared only if there is shared memory for them to remove.
+        """
 
     def kill_one(self, pid: int) -> None:
         proc.signal_if(pid, 9, lambda: self.holds(pid))
@@ -154,6 +157,10 @@ class Backend(Protocol):
         """Whether the last measurement found the pool at its brake. A backend whose brake sends a cue may say no."""
         return False
 
+    def unowned(self) -> int | None:
+        """What the pool uses beyond its running payloads. None if only measuring them all can tell."""
+        return None
+
     def free_swap(self) -> int:
         """How much a paused payload could move to swap."""
         return 0
@@ -170,6 +177,13 @@ class Backend(Protocol):
 
     def is_alive(self, process: Process) -> bool:
         return process.is_alive()
+
+    def is_stopped(self, process: Process) -> bool:
+        return proc.is_stopped(process.pid)
+
+    def is_out_of_reach(self, pid: int) -> bool:
+        """Whether it runs as another user, and cannot be killed for that reason."""
+        return self.pool_path is None and proc.is_out_of_reach(pid)
 
     def largest(self, pids: list[int]) -> list[ProcessUse]:
         return [{"pid": pid, "name": name, "used": used} for pid, name, used in proc.largest(pids)]

@@ -1,10 +1,11 @@
-"""HTCondor and Slurm, behind the interface in `base`. Standard library only."""
+"""The batch systems, behind the interface in `base`. Standard library only."""
 
 from __future__ import annotations
 
 import os
 
 from pilotcg.batch.base import Job, Site
+from pilotcg.batch.others import Others
 from pilotcg.batch.slurm import Slurm
 from pilotcg.linux.cgroup import Cgroup
 
@@ -12,16 +13,40 @@ from pilotcg.linux.cgroup import Cgroup
 def _sites() -> list[Site]:
     from pilotcg.batch.htcondor.site import HTCondor
 
-    return [HTCondor(), Slurm()]
+    return [HTCondor(), Slurm(), Others()]
 
 
 def granted_memory() -> int | None:
-    return next(filter(None, (site.memory() for site in _sites())), None)
+    return min(filter(None, (site.memory() for site in _sites())), default=None)
 
 
-def granted_cpus() -> float:
-    cpus = next(filter(None, (site.cpus() for site in _sites())), len(os.sched_getaffinity(0)))
-    return min(max(cpus, 0.01), 100_000)
+def granted_cpus() -> float | None:
+    """The fewest cores that a batch system states or a quota allows. Without either, those of its affinity mask."""
+    from pilotcg.linux.mounts import Mounts
+
+    stated = filter(None, (*(site.cpus() for site in _sites()), Mounts().cpu_quota()))
+    allowed = len(os.sched_getaffinity(0))
+    cpus = min(stated, default=allowed if allowed < (os.cpu_count() or 1) else None)
+    return cpus and min(max(cpus, 0.01), 100_000)
+
+
+def notes_on_size(memory: int | None, cpus: float | None) -> list[str]:
+    """What to tell an operator whose pilot has found no limit."""
+    from pilotcg.linux import proc, slot
+
+    has_memory = memory or slot.memory_ceiling() < proc.host_memory()[0]
+    return [
+        f"found no limit on this pilot's {what}, so it takes the whole machine's. If it has less, give {flag}"
+        for what, flag, is_known in (("memory", "--memory", has_memory), ("cores", "--cpus", cpus))
+        if not is_known
+    ]
+
+
+def tell_size(environment: dict[str, str], memory: int, cpus: float | None) -> dict[str, str]:
+    """In a payload's process: the variables to replace, so that it does not take the pilot's size for its own."""
+    cores = None if cpus is None else -int(-cpus // 1)
+    told = Slurm().restate(environment, memory, cores) | Others().restate(environment, memory, cores)
+    return {name: value for name, value in told.items() if name in environment}
 
 
 def granted_lifetime() -> float | None:

@@ -15,6 +15,15 @@ if TYPE_CHECKING:
     Option = Literal["warn_signal", "warn_target", "on_warning", "salvage"]
 
 
+def whole_number(variable: str, base: int = 10) -> int:
+    """0 if it is unset or no number, which is also how Slurm says `the whole node`."""
+    try:
+        number = int(os.environ.get(variable, "")[:20], base)
+    except ValueError:
+        return 0
+    return number if 0 < number < 2**60 else 0
+
+
 class Site:
     """The batch system that runs the pilot."""
 
@@ -24,6 +33,10 @@ class Site:
 
     def cpus(self) -> float | None:
         return None
+
+    def restate(self, environment: dict[str, str], memory: int, cpus: int | None) -> dict[str, str]:
+        """In a payload's process: say its size wherever the pilot's is said. Returns the variables for that."""
+        return {}
 
     def lifetimes(self) -> list[float]:
         """The seconds that each of its limits leaves the pilot."""

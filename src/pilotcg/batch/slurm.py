@@ -12,18 +12,12 @@ import os
 import time
 
 from pilotcg.base.units import MIB
-from pilotcg.batch.base import Site
+from pilotcg.batch.base import Site, whole_number
 from pilotcg.linux import proc
 from pilotcg.linux.cgroup import Cgroup
 from pilotcg.linux.mounts import Mounts
 
 SPECIAL_TASK = "task_special"
-
-
-def _number(name: str) -> int:
-    """0 if unset, which is also how Slurm says `the whole node`."""
-    text = os.environ.get(name, "")
-    return int(text) if text.isdecimal() and len(text) < 12 else 0
 
 
 def step_of(path: str) -> str | None:
@@ -39,7 +33,7 @@ def _tasks_sharing_the_grant() -> int:
     step = step_of(Mounts().cgroup_of() or "") or ""
     if "SLURM_STEP_ID" not in os.environ or step.endswith("step_batch"):
         return 1
-    node = _number("SLURM_NODEID")
+    node = whole_number("SLURM_NODEID")
     for group in os.environ.get("SLURM_STEP_TASKS_PER_NODE", "").split(","):  # such as 4(x2),3
         tasks, _, nodes = group.rstrip(")").partition("(x")
         if not (tasks + nodes).isdecimal() or len(group) > 20:
@@ -54,9 +48,9 @@ class Slurm(Site):
         """A job can inherit its submitter's variable beside its own, so the lowest figure counts."""
         from pilotcg.linux import slot
 
-        cpus = _number("SLURM_CPUS_ON_NODE") or _number("SLURM_CPUS_PER_TASK") or 1
-        figures = _number("SLURM_MEM_PER_NODE"), _number("SLURM_MEM_PER_CPU") * cpus
-        stated = [mib * MIB for mib in figures if mib]
+        cpus = whole_number("SLURM_CPUS_ON_NODE") or whole_number("SLURM_CPUS_PER_TASK") or 1
+        figures = whole_number("SLURM_MEM_PER_NODE"), whole_number("SLURM_MEM_PER_CPU") * cpus
+        stated = [mib * MIB for mib in figures if 0 < mib < 2**36]
         tasks = _tasks_sharing_the_grant()
         if not stated and tasks == 1:
             return None
@@ -64,11 +58,25 @@ class Slurm(Site):
         return min([*stated, slot.memory_ceiling()] if is_enforced or not stated else stated) // tasks
 
     def cpus(self) -> float | None:
-        share_of_node = _number("SLURM_CPUS_ON_NODE") / _tasks_sharing_the_grant()
-        return share_of_node or _number("SLURM_CPUS_PER_TASK") or None
+        share_of_node = whole_number("SLURM_CPUS_ON_NODE") / _tasks_sharing_the_grant()
+        return share_of_node or whole_number("SLURM_CPUS_PER_TASK") or None
+
+    def restate(self, environment: dict[str, str], memory: int, cpus: int | None) -> dict[str, str]:
+        """srun refuses to start if SLURM_CPUS_PER_TASK and SLURM_TRES_PER_TASK disagree."""
+        mib = max(1, memory // MIB)
+        per_cpu = max(1, mib // (cpus or whole_number("SLURM_CPUS_ON_NODE") or 1))
+        sizes = {"SLURM_MEM_PER_NODE": str(mib), "SLURM_MEM_PER_CPU": str(per_cpu)}
+        if cpus:
+            parts = environment.get("SLURM_TRES_PER_TASK", "").split(",")
+            resources = (f"{part[:4]}{cpus}" if part[:4] in ("cpu=", "cpu:") else part for part in parts)
+            sizes["SLURM_TRES_PER_TASK"] = ",".join(resources)
+            sizes |= dict.fromkeys(
+                ("SLURM_CPUS_ON_NODE", "SLURM_CPUS_PER_TASK", "SLURM_JOB_CPUS_PER_NODE"), str(cpus)
+            )
+        return sizes
 
     def lifetimes(self) -> list[float]:
-        return [_number("SLURM_JOB_END_TIME") - time.time()]
+        return [whole_number("SLURM_JOB_END_TIME") - time.time()]
 
     def job_id(self) -> str | None:
         return os.environ.get("SLURM_JOB_ID")

@@ -32,6 +32,9 @@ if TYPE_CHECKING:
     from pilotcg.batch.base import Option
     from pilotcg.cli.parsing import Parser
 
+_ARGUMENTS_FLAG = "--arguments-fd"
+_LONG_COMMAND_LINE = 1 << 16
+
 
 def _text(text: str) -> str:
     if not text:
@@ -146,7 +149,7 @@ def _fill_in(request: Request, job: Job) -> None:
     request.memory = request.memory or job.memory
     if request.memory is None:
         raise Invalid("there is no memory request. Pass --memory, such as --memory 2G")
-    request.cpus = request.cpus or min(max(job.cpus or 1.0, 0.01), 100_000)
+    request.cpus = request.cpus or (job.cpus and min(max(job.cpus, 0.01), 100_000))
     if request.job_priority and request.priority is None:
         try:
             request.priority = job.priority(request.job_priority)
@@ -173,11 +176,31 @@ def _fill_in(request: Request, job: Job) -> None:
             tell(f"running without a warning signal: {error}")  # a refused job would come back for ever
 
 
+def _start_afresh(arguments: list[str]) -> None:
+    """Python keeps several copies of its command line, which for a long one would outweigh the supervisor itself."""
+    from pilotcg import boot
+    from pilotcg.linux import libc
+
+    with open(libc.memory_file("pilotcg-arguments"), "w+b") as file:
+        file.write(os.fsencode("\0".join(arguments)))
+        file.seek(0)
+        os.set_inheritable(file.fileno(), True)
+        command = [*boot.command_for("pilotcg.cli"), "run", _ARGUMENTS_FLAG, str(file.fileno())]
+        os.execve(command[0], command, variables_in(proc.environment()))
+
+
 def main(arguments: list[str]) -> int:
     request = Request()
+    if arguments[:1] == [_ARGUMENTS_FLAG]:
+        with open(int(arguments[1]), "rb") as file:
+            arguments = os.fsdecode(file.read()).split("\0")
+    elif sum(map(len, arguments)) > _LONG_COMMAND_LINE:
+        _start_afresh(arguments)
     if arguments[:1] == [PROGRESS_FLAG]:
         request.progress_fd, arguments = int(arguments[1]), arguments[2:]
         os.set_inheritable(request.progress_fd, False)
+        if os.getpgrp() != os.getpid():
+            os.setpgrp()  # or a payload's `kill 0` would reach the pilot
     if arguments[:1] == [ENVIRONMENT_FLAG]:
         with open(int(arguments[1])) as dump:
             request.environment = variables_in(os.fsdecode(bytes.fromhex(dump.read())).split("\0"))

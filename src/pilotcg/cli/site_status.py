@@ -47,7 +47,7 @@ def _ask_pilot(directory: str) -> NodePilot:
 def gather(socket: str) -> NodeStatus:
     node: NodeStatus = {"schema": 1, "service": None, "problems": [], "pilots": []}
     try:
-        service: SiteState = client.ask_once(socket, {"op": "site"}, _PATIENCE_SECONDS)
+        service: SiteState = client.ask_once(client.Connection(socket, _PATIENCE_SECONDS), {"op": "site"})
         node["service"], node["problems"] = service, list(filter(None, [service["reload_error"]]))
         if service["refusals"] and not service["starts"]:
             node["problems"].append("every pilot has been refused. Run `pilotcg site check`")

@@ -61,6 +61,14 @@ def _hold_stop_signals() -> set[int]:
     return held
 
 
+def _await_graces(pilot: Pilot, stop_signals: set[int]) -> None:
+    """A site that has sent SIGTERM to the payloads too times their grace itself. A second signal ends the wait."""
+    while stop_signals.isdisjoint(signal.sigpending()):
+        time.sleep(0.5)
+        if not any(payload["terminated"] for payload in pilot.status(fresh=False)["payloads"]):
+            return
+
+
 def _stay(pilot: Pilot, info: ManagerInfo, stop_signals: set[int]) -> None:
     """A manager removes pilot.json before it ends, so the last one seen says whom to wait for."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
@@ -69,8 +77,10 @@ def _stay(pilot: Pilot, info: ManagerInfo, stop_signals: set[int]) -> None:
         if stop_signals.isdisjoint(signal.sigpending()):
             time.sleep(0.2)
             continue
-        signal.sigwait(stop_signals)
+        is_terminated = signal.sigwait(stop_signals) == signal.SIGTERM
         try:
+            if is_terminated:
+                _await_graces(pilot, stop_signals)
             stop_manager(pilot)
         except Unreachable:
             if statedir.read_info(directory):  # or it was already on its way out

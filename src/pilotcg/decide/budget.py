@@ -161,12 +161,13 @@ def draw_up(
         all_shares = min(around.ceiling, claim + sum(other_claims))
         reserve = max(reserve, _steps_above(around.pilots_use * share / max(all_shares, 1) + margin))
 
-    host_is_short = False
-    if policy.burst > 1 and not private:
-        cushion = max(256 * MIB, around.host_total // 10)
-        idle = (around.pool_used + reserve + around.host_available - cushion) // STEP * STEP
-        host_is_short = share > max(allocation, idle)
-        share = min(share, max(allocation, idle))
+    # The allocation is the pilot's for as long as the host has it. What it borrows goes back much sooner.
+    on_the_host = around.pool_used + reserve + around.host_available
+    for_the_allocation = on_the_host - min(max(64 * MIB, around.host_total // 100), GIB)
+    for_borrowing = on_the_host - max(256 * MIB, around.host_total // 10)
+    host_gives = max(min(max(allocation, claim * private), for_the_allocation), for_borrowing) // STEP * STEP
+    host_is_short = host_gives < share - STEP
+    share = max(0, host_gives) if host_is_short else share
 
     under_ceiling = around.ceiling - _steps_above(around.others_use + margin)
     deserved = min(share - reserve, under_ceiling)

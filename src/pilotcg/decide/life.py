@@ -90,6 +90,11 @@ class Life:
     def taken_over(self, now: float) -> Life:
         return attrs.evolve(self, hook_until=None, swapping_since=now if self.state is State.PAUSED else None)
 
+    def delayed(self, seconds: float) -> Life:
+        """The same life, with each deadline that much later."""
+        starts = ("warned_at", "hook_until", "swapping_since", "awake_until", "paused_at")
+        return attrs.evolve(self, **{name: at + seconds for name in starts if (at := getattr(self, name))})
+
     def doomed(self, cause: Cause, used: int) -> Life:
         return self.moved(State.DOOMED, intent=cause, use_when_doomed=used)
 

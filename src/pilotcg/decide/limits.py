@@ -23,6 +23,7 @@ class Limits:
     usable: int  # what it can really have: no more than the pool, or the payload that it runs inside
     weight: int | None  # None: it is left as it is
     relative_weight: float = 1.0
+    is_lifted: bool = False  # it gets the highest weight, to save its work and to die with
     swap: int | None
     oom_group: bool
     pids: int | None
@@ -78,6 +79,7 @@ def derive(
         backstop=_backstop(own) if own and kill_first else own,
         weight=demand.weight,
         relative_weight=demand.relative_weight,
+        is_lifted=life.is_ending or life.state in (State.WARNED, State.DOOMED),
         swap=whole_pages(policy.swap_max),
         oom_group=policy.oom_group,
         pids=policy.pids_max,

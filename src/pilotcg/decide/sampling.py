@@ -7,7 +7,7 @@ import attrs
 from pilotcg.base.units import GIB
 
 FASTEST = 0.01
-_FASTEST_GROWTH_PER_SECOND = 2 * GIB
+FASTEST_GROWTH_PER_SECOND = 2 * GIB
 IDLE_AFTER_SECONDS = 5.0
 PROFILE_POINTS = 32
 
@@ -39,7 +39,7 @@ def when_polling(pace: Pace, pools_headroom: int) -> tuple[float, float]:
     An idle payload can wait much longer, because the backend sends a cue as soon as it runs again.
     """
     headroom, slowest = min(pace.headroom, pools_headroom), min(max(0.25, pace.payloads / 100), 5.0)
-    look = min(slowest, max(FASTEST, headroom / _FASTEST_GROWTH_PER_SECOND, pace.idle_for / 10))
+    look = min(slowest, max(FASTEST, headroom / FASTEST_GROWTH_PER_SECOND, pace.idle_for / 10))
     if pace.idle_for > IDLE_AFTER_SECONDS and not pace.may_be_stuck:
         look = max(look, min(pace.stall_after / 4, pace.idle_for, max(4.0, pace.payloads / 2)))
     return look, _between_inspections(pace, when_idle=min(pace.stall_after / 4, max(1.0, pace.payloads / 4)))

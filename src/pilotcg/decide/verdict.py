@@ -101,6 +101,12 @@ def files_sentence(need: int | None, reread: int) -> str:
     return f" Its mapped files would not have fitted in its limit, which may slow it a great deal; {remedy}."
 
 
+def reach_sentence(has_survivors: bool) -> str:
+    if has_survivors:
+        return " Some of its processes still run, because they belong to another user, whom pilotcg may not signal."
+    return " It went over its memory limit, but it ran as another user, whom pilotcg may not signal."
+
+
 def _signal_name(number: int) -> str:
     try:
         return f"signal {number} ({signal.Signals(number).name})"

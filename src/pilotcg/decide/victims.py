@@ -22,10 +22,11 @@ class Candidate:
     started: float
     lasting: int = 0  # the part of its use that would outlive it, in tmpfs or System V segments
     growth: int = 0  # what it gained in the last second or so, as far as its limit lets it go on
+    unowned: int = 0  # what it alone keeps in the pool, without being charged for it
 
     @property
     def frees(self) -> int:
-        return self.used - self.lasting
+        return self.used - self.lasting + self.unowned
 
     @property
     def standing(self) -> tuple[int, bool]:

@@ -83,17 +83,23 @@ def replace(path: str, data: bytes, mode: int = 0o666) -> None:
         raise
 
 
-def try_lock(path: str) -> int | None:
-    """A descriptor that holds the directory's lock, or None if another process has it."""
-    fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+def lock(fd: int) -> bool:
+    """False if another process has the file's lock."""
     try:
         fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
-        os.close(fd)
-        return None
+        return False
     except OSError:
         pass  # some network filesystems cannot lock a directory
-    return fd
+    return True
+
+
+def try_lock(path: str) -> int | None:
+    """A descriptor that holds the directory's lock, or None if another process has it."""
+    if lock(fd := os.open(path, os.O_RDONLY | os.O_DIRECTORY)):
+        return fd
+    os.close(fd)
+    return None
 
 
 def close_all_but(keep: set[int]) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import os
 import struct
@@ -9,7 +10,9 @@ import struct
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _CLOCK_MONOTONIC, _SIGEVENT_BYTES = 1, 64
 _MFD_CLOEXEC = 1
-_AT_FDCWD, _STATX_BTIME, _STATX_BYTES = -100, 0x800, 256
+_AT_FDCWD, _AT_STATX_DONT_SYNC = -100, 0x4000
+_STATX_BASIC_STATS, _STATX_BTIME, _STATX_BYTES = 0x7FF, 0x800, 256
+_SYS_PROCESS_MRELEASE = 448  # on every architecture
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -45,13 +48,35 @@ class SignalTimer:
         self._library.timer_settime(self._id, 0, self._period, None)
 
 
-def birth_time(path: str) -> float | None:
-    """When the file was made. None where the kernel or the C library does not say."""
-    found = ctypes.create_string_buffer(_STATX_BYTES)
-    if not hasattr(_libc, "statx") or _libc.statx(_AT_FDCWD, os.fsencode(path), 0, _STATX_BTIME, found):
-        return None
-    mask, seconds, nanoseconds = struct.unpack_from("I76xqI", found)
-    return seconds + nanoseconds / 1e9 if mask & _STATX_BTIME else None
+class FileFacts:
+    """What the kernel has cached of a file. Each is None where the kernel or the C library does not say."""
+
+    born: float | None = None
+    size: int | None = None
+    allocated: int | None = None
+
+
+def file_facts(path: str) -> FileFacts:
+    """Unlike stat, this asks no file server, which might never answer."""
+    facts, found = FileFacts(), ctypes.create_string_buffer(_STATX_BYTES)
+    arguments = _AT_FDCWD, os.fsencode(path), _AT_STATX_DONT_SYNC, _STATX_BASIC_STATS | _STATX_BTIME, found
+    if hasattr(_libc, "statx") and _libc.statx(*arguments) == 0:
+        mask, facts.size, blocks, seconds, nanoseconds = struct.unpack_from("I36xQQ24xqI", found)
+        facts.allocated, facts.born = (
+            blocks * 512,
+            seconds + nanoseconds / 1e9 if mask & _STATX_BTIME else None,
+        )
+    return facts
+
+
+def release_memory(pids: list[int]) -> None:
+    """Free killed processes' memory from here, in case they get no CPU to do so. Needs Linux 5.15."""
+    for pid in pids:
+        with (
+            contextlib.suppress(OSError, AttributeError),
+            open(os.pidfd_open(pid), "rb", buffering=0) as pidfd,
+        ):
+            call("syscall", _SYS_PROCESS_MRELEASE, pidfd.fileno(), 0)
 
 
 def memory_file(name: str) -> int:

@@ -22,6 +22,7 @@ class Mounts:
         self._proc = proc
         self.unified: list[tuple[str, str]] = []  # (the cgroup at the mount's top, the mount point)
         self.v1_memory: list[tuple[str, str]] = []
+        self._v1_cpu: list[tuple[str, str]] = []
         for line in (try_read(f"{proc}/self/mountinfo") or "").splitlines():
             head, _, tail = line.partition(" - ")
             mount = _unescape(head.split()[3]), _unescape(head.split()[4])
@@ -29,6 +30,8 @@ class Mounts:
                 self.unified.append(mount)
             elif tail.startswith("cgroup ") and "memory" in tail.split()[-1].split(","):
                 self.v1_memory.append(mount)
+            elif tail.startswith("cgroup ") and "cpu" in tail.split()[-1].split(","):
+                self._v1_cpu.append(mount)
 
     def cgroup_of(self, pid: int | str = "self") -> str | None:
         """The directory of the process's v2 cgroup."""
@@ -45,6 +48,18 @@ class Mounts:
             if name == "hierarchical_memory_limit" and int(value) < _V1_UNLIMITED:
                 return int(value)
         return None
+
+    def cpu_quota(self) -> float | None:
+        """The cores that the tightest quota above this process allows, in any cgroup version."""
+        cores, path = [], self._directory("self", "cpu", self._v1_cpu) or self.cgroup_of() or "/"
+        while path != "/":
+            texts = (
+                try_read(f"{path}/{name}") for name in ("cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
+            )
+            if (words := " ".join(filter(None, texts)).split()) and words[0].isdecimal():
+                cores.append(int(words[0]) / int(words[1]))
+            path = os.path.dirname(path)
+        return min(cores, default=None)
 
     def _directory(self, pid: int | str, controller: str, mounts: list[tuple[str, str]]) -> str | None:
         for line in (try_read(f"{self._proc}/{pid}/cgroup") or "").split("\n"):

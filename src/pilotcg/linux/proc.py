@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 _TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 _AWAITING_FUSE = ("request_wait_answer", "fuse_get_req")
 _FORKED_BUT_DID_NOT_EXEC = 0x40
+_LARGEST_JANITOR = 32 << 20
 
 
 class Stat:
@@ -53,6 +54,10 @@ def is_stopped(pid: int) -> bool:
     return found is not None and found.state == "T"
 
 
+def is_traced(pid: int) -> bool:
+    return status(pid).get("TracerPid", "0") != "0"
+
+
 def status(pid: int) -> dict[str, str]:
     rows = (line.partition(":") for line in (try_read(f"/proc/{pid}/status") or "").split("\n"))
     return {name: value.strip() for name, _, value in rows if name}
@@ -78,6 +83,11 @@ class Process:
     @property
     def identity(self) -> tuple[int, int]:
         return self.pid, self.start
+
+    @property
+    def started_at(self) -> float:
+        """As a time of day."""
+        return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) + self.start / _TICKS_PER_SECOND
 
     def is_alive(self) -> bool:
         found = stat(self.pid)
@@ -117,15 +127,44 @@ def all_pids() -> list[int]:
     return [int(name) for name in os.listdir("/proc") if name.isdigit()]
 
 
-def descendants(pid: int) -> list[int]:
+def descendants(pid: int, through: Callable[[int], bool] = lambda _: True) -> list[int]:
+    """Those of its children that pass the test `through`, and all that descend from them."""
     children: dict[int, list[int]] = {}
     for each in all_pids():
         if (found := stat(each)) and not found.ended:
             children.setdefault(found.parent, []).append(each)
-    family = [pid]
+    family = list(filter(through, children.pop(pid, [])))
     for member in family:
         family += children.pop(member, [])
-    return family[1:]
+    return family
+
+
+def is_out_of_reach(pid: int) -> bool:
+    """Whether it runs as another user, so that this process may not signal it."""
+    try:
+        os.kill(pid, 0)
+    except OSError as error:
+        return error.errno == errno.EPERM
+    return False
+
+
+def janitors(pids: list[int]) -> list[int]:
+    """The helpers that ignore SIGTERM in order to clean up after their parent, as Python's resource tracker does."""
+    found = {pid: status(pid) for pid in pids}
+    parents = {fields.get("PPid") for fields in found.values()}
+    return [
+        pid
+        for pid, fields in found.items()
+        if has_signal(fields, signal.SIGTERM, "SigIgn") and str(pid) not in parents
+        if resident(pid)[0] < _LARGEST_JANITOR
+    ]
+
+
+def kill_together(processes: list[Process]) -> None:
+    """All stop before any dies, so that no shell gets to act on the death of its child."""
+    for number in (signal.SIGSTOP, signal.SIGKILL):
+        for process in processes:
+            process.signal(number)
 
 
 def uids(pid: int) -> set[int]:
@@ -170,16 +209,50 @@ def length_of(mapping: list[str]) -> int:
     return int(end, 16) - int(start, 16)
 
 
+class DescriptorInfo:
+    def __init__(self, fields: dict[str, int]) -> None:
+        self.position, self.mount = fields["pos"], fields.get("mnt_id")
+        self.access = int(str(fields["flags"]), 8) & os.O_ACCMODE
+
+
+def descriptor_info(pid: int, fd: str) -> DescriptorInfo | None:
+    fields = counters(try_read(f"/proc/{pid}/fdinfo/{fd}"))
+    return DescriptorInfo(fields) if fields else None
+
+
+def holders(target: str) -> list[str]:
+    """The descriptors of other processes that lead to `target`, as paths in /proc."""
+    others = (pid for pid in all_pids() if pid != os.getpid())
+    return [f"/proc/{pid}/fd/{fd}" for pid in others for fd, to in descriptors(pid).items() if to == target]
+
+
+def bytes_written(pid: int, *, to_disks: bool = True) -> int:
+    """By the process and the children that it has reaped, through system calls."""
+    fields = counters(try_read(f"/proc/{pid}/io"))
+    return max(0, fields.get("wchar", 0) - (0 if to_disks else fields.get("write_bytes", 0)))
+
+
 def files_in_use(pid: int) -> dict[str, int]:
-    """How far it has mapped or read each file. Asking for a file's size could hang on a dead filesystem."""
+    """How far it has mapped or read each file."""
+    from pilotcg.linux.libc import file_facts
+
     reach: dict[str, int] = {}
+    handles: dict[str, str] = {}
     for fd, path in descriptors(pid).items():
-        fields = counters(try_read(f"/proc/{pid}/fdinfo/{fd}")) if path.startswith("/") else {}
-        if fields and int(str(fields["flags"]), 8) & os.O_ACCMODE != os.O_WRONLY:
-            reach[path] = max(reach.get(path, 0), fields["pos"])
+        info = descriptor_info(pid, fd) if path.startswith("/") else None
+        if info and info.access != os.O_WRONLY:
+            reach[path], handles[path] = max(reach.get(path, 0), info.position), f"/proc/{pid}/fd/{fd}"
     for row in mappings(pid):
         if row[1].startswith("r"):
             reach[row[5]] = max(reach.get(row[5], 0), int(row[2], 16) + length_of(row))
+    # A database may map far more than its file holds, as LMDB does, and the file may be sparse.
+    # Looking up a path can hang on a dead filesystem, so that is done only for a mapping larger than the machine.
+    too_large = host_memory()[0]
+    for path, size in reach.items():
+        if handle := handles.get(path) or (size > too_large and f"/proc/{pid}/root{path}"):
+            facts = file_facts(handle)
+            held = facts.allocated if (facts.size or 0) > too_large else facts.size
+            reach[path] = min(size, held or size)
     return {path: size for path, size in reach.items() if not path.startswith(("/dev/", "/memfd:", "/SYSV"))}
 
 

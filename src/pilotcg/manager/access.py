@@ -61,6 +61,11 @@ class Access:
         payload = self._payloads.get(place.id) if isinstance(place, InPayload) else None
         return attrs.evolve(OTHERS_QUOTA, group=payload.lineage()[-1].id) if payload else OTHERS_QUOTA
 
+    def admit_pilot(self, peer: Peer) -> Quota:
+        if (quota := self.admit(peer)) != PILOT_QUOTA:
+            raise Denied("a payload reaches the manager only through its state directory")
+        return quota
+
     def admit_payload(self, peer: Peer) -> Quota:
         if (quota := self.admit(peer)) in (PILOT_QUOTA, OTHERS_QUOTA):
             raise Denied("the caller is no payload of this pilot")

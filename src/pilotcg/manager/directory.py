@@ -9,6 +9,7 @@ import contextlib
 import os
 import shutil
 import socket
+from collections.abc import Mapping
 
 from pilotcg.errors import explain
 from pilotcg.linux import files
@@ -29,6 +30,9 @@ class Directory:
 
     def _path(self, name: str) -> str:
         return os.path.join(self._plan["directory"], name)
+
+    def _write(self, name: str, content: Mapping[str, object]) -> None:
+        files.replace(self._path(name), protocol.encode(content))
 
     def _socket_is_ours(self) -> bool:
         try:
@@ -59,15 +63,18 @@ class Directory:
         self._socket, self.has_info = os.stat(self._path(statedir.SOCKET)), False
         return listener
 
-    def store(self, entries: list[Entry]) -> tuple[int, str]:
+    def store(self, entries: list[Entry], checkpoint: Mapping[str, object] | None = None) -> tuple[int, str]:
         """How many of the entries are in the journal, and why the others are not."""
         with contextlib.suppress(OSError):
             if not self.has_info:
-                files.replace(self._path(statedir.INFO), protocol.encode(self._info))
+                self._write(statedir.PLAN, self._plan)
+                self._write(statedir.INFO, self._info)
                 self.has_info = True
+            if checkpoint:
+                self._write(statedir.CHECKPOINT, checkpoint)
             self._tend_log()
         if self._journalled is None:
-            earlier = journal.last_entries(self._journal.path) if entries else []
+            earlier = journal.last_entries(self._journal.path, len(entries)) if entries else []
             self._journalled = {entry["report"]["id"] for entry in earlier}
         written = 0
         try:
@@ -91,13 +98,27 @@ class Directory:
     def _logs_here(self) -> bool:
         return os.readlink("/proc/self/fd/2").startswith(os.path.realpath(self._path(statedir.LOG)))
 
-    def leave(self, last_status: Status) -> None:
-        """The journal, the log and the last status stay, unless this was one `run`'s private manager."""
+    def leave(self, last_status: Status, checkpoint: Mapping[str, object] | None = None) -> None:
+        """The journal, the log and the last status stay, unless this was one `run`'s private manager.
+
+        With a `checkpoint`, so does all that another manager needs to carry on.
+        """
         if self._plan["is_private"]:
             shutil.rmtree(self._plan["directory"], ignore_errors=True)
-        elif self._socket_is_ours():
+            return
+        with contextlib.suppress(OSError):
+            if listener := self.new_listener():  # the directory has only just been deleted
+                listener.close()
+        if not self._socket_is_ours():
+            return
+        self.store([], checkpoint)
+        with contextlib.suppress(OSError):
+            self._write(statedir.LAST_STATUS, last_status)
+            if checkpoint:
+                self._write(statedir.INFO, {**self._info, "is_dormant": True})
+        for name in (
+            statedir.SOCKET,
+            *(() if checkpoint else (statedir.PLAN, statedir.CHECKPOINT, statedir.INFO)),
+        ):
             with contextlib.suppress(OSError):
-                files.replace(self._path(statedir.LAST_STATUS), protocol.encode(last_status))
-            for name in (statedir.SOCKET, statedir.INFO):
-                with contextlib.suppress(OSError):
-                    os.unlink(self._path(name))
+                os.unlink(self._path(name))

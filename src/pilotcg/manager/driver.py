@@ -85,7 +85,7 @@ class Driver:
             self._timers.now()  # a sign of life, since there may be thousands of these
             effect.enclosure.apply(effect.limits)
         elif kind is e.Kill:
-            effect.enclosure.kill(nested=effect.nested)
+            effect.enclosure.kill(nested=effect.nested, spare_janitors=effect.spares_janitors)
         elif kind is e.KillOne:
             effect.enclosure.kill_one(effect.pid)
         elif kind is e.SetPool:

@@ -1,7 +1,7 @@
 """What a manager leaves for its successor, in a memory file that the watchdog holds open.
 
 Each record has a page of its own, because a kill cannot tear a write to one page. A page holds
-`[key, record]`, and a record its `version`; without one it is version 1.
+`[key, record]`, and a record its `version`.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 PAGE_BYTES = 4096
-VERSION = 3
+VERSION = 4
 _encode = json.JSONEncoder(separators=(",", ":")).encode
 
 
@@ -29,11 +29,15 @@ class Ledger:
         for page in range(os.fstat(fd).st_size // PAGE_BYTES):
             if text := os.pread(fd, PAGE_BYTES, page * PAGE_BYTES).strip(b" \0"):
                 key, record = json.loads(text)
-                version = record.setdefault("version", 1)
-                protocol.require_version("the manager's saved state", version, VERSION)
+                protocol.require_version("the manager's saved state", record.get("version"), VERSION)
                 self._page_of[key], self.inherited[key] = page, record
             else:
                 self._free.append(page)
+
+    def read(self, keys: tuple[str, ...]) -> dict[str, dict[str, Any]]:
+        """Those of these records that have been saved."""
+        pages = (self._page_of[key] for key in keys if key in self._page_of)
+        return dict(json.loads(os.pread(self._fd, PAGE_BYTES, page * PAGE_BYTES)) for page in pages)
 
     def save(self, key: str, record: dict[str, Any] | None) -> None:
         """Save a record, or erase it with None.

@@ -23,7 +23,7 @@ from pilotcg.manager import watchdog
 from pilotcg.manager.access import Access
 from pilotcg.manager.core import Core
 from pilotcg.manager.core import events as e
-from pilotcg.manager.core.books import Books, Host
+from pilotcg.manager.core.books import LASTING_KEYS, Books, Host
 from pilotcg.manager.directory import Directory
 from pilotcg.manager.driver import Driver
 from pilotcg.manager.ledger import Ledger
@@ -33,16 +33,17 @@ from pilotcg.serving.loop import Loop
 from pilotcg.serving.system_log import SystemLog
 from pilotcg.serving.timers import log
 from pilotcg.serving.worker import LogHandler, Worker
+from pilotcg.wire import client, protocol
 from pilotcg.wire import messages as m
 from pilotcg.wire import plan as plans
-from pilotcg.wire import protocol
 from pilotcg.wire.documents import ManagerInfo
 
 _READY_PATIENCE = 30.0
+_CHECKPOINT_SECONDS = 60.0
 _LAST_WRITE_SECONDS = 4.0  # less than the silence that the watchdog allows
 _STOPS: dict[int, Topic] = {
-    signal.SIGTERM: "stop after grace",
-    signal.SIGINT: "stop after grace",
+    signal.SIGTERM: "drain",
+    signal.SIGINT: "drain",
     signal.SIGQUIT: "stop",
 }
 
@@ -52,7 +53,8 @@ class Manager:
         self._heartbeat, self._beat_at = heartbeat, 0.0
         os.set_blocking(heartbeat, False)
         self._loop = loop = Loop(Clock(self._read_the_time))
-        self._plan, ledger = plans.read(plan_fd), Ledger(ledger_fd)
+        self._plan, self._ledger = plans.read(plan_fd), (ledger := Ledger(ledger_fd))
+        self._checkpoint_due = 0.0
         # Each payload takes a connection and perhaps a watch, and some descriptors must stay free.
         most_payloads = max(1, (resource.getrlimit(resource.RLIMIT_NOFILE)[0] * 3 // 4 - 24) // 2)
         host = Host(loop.clock, time.time, most_payloads, os.getpid(), os.getppid())
@@ -63,13 +65,15 @@ class Manager:
         self._system_log, self._disk = SystemLog(), Worker()
 
         routes = (access := Access(books)).routes(self._submit)
-        self._server = server.Server(loop, routes, access.admit, lambda who: self._submit(e.HungUp(who)))
+        self._server = server.Server(loop, routes, access.admit, self._hang_up)
+        self._spare_server = server.Server(loop, routes, access.admit_pilot, self._hang_up)
         for_payloads = [route for route in routes if route.shape is m.AskOwn]  # this needs none of our files
         self._for_containers = server.Server(loop, for_payloads, access.admit_payload)
         keepers = filter(None, map(proc.Process.find, (os.getppid(), os.getpid())))
         info: ManagerInfo = {
             "keepers": [process.identity for process in keepers],
-            "memory_fds": (plan_fd, ledger_fd),
+            "is_narrowed": self._plan["is_narrowed"],
+            "within": self._plan["within"],
             "mode": self._plan["mode"],
             "state_dir": self._plan["state_dir"],
             "pool": self._plan["pool"],
@@ -81,6 +85,9 @@ class Manager:
 
     def _submit(self, event: e.Event) -> None:
         self._driver.submit(event)
+
+    def _hang_up(self, caller: server.Caller) -> None:
+        self._submit(e.HungUp(caller))
 
     def _read_the_time(self) -> float:
         """Each reading is a sign of life, so that a long piece of work is not taken for silence."""
@@ -101,15 +108,16 @@ class Manager:
         loop.on_signals(_STOPS, lambda number: self._submit(Cue(_STOPS[number])))
         loop.watch(self._heartbeat, self._lose_watchdog, select.EPOLLERR)
         self._submit(Cue("start"))
-        self._serve_containers()
+        self._serve_without_a_file(self._for_containers, protocol.OWN_SOCKET_PREFIX + self._plan["id"])
+        self._serve_without_a_file(self._spare_server, client.spare_address(self._plan["directory"]))
         self._become_ready(loop.now() + _READY_PATIENCE, is_first)
         loop.run()
 
-    def _serve_containers(self) -> None:
+    def _serve_without_a_file(self, which: server.Server, name: str) -> None:
         try:
-            self._for_containers.serve(server.listen_abstract(protocol.OWN_SOCKET_PREFIX + self._plan["id"]))
+            which.serve(server.listen_abstract(name))
         except OSError:  # a predecessor may still hold the name
-            self._loop.after(1, self._serve_containers)
+            self._loop.after(1, lambda: self._serve_without_a_file(which, name))
 
     def _become_ready(self, deadline: float, is_first: bool) -> None:
         """Another pilot in the slot must shrink its pool before this one can have its share."""
@@ -133,11 +141,18 @@ class Manager:
             self._system_log.write(effect.event, pilot=plan["id"], uid=plan["uid"], **effect.fields)
 
     def store(self, effect: e.Store) -> None:
+        checkpoint = None
+        if effect.entries or self._loop.now() >= self._checkpoint_due:
+            checkpoint, self._checkpoint_due = (
+                self._ledger.read(LASTING_KEYS),
+                self._loop.now() + _CHECKPOINT_SECONDS,
+            )
+
         def on_the_disk() -> None:
             with contextlib.suppress(OSError):  # the next second brings another try
                 if listener := self._directory.new_listener():
                     self._loop.call_from_thread(lambda: self._server.serve(listener))
-            result = self._directory.store(effect.entries)
+            result = self._directory.store(effect.entries, checkpoint)
             self._loop.call_from_thread(lambda: self._driver.report(e.Done(effect, result)))
 
         self._disk.submit(on_the_disk)
@@ -145,7 +160,11 @@ class Manager:
     def leave(self, effect: e.Leave) -> None:
         self._books.backend.dismantle()
         self._beat(watchdog.DONE)
-        self._disk.submit(lambda: self._directory.leave(effect.status))
+        self._disk.submit(
+            lambda: self._directory.leave(
+                effect.status, self._ledger.read(LASTING_KEYS) if effect.is_dormant else None
+            )
+        )
         self._disk.wait(_LAST_WRITE_SECONDS)
         for caller in effect.callers:
             caller.reply({"status": effect.status, "unwritten": effect.unwritten})

@@ -20,7 +20,7 @@ from pilotcg.linux import brakes, files, libc, proc
 from pilotcg.linux.cgroup import Cgroup
 from pilotcg.linux.signals import ignore_notices, signal
 from pilotcg.manager.ledger import Ledger
-from pilotcg.wire import plan
+from pilotcg.wire import plan, statedir
 
 BEAT, READY, DONE = b".", b"R", b"D"
 BEAT_SECONDS = 1.0
@@ -51,6 +51,13 @@ def _never_stay_stopped() -> list[libc.SignalTimer]:
     except OSError as error:
         tell(f"watchdog: if it is stopped, it will stay so: {error}")
         return []
+
+
+def _forbid_revival(directory: str) -> None:
+    try:
+        os.unlink(os.path.join(directory, statedir.PLAN))
+    except OSError:
+        pass
 
 
 class Watchdog:
@@ -89,7 +96,7 @@ class Watchdog:
             self._quick_ends = self._quick_ends + 1 if time.monotonic() < began + _STABLE_SECONDS else 0
             time.sleep(min(5.0, 0.25 * max(0, self._quick_ends - 1)))
         self._release_payloads(for_good=True)
-        os.ftruncate(int(self._shared_fds[0]), 0)  # so that no supervisor tries again
+        _forbid_revival(self._plan["directory"])
         text.tell("watchdog: no manager can run; payloads keep their hard limits")
         return 1
 
@@ -184,5 +191,4 @@ def main() -> int:
         return Watchdog(sys.argv[1:3]).run()
     except Incompatible as error:
         text.tell(f"watchdog: {error}")
-        os.ftruncate(int(sys.argv[1]), 0)
         return HOPELESS

@@ -199,6 +199,7 @@ class Policy:
     oom_group: bool = _key("payload.oom_group", "true", _one(_boolean))
     files: tuple[tuple[str, str], ...] = _key("payload.files", {}, _files)
     linger: float | None = _key("payload.linger", "5s", _one(parse_duration))
+    linger_max: float = _key("payload.linger_max", "2m", _one(parse_duration))
     seal: bool = _key("payload.seal", "false", _one(_boolean))
     warn_at: float = _key("warning.at", "0.9", _number(0.1, 0.99))
     grace: float = _key("warning.grace", "10s", _one(parse_duration))

@@ -70,7 +70,7 @@ def _pilot_lives(pool: Cgroup) -> bool:
 
 
 class Revivals:
-    """Holds each running pilot's plan and ledger, to bring its manager back if that is killed with its watchdog."""
+    """Holds each running pilot's ledger, to bring its manager back if that is killed with its watchdog."""
 
     def __init__(self) -> None:
         self._revivers: dict[str, revival.Reviver] = {}
@@ -80,13 +80,16 @@ class Revivals:
         is_reviving = False
         for directory in set(directories(uid)) - starting:
             if statedir.is_tended(info := statedir.read_info(directory)):
-                self._revivers.setdefault(directory, revival.Reviver(directory)).hold(info)
-            elif reviver := self._revivers.get(directory):
+                self._revivers.setdefault(directory, revival.Reviver(directory)).hold(info["keepers"][0][0])
+            elif directory in self._revivers or os.path.exists(f"{directory}/{statedir.PLAN}"):
+                reviver = self._revivers.setdefault(directory, revival.Reviver(directory))
                 pool = Cgroup(info.get("pool") or "")
                 if pool.path and pool.exists() and _pilot_lives(pool) and reviver.attempt():
                     is_reviving = True
                 else:
                     self._revivers.pop(directory).close()
+                    with contextlib.suppress(FileNotFoundError):
+                        os.unlink(f"{directory}/{statedir.PLAN}")  # so that it is not tried again
         return is_reviving
 
 

@@ -165,10 +165,10 @@ class Service:
                 return {"home": directory}
         raise PilotcgError("the site service has no manager for that state directory")
 
-    def _release(self, caller: Caller, request: m.Release) -> m.Done:
+    def _release(self, caller: Caller, request: m.Release) -> m.Released:
         """If a manager's watchdog died with it, bring them back, or else lift the brakes that it left on."""
         if self._revivals.tend(self._starting, caller.peer.uid):
-            return {}
+            return {"is_reviving": True}
         slot, callers = self._slot_of(caller.peer), Mounts().cgroup_of(caller.peer.process.pid) or ""
         pools, policy = pools_in(slot), Policy.of(self._site.settings_for(caller.peer))
         for cgroup in slot.children() if pools and not any(map(is_tended, pools)) else ():
@@ -178,7 +178,7 @@ class Service:
             if os.stat(pool.path).st_uid == 0 and not is_tended(pool):
                 owns_brakes = not policy.user_may_write("memory.high")
                 brakes.release_payloads(pool, own_their_brakes=owns_brakes, for_good=True)
-        return {}
+        return {"is_reviving": False}
 
     def _start(self, caller: Caller, request: m.Start) -> None:
         peer, slot = caller.peer, self._slot_of(caller.peer)

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Literal
 
 from pilotcg.errors import PilotcgError
-from pilotcg.linux import files
+from pilotcg.linux import files, proc
 from pilotcg.linux.slot import locked
 from pilotcg.startup import modes
 from pilotcg.wire import client, statedir
@@ -38,6 +38,18 @@ def state_directory(named: str | None) -> Iterator[str]:
         raise
 
 
+def starter() -> int:
+    """The nearest process above this one that is neither a subshell nor passes on the same output, as `timeout` does."""
+    pid, output = os.getppid(), proc.link("/proc/self/fd/1")
+    while (found := proc.stat(pid)) and found.parent > 1:
+        if not (
+            found.only_forked or (output.startswith("pipe:") and proc.link(f"/proc/{pid}/fd/1") == output)
+        ):
+            break
+        pid = found.parent
+    return pid
+
+
 def start_or_find(
     request: Start, mode: Mode | Literal["auto"], cgroup: str | None, *, log_to_stderr: bool
 ) -> tuple[bool, list[str]]:
@@ -45,7 +57,7 @@ def start_or_find(
     state_dir = request["state_dir"]
     with locked(state_dir, _OTHER_START_PATIENCE):
         info = statedir.read_info(client.locate(state_dir))
-        if not statedir.is_tended(info):
+        if not (statedir.is_tended(info) or (info and client.answers(client.locate(state_dir)))):
             return True, modes.start(request, mode, cgroup, log_to_stderr=log_to_stderr)[1]
     if mode not in ("auto", info["mode"]):
         raise PilotcgError(f"a manager in {info['mode']} mode already runs in {state_dir}. Stop it first")

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import os
 import subprocess
+import time
 
 from pilotcg import batch, boot
 from pilotcg.backends.kernel import layout
@@ -13,12 +13,12 @@ from pilotcg.base.units import format_size
 from pilotcg.batch import slurm
 from pilotcg.decide import budget
 from pilotcg.errors import Invalid, PilotcgError
-from pilotcg.linux import libc, ownership, proc, slot
+from pilotcg.linux import files, libc, ownership, proc, process_limits, slot
 from pilotcg.linux.cgroup import Cgroup
 from pilotcg.linux.mounts import Mounts, is_within
 from pilotcg.policy.keys import Policy
 from pilotcg.wire import plan as plans
-from pilotcg.wire import statedir
+from pilotcg.wire import protocol, statedir
 from pilotcg.wire.documents import Mode, Plan
 from pilotcg.wire.messages import Start
 
@@ -58,6 +58,7 @@ def make_plan(
             f"{format_size(room)} leaves nothing for payloads after the pilot's reserve. "
             "Raise --memory, or lower pool.reserve"
         )
+    starter = None if in_slot or pilot else proc.Process.find(request.get("starter_pid") or 0)
     pilot_id = os.urandom(4).hex()
     return {
         "version": plans.VERSION,
@@ -75,6 +76,17 @@ def make_plan(
         "lifetime": request.get("lifetime"),
         "oom_floor": proc.oom_score(os.getpid()),
         "pilot": pilot.identity if pilot else None,
+        "starter": starter.identity if starter else None,
+        "started_at": time.time(),
+        "process_limits": {
+            "place": process_limits.place(),
+            "cgroups": files.try_read("/proc/self/cgroup") or "",
+            "resources": process_limits.resources(),
+            "nice": os.getpriority(os.PRIO_PROCESS, 0),
+            "cpus": sorted(os.sched_getaffinity(0)),
+        },
+        "is_narrowed": False,
+        "within": os.environ.get(protocol.ID_VARIABLE),
         "is_private": request.get("private_request") is not None,
         "pilots_job_ad": request.get("pilots_job_ad"),
         "pool": (home or in_slot).child(slot.pool_name(pilot_id, claim)).path if in_slot else None,
@@ -97,12 +109,10 @@ def launch(plan: Plan, *, log_to_stderr: bool = False) -> None:
                 pool_lock = _carve(plan, Cgroup(plan["pool"]))
                 cleanup.callback(os.close, pool_lock)
                 held.append(pool_lock)
-            # In memory, not in the state directory, which may fill up, hang or be deleted.
-            plan_file = cleanup.enter_context(open(libc.memory_file("pilotcg-plan"), "w"))
-            ledger = cleanup.enter_context(open(libc.memory_file("pilotcg-ledger"), "wb"))
-            json.dump(plan, plan_file)
-            plan_file.flush()
-            start_watchdog(plan, [plan_file.fileno(), ledger.fileno()], held, log_to_stderr=log_to_stderr)
+            ledger = libc.memory_file(protocol.LEDGER_PREFIX + plan["id"])
+            cleanup.callback(os.close, ledger)
+            files.lock(ledger)
+            start_watchdog(plan, ledger, held, log_to_stderr=log_to_stderr)
         except BaseException:
             if plan["pool"]:
                 _undo(plan, Cgroup(plan["pool"]))
@@ -157,10 +167,19 @@ def reap_watchdogs() -> None:
     _watchdogs[:] = [watchdog for watchdog in _watchdogs if watchdog.poll() is None]
 
 
-def start_watchdog(plan: Plan, shared: list[int], held: list[int], *, log_to_stderr: bool = False) -> None:
-    """It stays a child of this process, because some pilots kill the orphans that they find."""
+def start_watchdog(plan: Plan, ledger: int, held: list[int], *, log_to_stderr: bool = False) -> None:
+    """It stays a child of this process, because some pilots kill the orphans that they find.
+
+    Its plan and its ledger are in memory, since the state directory may fill up, hang or be deleted.
+    """
     log_path = os.path.join(plan["directory"], statedir.LOG)
-    with open(log_path, "ab") as log:
+    is_writable = os.access(log_path if os.path.exists(log_path) else plan["directory"], os.W_OK)
+    with (
+        open(log_path if is_writable else os.devnull, "ab") as log,
+        open(libc.memory_file("pilotcg-plan"), "wb", buffering=0) as plan_file,
+    ):
+        plan_file.write(protocol.encode(plan))
+        shared = [plan_file.fileno(), ledger]
         watchdog = subprocess.Popen(
             [*boot.command_for("pilotcg.manager.watchdog"), *map(str, shared)],
             stdin=subprocess.DEVNULL,

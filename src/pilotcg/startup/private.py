@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import shutil
 import sys
 import tempfile
@@ -24,7 +25,7 @@ def _start(settings: Settings, orders: m.PrivateOrders) -> str:
         "op": "start",
         "settings": settings,
         "state_dir": state_dir,
-        "cpus": batch.granted_cpus(),
+        "cpus": batch.granted_cpus() or len(os.sched_getaffinity(0)),
         "job_id": batch.job_id(),
         "kill_first": batch.marks_kernel_kills(),
         "pilot_pid": orders["pilot_pid"],

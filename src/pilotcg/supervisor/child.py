@@ -18,6 +18,7 @@ if TYPE_CHECKING:
         """What is known only once the manager has answered."""
 
         seal: bool
+        limit: int | None
         variables: dict[str, str | None]  # None takes one out of the environment
 
 

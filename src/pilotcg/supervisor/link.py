@@ -28,9 +28,9 @@ class Link:
         self._directory = client.locate(state_dir) if state_dir else ""
         self.info: ManagerInfo = statedir.read_info(self._directory) if state_dir else {}
         self.greeting: m.Request | None = None  # said first to each new manager
-        # For when no manager is left. It says whether another will come.
-        self.recover: Callable[[], bool] = lambda: revival.is_under_way(self._directory)
+        self.on_unattended: Callable[[], object] = lambda: None  # for when no manager will come
         self.reviver, self.clock = revival.Reviver(self._directory), Clock()
+        self.reviver.replace_if_narrowed(self.info)
         self.events: list[m.Event] = []
         self._connection: client.Connection | None = None
         self._make_request: Callable[[], m.Request] | None = None
@@ -56,7 +56,7 @@ class Link:
 
     def _connect(self) -> None:
         try:
-            self._connection = client.Connection(os.path.join(self._directory, statedir.SOCKET), timeout=0)
+            self._connection = client.connect(self._directory, timeout=0)
             fcntl.fcntl(self._connection.socket.fileno(), fcntl.F_SETOWN, os.getpid())
             fcntl.fcntl(self._connection.socket.fileno(), fcntl.F_SETFL, os.O_ASYNC | os.O_NONBLOCK)
             if self.greeting:
@@ -64,14 +64,15 @@ class Link:
             if self._make_request:
                 self._connection.send(self._make_request())
             self._is_untended = False
-            self.reviver.hold(self.info)
+            self.reviver.hold(self._connection.servers_pid())
         except OSError as error:
             self._cause = explain(error)
             self.hang_up()
             self.info = statedir.read_info(self._directory) or self.info
-            self._is_untended = isinstance(error, PermissionError) or not (
-                statedir.is_tended(self.info) or self.recover()
-            )
+            will_return = statedir.is_tended(self.info) or client.will_return(self._directory, self.reviver)
+            self._is_untended = isinstance(error, PermissionError) or not will_return
+            if not will_return:
+                self.on_unattended()
 
     def _read(self) -> None:
         try:

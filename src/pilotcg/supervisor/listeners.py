@@ -1,11 +1,8 @@
 """Finds the processes that asked for the warning signal. Catching a signal is not the same as asking for it.
 
-1. A shell script with a trap for the signal has asked. So has a program in a known runtime, such as Python or Java,
-   unless that runtime catches the signal for itself.
-2. Of any other program that catches it, pilotcg cannot be sure. Such a program gets the signal only if no script above
-   it asked, and if it is none of the system's own tools, no launcher or monitor, and no FUSE server.
-3. Where one that counts has started another, the inner one gets it, unless both are the same program or the outer one
-   holds the memory.
+1. A shell script with a trap for the signal has asked, and so has a process that called `payload.on_warning`.
+2. Only if there is none, the programs that catch the signal get it. That leaves out their own workers, a runtime that
+   catches it for itself, and the system's tools, launchers and monitors.
 
 If none counts, nobody is signalled, because the signal could only do harm.
 """
@@ -24,7 +21,6 @@ from pilotcg.linux.signals import signal
 _SHELLS = frozenset({"sh", "ash", "bash", "busybox", "csh", "dash", "fish", "ksh", "mksh", "tcsh", "zsh"})
 _SYSTEM_DIRECTORIES = re.compile(r"/usr/(?!local/)|/s?bin/")
 _TIDYING_UP = (signal.SIGHUP, signal.SIGPIPE, signal.SIGXCPU, signal.SIGXFSZ)  # tools catch all of these
-_NOTABLE_MEMORY = 32 << 20
 _TERMINATING = {signal.SIGINT, signal.SIGTERM, signal.SIGQUIT, signal.SIGHUP}
 _RUNTIMES = {  # the name of its program or library, and the signals that it catches unasked
     "perl|php|lua|tclsh": set(),
@@ -32,6 +28,7 @@ _RUNTIMES = {  # the name of its program or library, and the signals that it cat
     "java|jvm": {*_TERMINATING, signal.SIGUSR2},
     "node|nodejs": {signal.SIGINT, signal.SIGTERM, signal.SIGUSR1},
     "dotnet|coreclr": _TERMINATING,
+    "Core": {signal.SIGUSR2, signal.SIGALRM},  # ROOT, which answers SIGUSR2 by starting gdb
     "R|ruby": {*_TERMINATING, signal.SIGUSR1, signal.SIGUSR2, signal.SIGPIPE, signal.SIGALRM},
 }
 _NEVER_WANTED = (signal.SIGVTALRM, signal.SIGSYS)
@@ -51,8 +48,6 @@ class _Process:
         self.program = proc.link(f"/proc/{pid}/exe")
         self.is_shell = os.path.basename(self.program) in _SHELLS
         self.is_known = self.is_shell or any(_names_runtime(self.program, names) for names in _RUNTIMES)
-        self.size = sum(proc.resident(pid)[:2])
-        self.holds_the_memory = False
 
     def catches(self, *numbers: int) -> bool:
         return all(proc.has_signal(self.status, number, "SigCgt") for number in numbers)
@@ -92,76 +87,60 @@ class _Process:
         is_unasked = any(number in each and _names_runtime(maps, names) for names, each in _RUNTIMES.items())
         return is_unasked or proc.serves_fuse(self.pid)
 
-    def only_serves(self, others: list[_Process]) -> bool:
-        """Whether it only launches or watches another program."""
+    def only_serves(self, family: list[_Process]) -> bool:
+        """Whether it is an unknown program that launches or watches another one."""
+        children = [each for each in family if each.parent == self.pid and each.program != self.program]
+        launches = any(self.words[-1] == child.words[-1] or self.size < child.size for child in children)
+        return not self.is_known and (launches or "--pid" in self.words)
 
-        def ends_with(words: list[str]) -> bool:
-            return 0 < len(words) < len(self.words) and self.words[-len(words) :] == words
+    @property
+    def size(self) -> int:
+        return sum(proc.resident(self.pid)[:2])
 
-        children = [o for o in others if o.parent == self.pid and o.program != self.program]
-        names_one = any(
-            ends_with(w) or ends_with(w[1:] if len(w) > 2 else []) for w in (c.words for c in children)
+    def is_worker_of(self, parent: _Process) -> bool:
+        """A worker is a fork of its parent, or the same interpreter with an option such as -c in place of a script."""
+        has_own_script = self.words[1:2] != parent.words[1:2] and not "".join(self.words[1:2]).startswith("-")
+        return self.program == parent.program and (
+            self.words == parent.words or not (self.is_shell or has_own_script)
         )
-        is_slight = self.size < max(_NOTABLE_MEMORY, sum(child.size for child in children))
-        is_launcher = names_one or bool(children and is_slight and not self.is_known)
-        line = " ".join([*self.words, ""])
-        is_watcher = len(self.words) > 2 and any(f"--pid {other.pid} " in line for other in others)
-        return (is_launcher or is_watcher) and not self.holds_the_memory
 
 
-def _has_asked(process: _Process, number: int, family: list[_Process]) -> bool:
-    if not process.catches(number):
+def _is_trapping_script(process: _Process, number: int) -> bool:
+    """A shell with a trap on EXIT catches every signal, and each catches SIGINT, so then only the script can tell."""
+    if not (process.is_shell and process.catches(number)):
         return False
-    catches_everything = process.catches(*_NEVER_WANTED)
-    if process.is_shell:
-        return process.script_traps(number) if catches_everything or number == signal.SIGINT else True
-    return not (catches_everything or process.has_other_use_for(number) or process.only_serves(family))
+    return (
+        process.script_traps(number) if process.catches(*_NEVER_WANTED) or number == signal.SIGINT else True
+    )
 
 
-def _is_harmless_to_tell(process: _Process, number: int, family: list[_Process]) -> bool:
+def _is_catching_program(process: _Process, number: int, family: list[_Process]) -> bool:
     """A blocked signal just waits, and a Go program ignores a user signal that it did not ask for."""
-    is_go = process.catches(*_NEVER_WANTED, _A_REAL_TIME_SIGNAL)
-    if not (process.awaits(number) or (is_go and number in (signal.SIGUSR1, signal.SIGUSR2))):
-        return False
-    return not (process.is_shell or process.has_other_use_for(number) or process.only_serves(family))
+    if process.catches(*_NEVER_WANTED):
+        takes_it = process.catches(_A_REAL_TIME_SIGNAL) and number in (signal.SIGUSR1, signal.SIGUSR2)
+    else:
+        takes_it = process.catches(number) or process.awaits(number)
+    return takes_it and not (
+        process.is_shell or process.has_other_use_for(number) or process.only_serves(family)
+    )
 
 
-def _ancestors(process: _Process, by_pid: dict[int, _Process]) -> list[_Process]:
-    found: list[_Process] = []
-    while (parent := by_pid.get(process.parent)) and parent not in found:
-        found.append(process := parent)
-    return found
-
-
-def find(pids: list[int], number: int, target: str | None, main_pid: int) -> list[int]:
+def find(pids: list[int], number: int, target: str | None, main_pid: int, listeners: list[int]) -> list[int]:
     """`target` is the owner's word instead of the rule: `main`, or a glob for a program's or a script's name."""
-    family = [process for process in map(_Process, pids) if process.words]
     if target == "main":
         return [main_pid]
-    in_all = sum(process.size for process in family)
-    for process in family:
-        process.holds_the_memory = process.size > max(_NOTABLE_MEMORY, in_all // 2)
+    family = [process for process in map(_Process, pids) if process.words]
+    listening = [p.pid for p in family if p.pid in listeners and p.catches(number) and not target]
     if target:
         chosen = [p for p in family if fnmatch.filter(_names_of(p), target)]
     else:
-        chosen = [p for p in family if _has_asked(p, number, family)]
-        chosen = chosen or [p for p in family if _is_harmless_to_tell(p, number, family)]
-    by_pid, counted = {process.pid: process for process in family}, set(chosen)
-    passed_over = set()
-    for process in chosen:
-        for above in counted.intersection(_ancestors(process, by_pid)):
-            is_its_copy = above.program == process.program and (
-                above.words == process.words if above.is_shell else not _runs_another_script(process, above)
-            )
-            is_in_doubt = above.is_known and not (process.is_known or target)
-            passed_over.add(process if is_its_copy or is_in_doubt or above.holds_the_memory else above)
-    return [process.pid for process in chosen if process not in passed_over]
-
-
-def _runs_another_script(inner: _Process, outer: _Process) -> bool:
-    """Whether it runs a script of its own. A worker process does not, but has an option such as -c."""
-    script = "".join(inner.words[1:2])
-    return inner.holds_the_memory and not script.startswith("-") and script not in ("", *outer.words[1:2])
+        chosen = [p for p in family if _is_trapping_script(p, number)]
+    if not (target or chosen or listening):
+        chosen = [p for p in family if _is_catching_program(p, number, family)]
+    by_pid = {process.pid: process for process in chosen}
+    return listening + [
+        p.pid for p in chosen if not (p.parent in by_pid and p.is_worker_of(by_pid[p.parent]))
+    ]
 
 
 def _names_of(process: _Process) -> list[str]:

@@ -11,6 +11,7 @@ from pilotcg.batch.base import Job
 from pilotcg.errors import PilotcgError, explain
 from pilotcg.linux.signals import signal
 from pilotcg.supervisor import child, notice
+from pilotcg.supervisor.relay import ALL_SIGNALS
 from pilotcg.supervisor.request import Request
 from pilotcg.supervisor.supervise import Supervisor
 from pilotcg.wire import protocol
@@ -78,29 +79,37 @@ def die_by(number: int) -> int:
 
 
 def supervise(request: Request, job: Job) -> int:
-    signals, delivery, private_dir = child.Dispositions(), Delivery(request, job), None
+    signals, delivery, private_dir, streams = child.Dispositions(), Delivery(request, job), None, None
     try:
         if request.state_dir is None:
             request.state_dir = private_dir = _start_private_manager(request)
-        supervisor = Supervisor(request, job, delivery.fds, signals)
+        signal.pthread_sigmask(signal.SIG_BLOCK, ALL_SIGNALS)
+        if request.retry_evicted:
+            from pilotcg.supervisor.streams import Streams
+
+            streams = Streams()
+        supervisor = Supervisor(request, job, None if streams else delivery.fds, signals)
     except (PilotcgError, OSError) as error:
         delivery.deliver(refusal(request.name, None, request.memory, explain(error)))
         return request.exit_code_for.get("refused", child.FAILED)
-    while supervisor.may_try_again(report := supervisor.run()):
-        request.retry_evicted -= 1
-        request.wait, request.expected_use = (
-            request.wait or LONGEST_DURATION,
-            report["memory"]["peak"] or None,
-        )
-        tell(
-            f"{request.name} was evicted, and starts again once there is room. Retries left: {request.retry_evicted}"
-        )
-        supervisor.hang_up()
+    while supervisor.may_try_again(report := supervisor.run()) and streams:
         try:
-            supervisor = Supervisor(request, job, delivery.fds, signals)
-        except OSError as error:
-            tell(f"cannot start it again: {explain(error)}")
+            if obstacle := streams.rewind():
+                raise PilotcgError(obstacle)
+            request.retry_evicted -= 1
+            request.wait, request.expected_use = (
+                request.wait or LONGEST_DURATION,
+                report["memory"]["peak"] or None,
+            )
+            left = f"Retries left: {request.retry_evicted}"
+            tell(f"{request.name} was evicted, and starts again once there is room. {left}")
+            supervisor.hang_up()
+            supervisor = Supervisor(request, job, None, signals)
+        except (PilotcgError, OSError) as error:
+            tell(f"{request.name} is not started again: {explain(error)}")
             break
+    if streams:
+        streams.close()
     if private_dir:
         from pilotcg.supervisor import private
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pilotcg.base.units import MIB, format_duration, format_size
+from pilotcg.linux.proc import is_out_of_reach
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -21,7 +22,10 @@ def lines(report: Report, warn_signal: int | None, warn_target: str | None) -> l
     memory, told = report["memory"], []
     is_notable = report["cause"] or report["oom_kills"] or report["leftover_processes"]
     was_slowed = report["suggested_request"] and memory["limit"]
-    if is_notable or was_slowed or report["outcome"] in ("refused", "unknown"):
+    was_over = (memory["peak"] or 0) > (memory["limit"] or float("inf")) and "another user" in report[
+        "message"
+    ]
+    if is_notable or was_slowed or was_over or report["outcome"] in ("refused", "unknown"):
         told.append(f"{report['name']}: {report['message']}")
     if (report["cause"] or report["oom_kills"]) and memory["peak"] is not None:
         limit = f"limit {format_size(memory['limit'])}" if memory["limit"] else "no limit of its own"
@@ -49,6 +53,9 @@ def lines(report: Report, warn_signal: int | None, warn_target: str | None) -> l
         )
     if report["tampered"]:
         told.append(f"{report['name']} changed {', '.join(report['tampered'])}, which pilotcg put back")
-    if survivors := " ".join(map(str, report["survivors"])):
-        told.append(f"stuck in the kernel, and could not be killed: {survivors}")
+    foreign = list(filter(is_out_of_reach, report["survivors"]))
+    stuck = [pid for pid in report["survivors"] if pid not in foreign]
+    for cause, pids in (("running as another user", foreign), ("stuck in the kernel", stuck)):
+        if pids:
+            told.append(f"{cause}, and could not be killed: {' '.join(map(str, pids))}")
     return told

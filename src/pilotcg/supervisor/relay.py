@@ -30,6 +30,15 @@ _FROM_TERMINAL = (signal.SIGINT, signal.SIGQUIT, signal.SIGWINCH, *_JOB_CONTROL_
 _ONE_BY_ONE_SECONDS = 0.03  # for a sender that goes through the job's processes to reach the witnesses too
 
 
+def has_children() -> bool:
+    """Whether any process but its payload's could become this one's child: it has one already, or is the first."""
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return os.getpid() == 1
+    return True
+
+
 def leadership() -> Callable[[], object] | None:
     """If this process leads a session or a group and has no terminal, the call that makes a child lead one too."""
     own = proc.stat(os.getpid())
@@ -41,11 +50,13 @@ def leadership() -> Callable[[], object] | None:
 class Relay:
     """Every signal must be blocked for as long as this is in use."""
 
-    def __init__(self, payload: Child, *, payload_leads: bool) -> None:
-        self.payload = payload
+    def __init__(self, payload: Child, *, payload_leads: bool, has_other_children: bool) -> None:
+        self.payload, self.has_other_children = payload, has_other_children
+        self.cpu_seconds = 0.0  # of the payload's processes that it has reaped
         self.side_tasks: list[Child] = []
         self.signals_received = 0
         self.is_asked_to_end = False
+        self.was_ever_asked_to_end = self.was_terminated_as_a_whole = False
         self.was_terminated = False  # a notebook goes on after SIGINT, so that does not count
         self.list_pool_processes: Callable[[], list[int]] = list
         self.on_signal: Callable[[], object] = lambda: None
@@ -70,6 +81,7 @@ class Relay:
         went_to_everyone = bool(self._apart and self._apart.saw(number))
         if not went_further:
             return [self.payload.pid]
+        self.was_terminated_as_a_whole |= number == signal.SIGTERM and self.was_terminated
         if slurm.is_step_daemon(sender) and (pids := self.list_pool_processes()):
             return pids
         if self._apart:
@@ -92,10 +104,11 @@ class Relay:
 
     def _pass_on(self, number: int, code: int, sender: int) -> None:
         self.signals_received += 1
+        self.is_asked_to_end |= number in (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT)
+        self.was_ever_asked_to_end |= self.is_asked_to_end or number in (signal.SIGHUP, signal.SIGXCPU)
+        self.was_terminated |= number == signal.SIGTERM and not self._is_payloads_own(sender)
         if number not in (signal.SIGCONT, signal.SIGWINCH, signal.SIGURG, *_JOB_CONTROL_STOPS):
             self.on_signal()
-        self.is_asked_to_end |= number in (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT)
-        self.was_terminated |= number == signal.SIGTERM and not self._is_payloads_own(sender)
         if number in _JOB_CONTROL_STOPS or number == signal.SIGCONT:
             self._asked_to_stop = number != signal.SIGCONT
         for recipient in [] if self.payload.has_ended else self._recipients(number, code, sender):
@@ -120,7 +133,7 @@ class Relay:
         """Whether any child is left."""
         while True:
             try:
-                pid, status = os.waitpid(-1, os.WNOHANG | os.WUNTRACED | os.WCONTINUED)
+                pid, status, used = os.wait4(-1, os.WNOHANG | os.WUNTRACED | os.WCONTINUED)
             except ChildProcessError:
                 return False
             if pid == 0:
@@ -130,6 +143,9 @@ class Relay:
                     stop = os.WSTOPSIG(status) if os.WIFSTOPPED(status) else None
                     self._stopped_by = stop if stop in _JOB_CONTROL_STOPS else None
                 continue
+            is_side_task = any(task.pid == pid for task in self.side_tasks)
+            if pid == self.payload.pid or not (self.has_other_children or is_side_task):
+                self.cpu_seconds += used.ru_utime + used.ru_stime
             for child in (self.payload, *self.side_tasks):
                 if child.pid == pid:
                     child.wait_status = status

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 
+from pilotcg import batch
 from pilotcg.base.text import tell, write_stderr
 from pilotcg.batch.base import Job
 from pilotcg.errors import Denied, Invalid, NoRoom, PilotcgError, Unreachable, of_kind
@@ -15,7 +16,7 @@ from pilotcg.supervisor import child, unattended
 from pilotcg.supervisor.child import Child
 from pilotcg.supervisor.leftovers import Leftovers
 from pilotcg.supervisor.link import Link
-from pilotcg.supervisor.relay import ALL_SIGNALS, Relay, leadership
+from pilotcg.supervisor.relay import Relay, has_children, leadership
 from pilotcg.supervisor.request import Request
 from pilotcg.wire import client, protocol
 from pilotcg.wire.report import LOST_TO_A_SHORTAGE, needs_a_larger_pilot, refusal
@@ -30,11 +31,6 @@ NO_ROOM = 75
 _HOLD_SECONDS = 60.0
 
 
-def _childrens_cpu_seconds() -> float:
-    times = os.times()
-    return times.children_user + times.children_system
-
-
 def _load_what_it_may_need(request: Request) -> None:
     """Import these now, because an upgrade may have replaced the files by the time of a warning or a salvage."""
     if request.warn_signal or request.on_warning or request.salvage:
@@ -42,24 +38,24 @@ def _load_what_it_may_need(request: Request) -> None:
 
 
 class Supervisor:
-    def __init__(self, request: Request, job: Job, keep_fds: set[int], signals: child.Dispositions) -> None:
+    def __init__(
+        self, request: Request, job: Job, keep_fds: set[int] | None, signals: child.Dispositions
+    ) -> None:
+        """Every signal must be blocked. With `keep_fds` None, all descriptors stay open, for another attempt."""
         self._request, self._job = request, job
         self._admitted: m.Admitted | None = None  # None for a payload that runs unmanaged
         self._was_given_up = False
         self._report_path = request.report and files.absolute(request.report)
         self._frozen: list[Process] = []  # at the last warning
         self._signalled: list[Signalled] = []
-        self._shared_memory: list[m.SharedPiece] = []
         self._leftover_processes = 0
-        self._cpu_seconds_before = _childrens_cpu_seconds()  # of a private manager's start
         self.exit_code: int | None = None
         self.fatal_signal: int | None = None
         self.is_jobs_fault = False
         self.refusal: str | None = None  # the kind of error that kept it from starting
         _load_what_it_may_need(request)
 
-        signal.pthread_sigmask(signal.SIG_BLOCK, ALL_SIGNALS)
-        lead = leadership()
+        lead, has_other_children = leadership(), has_children()
 
         def prepare() -> None:
             if lead:
@@ -68,10 +64,12 @@ class Supervisor:
 
         self._payload = Child(prepare, self._exec)
         # A pipe that the payload closes must reach its end, so the supervisor keeps no copy.
-        if not request.retry_evicted:  # unless the next attempt needs it
+        if keep_fds is not None:
             files.close_all_but({2, request.progress_fd or 2, *keep_fds, *self._payload.fds})
             files.fill_standard_fds()
-        self._relay = Relay(self._payload, payload_leads=lead is not None)
+        self._relay = Relay(
+            self._payload, payload_leads=lead is not None, has_other_children=has_other_children
+        )
         self._link = Link(request.state_dir, self._relay)
 
     def _exec(self, orders: child.Orders) -> None:
@@ -82,6 +80,8 @@ class Supervisor:
             seal()
         inherited = {k: v for k, v in self._request.environment.items() if k not in orders["variables"]}
         variables = {name: value for name, value in orders["variables"].items() if value is not None}
+        if orders["limit"]:
+            variables |= batch.tell_size(inherited, orders["limit"], self._request.cpus)
         wrapper = [self._request.wrapper] if self._request.wrapper else []
         child.execute([*wrapper, *self._request.command], {**inherited, **variables})
 
@@ -96,7 +96,9 @@ class Supervisor:
             self._relay.dismiss_witnesses()
 
     def may_try_again(self, report: Report) -> bool:
-        is_wanted = self._request.retry_evicted and not (self._relay.is_asked_to_end or report["terminated"])
+        is_wanted = self._request.retry_evicted and not (
+            self._relay.was_ever_asked_to_end or report["terminated"]
+        )
         return (
             bool(is_wanted) and report["outcome"] in LOST_TO_A_SHORTAGE and not needs_a_larger_pilot(report)
         )
@@ -135,6 +137,7 @@ class Supervisor:
                 "is_claimed": self._job.is_claimed and not request.wait,
                 "checkpoint_status": self._job.checkpoint_status,
                 "join": self._job.joins,
+                "has_other_children": self._relay.has_other_children,
                 "is_soft": request.soft,
                 "expected_use": request.expected_use,
             }
@@ -163,17 +166,17 @@ class Supervisor:
         admitted = self._admitted
         if admitted:
             self._link.greeting = {"op": "attach", "id": admitted["id"]}
-            self._link.recover = lambda: unattended.recover(admitted, self._link.reviver, self._frozen)
+            self._link.on_unattended = lambda: unattended.release(admitted, self._frozen)
             if admitted["cgroup"]:
                 self._relay.list_pool_processes = Cgroup(f"{admitted['cgroup']}/job").pids
-            if admitted["cgroup"] and self._job.id:  # a batch job may name any signal as its soft kill
-                self._relay.on_signal = lambda: self._link.mention({"op": "wake", "id": self._id})
+            self._relay.on_signal = self._mention_signal
             if caution := admitted.get("caution"):
                 tell(f"{request.name}: {caution}")
         if not (has_cgroup := admitted and admitted["cgroup"]):
             from pilotcg.linux.libc import adopt_orphans
 
             adopt_orphans()
+            self._link.reviver.adopts_orphans = True
         seal = request.seal or bool(admitted and admitted["seal"])
         if seal and not has_cgroup:
             self._payload.kill()
@@ -182,12 +185,18 @@ class Supervisor:
                 "it cannot be sealed without a cgroup. See `pilotcg doctor`, or drop the seal"
             )
         main = Process.find(self._payload.pid) if request.progress_fd else None
-        self._payload.release({"seal": seal, "variables": self._variables()})
+        self._payload.release(
+            {"seal": seal, "variables": self._variables(), "limit": admitted["limit"] if admitted else None}
+        )
         identity = main.identity if main else (self._payload.pid, 0)
         self.tell_pilot(
             {"id": self._id, "main": identity, "cgroup": admitted["cgroup"] if admitted else None}
         )
         return None
+
+    def _mention_signal(self) -> None:
+        if self._relay.was_terminated or self._job.id:  # a batch job may name any signal as its soft kill
+            self._link.mention({"op": "wake", "id": self._id, "terminated": self._relay.was_terminated})
 
     @property
     def _id(self) -> str:
@@ -195,7 +204,7 @@ class Supervisor:
 
     @property
     def _leftovers(self) -> Leftovers:
-        return Leftovers(self._admitted["cgroup"] if self._admitted else None, self._relay)
+        return Leftovers(self._admitted, self._relay)
 
     def _may_run_unmanaged(self, failure: PilotcgError, choice: OnFailure | None) -> bool:
         if isinstance(failure, (NoRoom, Invalid, Denied)) or self._payload.has_ended or self._request.seal:
@@ -263,7 +272,7 @@ class Supervisor:
         from pilotcg.supervisor import warn
 
         if number := self._request.warn_signal:
-            told = warn.send_signal(self._request, number, warning["pids"], self._payload.pid)
+            told = warn.send_signal(self._request, number, warning, self._payload.pid)
             self._signalled = (told + [each for each in self._signalled if each not in told])[:16]
         self._job.note_warnings(count)
         if self._request.on_warning and self._admitted:
@@ -287,17 +296,17 @@ class Supervisor:
         self.exit_code, self.fatal_signal = (code, None) if code >= 0 else (None, -code)
         self.is_jobs_fault = code in (child.NOT_EXECUTABLE, child.NOT_FOUND) and never_ran is not None
         self._relay.dismiss_witnesses()
-        linger = self._admitted["linger"] if self._admitted else None
+        linger, at_most = (
+            (self._admitted["linger"], self._admitted["linger_max"]) if self._admitted else (None, 0)
+        )
         if linger is not None and not (self._was_given_up or code == -signal.SIGKILL):
-            self._leftover_processes = self._leftovers.let_finish(linger, self._link)
+            self._leftover_processes = self._leftovers.let_finish(linger, at_most, self._link)
 
         will_salvage = bool(self._request.salvage) and not never_ran
-        needs_a_draft = will_salvage or bool(code and self._admitted and not never_ran)
-        report = self._ask_for_report(never_ran, None if needs_a_draft else [])
-        if needs_a_draft:
+        report = self._ask_for_report(never_ran, None if will_salvage else [])
+        if will_salvage:
             was_killed = report["outcome"] != "exited" or report["oom_kills"]
-            salvaged = self._salvage() if will_salvage and (was_killed or self._request.salvage_dir) else []
-            self._free_shared_memory()
+            salvaged = self._salvage() if was_killed or self._request.salvage_dir else []
             report = self._ask_for_report(None, salvaged, draft=report)
             report["salvaged"] = salvaged
         self._relay.reap()
@@ -311,7 +320,7 @@ class Supervisor:
             "id": self._id,
             "exit_code": self.exit_code,
             "signal": self.fatal_signal,
-            "cpu_seconds": round(_childrens_cpu_seconds() - self._cpu_seconds_before, 3),
+            "cpu_seconds": round(self._relay.cpu_seconds, 3),
             "signalled": self._signalled,
             "leftover_processes": self._leftover_processes,
             "terminated": self._relay.was_terminated,
@@ -319,8 +328,7 @@ class Supervisor:
             "salvaged": salvaged,
         }
         try:
-            reply = self._link.call(lambda: ending)
-            report, self._shared_memory = reply["report"] or draft, reply.get("shared_memory", [])
+            report = self._link.call(lambda: ending)["report"] or draft
         except PilotcgError:
             report = draft
         if report:
@@ -328,16 +336,6 @@ class Supervisor:
         if never_ran:
             return refusal(self._request.name, self._link.info.get("mode"), self._request.memory, never_ran)
         return unattended.finish(self._request, self._admitted, ending, self._leftovers)
-
-    def _free_shared_memory(self) -> None:
-        """A kill also takes the helper that would have removed it, such as Python's resource tracker."""
-        if self._shared_memory:
-            try:
-                from pilotcg.linux import shared_memory
-
-                shared_memory.remove_unused(self._shared_memory)
-            except (ImportError, OSError):  # an upgrade may have replaced the files
-                pass
 
     def _salvage(self) -> list[str]:
         from pilotcg.linux import libc

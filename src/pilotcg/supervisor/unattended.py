@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from pilotcg.errors import PilotcgError
 from pilotcg.linux import brakes, proc
 from pilotcg.linux.cgroup import Cgroup
 from pilotcg.linux.signals import signal
 from pilotcg.supervisor.leftovers import Leftovers
 from pilotcg.supervisor.request import Request
-from pilotcg.wire import client, revival
 from pilotcg.wire.report import leftovers_sentence, new_report
 
 TYPE_CHECKING = False
@@ -17,18 +15,8 @@ if TYPE_CHECKING:
     from pilotcg.wire.messages import Admitted, Finish
 
 
-def recover(admitted: Admitted, reviver: revival.Reviver, frozen: list[proc.Process]) -> bool:
-    """Called when manager and watchdog have both gone. True if a new one is starting. Otherwise this lifts the brakes."""
-    try:
-        if admitted["mode"] == "admin":
-            client.ask_once(client.site_socket(), {"op": "release"}, timeout=5)
-    except (OSError, PilotcgError):
-        pass  # this is called again for as long as it is needed
-    try:
-        if reviver.attempt(adopts_orphans=not admitted["cgroup"]):
-            return True
-    except OSError:
-        pass
+def release(admitted: Admitted, frozen: list[proc.Process]) -> None:
+    """Lift the brakes, when manager and watchdog have both gone for good."""
     if admitted["cgroup"]:
         pool = Cgroup(admitted["cgroup"])
         while pool.name.startswith("payload-"):  # by name, since the payload's own cgroup may have gone
@@ -36,8 +24,8 @@ def recover(admitted: Admitted, reviver: revival.Reviver, frozen: list[proc.Proc
         brakes.release_payloads(pool, own_their_brakes=True, for_good=True)
         brakes.release_pilot(pool.parent)
     for process in [] if admitted["cgroup"] else frozen:
-        process.signal(signal.SIGCONT)
-    return False
+        if proc.is_stopped(process.pid):
+            process.signal(signal.SIGCONT)
 
 
 def finish(request: Request, admitted: Admitted | None, ending: Finish, leftovers: Leftovers) -> Report:

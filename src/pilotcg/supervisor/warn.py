@@ -16,9 +16,9 @@ if TYPE_CHECKING:
     from pilotcg.wire.messages import WarningEvent
 
 
-def send_signal(request: Request, number: int, pids: list[int], main_pid: int) -> list[Signalled]:
+def send_signal(request: Request, number: int, warning: WarningEvent, main_pid: int) -> list[Signalled]:
     signalled: list[Signalled] = []
-    for pid in listeners.find(pids, number, request.warn_target, main_pid):
+    for pid in listeners.find(warning["pids"], number, request.warn_target, main_pid, warning["listeners"]):
         name = proc.status(pid).get("Name", "")
         try:
             os.kill(pid, number)

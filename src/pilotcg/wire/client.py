@@ -9,7 +9,7 @@ import sys
 import time
 
 from pilotcg.errors import Busy, PilotcgError, Unreachable, explain
-from pilotcg.wire import protocol, statedir
+from pilotcg.wire import protocol, revival, statedir
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -71,16 +71,66 @@ class Connection:
             pass
         return replies[0]
 
-    def servers_uid(self) -> int:
+    def _servers_credential(self, at: int) -> int:
         credentials = self.socket.getsockopt(_socket.SOL_SOCKET, _socket.SO_PEERCRED, 12)
-        return int.from_bytes(credentials[4:8], sys.byteorder)
+        return int.from_bytes(credentials[at : at + 4], sys.byteorder)
+
+    def servers_pid(self) -> int:
+        return self._servers_credential(0)
+
+    def servers_uid(self) -> int:
+        return self._servers_credential(4)
 
     def close(self) -> None:
         self.socket.close()
 
 
-def ask_once(path: str, request: m.Request, timeout: float = PATIENCE_SECONDS) -> Any:
-    connection = Connection(path, timeout)
+def spare_address(directory: str) -> str:
+    """The abstract socket that stands in when the directory is deleted or read-only. Containers may share a path."""
+    import hashlib
+
+    where = f"{os.readlink('/proc/self/ns/mnt')} {os.path.realpath(directory)}"
+    return f"pilotcg-manager-{hashlib.sha256(os.fsencode(where)).hexdigest()[:32]}"
+
+
+def connect(directory: str, timeout: float) -> Connection:
+    """To the manager whose socket belongs in this directory."""
+    try:
+        return Connection(os.path.join(directory, statedir.SOCKET), timeout)
+    except (FileNotFoundError, ConnectionRefusedError) as error:
+        try:
+            spare = Connection(f"\0{spare_address(directory)}", timeout)
+        except OSError:
+            raise error from None
+        if spare.servers_uid() == os.geteuid():  # anybody can take such a name
+            return spare
+        spare.close()
+        raise
+
+
+def answers(directory: str) -> bool:
+    try:
+        connect(directory, timeout=0).close()
+    except OSError:
+        return False
+    return True
+
+
+def will_return(directory: str, reviver: revival.Reviver) -> bool:
+    """Whether a manager that does not answer is on its way back. If nobody has seen to that yet, this does."""
+    info = statedir.read_info(directory)
+    if statedir.is_tended(info):
+        return True
+    if info.get("mode") != "admin":
+        return reviver.attempt()
+    try:
+        reply: m.Released = ask_once(Connection(site_socket(), timeout=5), {"op": "release"})
+    except (OSError, PilotcgError):
+        return False
+    return reply["is_reviving"]
+
+
+def ask_once(connection: Connection, request: m.Request) -> Any:
     try:
         return protocol.checked(connection.exchange(request))
     finally:
@@ -97,7 +147,7 @@ def locate(state_dir: str) -> str:
     if os.path.lexists(path):
         return os.path.dirname(os.path.realpath(path))
     try:  # the state directory may have been deleted under a running root manager
-        found: m.Found = ask_once(site_socket(), {"op": "find", "tag": state_dir}, timeout=5)
+        found: m.Found = ask_once(Connection(site_socket(), timeout=5), {"op": "find", "tag": state_dir})
     except (OSError, PilotcgError):
         return state_dir
     return found["home"]
@@ -114,15 +164,18 @@ if TYPE_CHECKING:
 
 
 def ask(state_dir: str, request: m.Request, patience: float = PATIENCE_SECONDS) -> Any:
-    """Ask the manager, waiting through a restart."""
-    deadline = time.monotonic() + patience
+    """Ask the manager, waiting through a restart. A dormant one is not woken just to be looked at."""
+    deadline, directory = time.monotonic() + patience, locate(state_dir)
+    reviver, info = revival.Reviver(directory), statedir.read_info(directory)
+    reviver.replace_if_narrowed(info)
     while True:
-        directory = locate(state_dir)
         try:
-            return ask_once(os.path.join(directory, statedir.SOCKET), request, patience)
+            return ask_once(connect(locate(state_dir), patience), request)
         except (OSError, Busy) as error:
-            will_return = statedir.is_tended(statedir.read_info(directory))
-            if isinstance(error, PermissionError) or not will_return or time.monotonic() > deadline:
+            is_hopeless = isinstance(error, PermissionError) or (
+                info.get("is_dormant") and request["op"] == "status"
+            )
+            if is_hopeless or time.monotonic() > deadline or not will_return(directory, reviver):
                 raise unreachable(state_dir, explain(error)) from None
         time.sleep(RETRY_SECONDS)
 

@@ -106,6 +106,7 @@ class PayloadStatus(TypedDict):
     warnings: int
     memory: PayloadMemory
     trend: list[int]
+    terminated: bool
     job_id: Optional[str]
     slot: Optional[str]
     ends_claim: bool
@@ -250,6 +251,14 @@ class PilotSummary(Factors, Sums, _SummaryExtras):
     left_out: int  # the payloads whose entries do not follow
 
 
+class ProcessLimits(TypedDict):
+    place: str  # the boot, the pid namespace and the user
+    cgroups: str
+    resources: list[tuple[int, int, int]]  # each with its soft and its hard limit
+    nice: int
+    cpus: list[int]
+
+
 class Plan(TypedDict):
     """Everything that is fixed when a pilot starts. Each of its managers works from the same plan."""
 
@@ -268,6 +277,11 @@ class Plan(TypedDict):
     lifetime: Optional[float]  # seconds from the start, if known
     oom_floor: int
     pilot: Optional[tuple[int, int]]  # the pid and start time of the process to end with
+    starter: Optional[tuple[int, int]]  # where nothing else shows that the pilot has ended
+    started_at: float
+    process_limits: ProcessLimits  # the pilot's, for keepers that another process brings back
+    is_narrowed: bool  # the present keepers could not get those
+    within: Optional[str]  # the id of the payload that the pilot itself runs as
     is_private: bool
     pilots_job_ad: Optional[str]
     pool: Optional[str]
@@ -284,7 +298,9 @@ class ManagerInfo(TypedDict, total=False):
     """pilot.json: what a command may need when the manager does not answer."""
 
     keepers: list[tuple[int, int]]  # the pid and start time of the watchdog and the manager
-    memory_fds: tuple[int, int]  # their descriptors of the plan and the ledger
+    is_dormant: bool  # the manager has ended for want of work, and `run` may start another
+    is_narrowed: bool
+    within: Optional[str]
     mode: Mode
     state_dir: str
     pool: Optional[str]

@@ -11,7 +11,7 @@ from pilotcg.wire import protocol, shapes, statedir
 from pilotcg.wire.documents import Entry, ReadableEntry
 
 FILE_BYTES = 8 * 1024 * 1024
-_TAIL_BYTES = 256 * 1024
+_LONGEST_ENTRY_BYTES = 32 * 1024
 
 
 class Journal:
@@ -60,10 +60,11 @@ def files_at(path: str) -> list[str]:
     return [file for name in names if os.path.exists(file := os.path.join(path, name))]
 
 
-def last_entries(path: str) -> list[Entry]:
+def last_entries(path: str, count: int) -> list[Entry]:
+    """At least that many, if there are."""
     try:
         with open(path, "rb") as file:
-            file.seek(max(0, os.fstat(file.fileno()).st_size - _TAIL_BYTES))
+            file.seek(max(0, os.fstat(file.fileno()).st_size - (count + 1) * _LONGEST_ENTRY_BYTES))
             return list(filter(None, map(parse, file)))
     except OSError:
         return []

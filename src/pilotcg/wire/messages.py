@@ -45,6 +45,7 @@ class _LaunchOptions(TypedDict, total=False):
     checkpoint_status: Optional[Annotated[int, Within(-64, 255)]]  # an exit code, or minus a signal
     is_soft: bool  # the request is only an estimate, and sets no limit
     expected_use: Optional[Size]  # what it had reached when it was evicted; it waits until that fits
+    has_other_children: bool  # the supervisor may adopt orphans that are not the payload's
     join: Optional[Pid]  # the supervisor of the job that this login belongs to
 
 
@@ -68,6 +69,7 @@ class Admitted(TypedDict):
     cgroup: Optional[str]
     seal: bool
     linger: Optional[float]  # None: what outlives the main process is left alone
+    linger_max: float
     job_hooks: JobHooks
     on_failure: OnFailure
     on_memory_limit: OnMemoryLimit
@@ -88,10 +90,11 @@ class Attach(TypedDict):
 
 
 class Wake(TypedDict):
-    """The batch system has told the payload to end, so it must not stay frozen in a pause. There is no reply."""
+    """The batch system has signalled the payload, so it must not stay frozen in a pause. There is no reply."""
 
     op: Literal["wake"]
     id: Word
+    terminated: bool  # by SIGTERM, after which whoever sent it times the grace
 
 
 class SideTask(TypedDict):
@@ -118,14 +121,7 @@ class Finish(_FinishOptions):
     cpu_seconds: Annotated[float, Within(0, 1e12)]
 
 
-SharedPiece = tuple[int, int, str]  # its device, inode and path
-
-
-class _InADraft(TypedDict, total=False):
-    shared_memory: list[SharedPiece]  # that a killed payload made, for its supervisor to remove
-
-
-class Finished(_InADraft):
+class Finished(TypedDict):
     report: Optional[Report]
 
 
@@ -140,6 +136,7 @@ class HoldJob(TypedDict):
 
 class _OwnOptions(TypedDict, total=False):
     rearm: bool  # warn it again if it grows any further
+    listens: bool  # the caller has a handler for the warning signal
 
 
 class AskOwn(_OwnOptions):
@@ -211,6 +208,7 @@ class _StartOptions(TypedDict, total=False):
     allocation: Optional[Size]
     lifetime: Optional[Annotated[float, Within(1, LONGEST_DURATION)]]
     pilot_pid: Optional[Pid]
+    starter_pid: Optional[Pid]  # the shell that ran `start`, if no pilot is named
     private_request: Optional[Size]  # set when `run` starts a manager for its one payload
     pilots_job_ad: Optional[Path]
     kill_first: bool
@@ -251,6 +249,10 @@ class Release(TypedDict):
     """Lift the brakes in the caller's slot that a dead manager left on."""
 
     op: Literal["release"]
+
+
+class Released(TypedDict):
+    is_reviving: bool
 
 
 class AskSite(TypedDict):
@@ -304,6 +306,7 @@ class WarningEvent(TypedDict):
     limit: int
     hook_seconds: float
     pids: list[int]
+    listeners: list[int]
 
 
 class StallEvent(TypedDict):
@@ -320,4 +323,4 @@ Event = Union[WarningEvent, StallEvent, PlainEvent]
 PlainRequest = Union[SideTask, HoldJob, SetFile, SetPriority, Resize, Release]
 _ForTheSite = Union[Start, Find, AskSite, Probe]
 Request = Union[Launch, Attach, Wake, Finish, AskOwn, AskStatus, Watch, Stop, PlainRequest, _ForTheSite]
-Reply = Union[Admitted, Refused, Finished, Own, HasStatus, Found, Probed, SiteState, Done]
+Reply = Union[Admitted, Refused, Finished, Own, HasStatus, Found, Probed, Released, SiteState, Done]

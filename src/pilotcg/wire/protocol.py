@@ -28,6 +28,7 @@ DEFAULT_SITE_SOCKET = "/run/pilotcg/site.sock"
 PROGRESS_FLAG = "--progress-fd"  # `pilotcg.pilot` gives `run` this first, with a pipe for `messages.Progress`
 ENVIRONMENT_FLAG = "--environment-fd"  # the job wrapper gives this first, with the job's environment in hex
 OWN_SOCKET_PREFIX = "pilotcg-own-"  # of the abstract socket on which a payload in a container can ask
+LEDGER_PREFIX = "pilotcg-ledger-"  # of the name of its memory file, which the pilot's id follows
 # A command that has this option is a Jupyter kernel.
 NOTEBOOK_OPTION = "--IPKernelApp.extra_extensions=pilotcg.ipython"
 ID_VARIABLE = "PILOTCG_PAYLOAD_ID"
@@ -49,11 +50,10 @@ def decode(line: bytes | str) -> Any:
     return message
 
 
-def require_version(what: str, found: object, newest: int) -> None:
-    if found not in range(1, newest + 1):
+def require_version(what: str, found: object, own: int) -> None:
+    if found != own:
         raise Incompatible(
-            f"{what} has format version {found!r:.20}, and this pilotcg knows versions up to {newest}. "
-            "Use the release that wrote it, or a later one"
+            f"{what} has format version {found!r:.20}, and this pilotcg has version {own}. Use the release that wrote it"
         )
 
 

@@ -1,7 +1,7 @@
-"""Brings a manager back after it and its watchdog were both killed.
+"""Brings a manager back after it and its watchdog were both killed. Any command of the pilot's may do that.
 
-The plan and the ledger are memory files, which last for as long as a process has them open. Each supervisor
-keeps them open, and so does the site service for root's managers.
+The plan is in the state directory. The ledger is a memory file, which lasts for as long as a process has it open, so each
+supervisor keeps it open, and so does the site service for root's managers. `startup.revive` does the work.
 """
 
 from __future__ import annotations
@@ -9,73 +9,82 @@ from __future__ import annotations
 import os
 
 from pilotcg import boot
-from pilotcg.linux import files
-from pilotcg.wire import statedir
+from pilotcg.base.clock import attempts
+from pilotcg.linux import files, proc
+from pilotcg.wire import protocol, statedir
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from pilotcg.wire.documents import ManagerInfo
 
 _MOST_TRIES = 2  # in a row
-
-
-def is_under_way(directory: str) -> bool:
-    """Whether a manager runs or is starting. Both a start and a revival hold the directory's lock."""
-    try:
-        if (lock := files.try_lock(directory)) is not None:
-            os.close(lock)
-    except OSError:
-        return False
-    return lock is None or statedir.is_tended(statedir.read_info(directory))
+_PATIENCE_SECONDS = 60.0
 
 
 class Reviver:
     def __init__(self, directory: str) -> None:
         self._directory, self._tries = directory, 0
-        self._files: list[int] = []
+        self._ledger: int | None = None
+        self.adopts_orphans = False
 
-    def hold(self, info: ManagerInfo) -> None:
+    def hold(self, manager_pid: int) -> None:
         """Call it whenever a manager is found to be running."""
         self._tries = 0
-        for pid, _ in info.get("keepers", ()):
-            try:
-                for fd in info.get("memory_fds", ())[len(self._files) :]:
-                    if os.readlink(path := f"/proc/{pid}/fd/{fd}").startswith("/memfd:pilotcg-"):
-                        self._files.append(os.open(path, os.O_PATH))
-            except OSError:
-                pass  # it has gone, or it is root's
+        for fd in files.try_list(f"/proc/{manager_pid}/fd") if self._ledger is None else ():
+            if proc.link(path := f"/proc/{manager_pid}/fd/{fd}").startswith(
+                f"/memfd:{protocol.LEDGER_PREFIX}"
+            ):
+                try:
+                    self._ledger = os.open(path, os.O_PATH)
+                except OSError:
+                    pass  # it has just died
+                return
 
     def close(self) -> None:
-        while self._files:
-            os.close(self._files.pop())
+        if self._ledger is not None:
+            os.close(self._ledger)
+            self._ledger = None
 
-    def attempt(self, *, adopts_orphans: bool = False) -> bool:
-        """Whether a manager is on its way."""
-        # A watchdog that gives up empties the plan, and a manager that stops removes pilot.json.
-        has_plan = len(self._files) == 2 and os.stat(self._files[0]).st_size
-        if not (has_plan and statedir.read_info(self._directory)):
-            return is_under_way(self._directory)
-        if (lock := files.try_lock(self._directory)) is None:
-            return True
+    def attempt(self) -> bool:
+        """Whether a manager runs or is on its way. Both a start and a revival hold the directory's lock."""
         try:
-            if statedir.is_tended(statedir.read_info(self._directory)):
+            if (lock := files.try_lock(self._directory)) is None:
                 return True
+        except OSError:
+            return False
+        try:
+            info = statedir.read_info(self._directory)
+            if statedir.is_tended(info) and (self._tries or not info.get("is_narrowed")):
+                return True
+            # A watchdog that gives up removes the plan, and so does a manager that stops.
+            if not (info and os.path.exists(os.path.join(self._directory, statedir.PLAN))):
+                return False
+            if os.environ.get(protocol.ID_VARIABLE) not in (None, info.get("within")):
+                return True  # this is a payload, whose supervisor will see to it
             self._tries += 1
             if self._tries <= _MOST_TRIES:
-                self._spawn(lock, adopts_orphans)
+                self._spawn(lock)
             return self._tries <= _MOST_TRIES
         finally:
             os.close(lock)
 
-    def _spawn(self, lock: int, adopts_orphans: bool) -> None:
-        """The helper inherits the lock. It must be no descendant of a supervisor, or it would pass for a payload."""
-        paths = [f"/proc/{os.getpid()}/fd/{fd}" for fd in self._files]
-        command = [*boot.command_for("pilotcg.startup.revive"), *paths]
+    def replace_if_narrowed(self, info: ManagerInfo) -> None:
+        """Keepers that came back under one job's lower limits make way for a caller who has the pilot's."""
+        if info.get("is_narrowed") and self.attempt():
+            for _ in attempts(_PATIENCE_SECONDS, 0.02):
+                if (lock := files.try_lock(self._directory)) is not None:
+                    os.close(lock)
+                    return
+
+    def _spawn(self, lock: int) -> None:
+        """The helper inherits the lock. It is orphaned at once, or a batch system would end it with this job."""
+        command = [*boot.command_for("pilotcg.startup.revive"), self._directory]
         kept = {name: os.environ[name] for name in ("PATH", "LD_LIBRARY_PATH", "TZ") if name in os.environ}
         from pilotcg.linux import libc
 
         os.set_inheritable(lock, True)
-        libc.adopt_orphans(False)
+        if self.adopts_orphans:
+            libc.adopt_orphans(False)
         try:
             if (middle := os.fork()) == 0:
                 try:
@@ -84,5 +93,8 @@ class Reviver:
                 finally:
                     os._exit(0)
             os.waitpid(middle, 0)
+        except ChildProcessError:
+            pass  # the caller ignores SIGCHLD
         finally:
-            libc.adopt_orphans(adopts_orphans)
+            if self.adopts_orphans:
+                libc.adopt_orphans()

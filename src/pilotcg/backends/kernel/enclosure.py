@@ -5,7 +5,6 @@ from __future__ import annotations
 import errno
 import os
 import stat
-import time
 from collections.abc import Callable
 
 import attrs
@@ -15,8 +14,8 @@ from pilotcg.backends.kernel.freezer import Freezer, move
 from pilotcg.backends.kernel.gauge import Gauge, strain_of
 from pilotcg.backends.kernel.swapper import Swapper
 from pilotcg.backends.kernel.watches import BrakeWatch, WriteWatches
-from pilotcg.base.units import MIB
 from pilotcg.decide.limits import Limits
+from pilotcg.decide.shares import WEIGHT_RANGE
 from pilotcg.decide.thrashing import Strain
 from pilotcg.decide.verdict import Evidence
 from pilotcg.errors import Invalid, PilotcgError
@@ -25,7 +24,6 @@ from pilotcg.linux.cgroup import Cgroup, MemoryStat
 from pilotcg.linux.mounts import Mounts, is_within
 from pilotcg.policy.keys import Policy
 from pilotcg.serving.loop import Loop
-from pilotcg.wire.messages import SharedPiece
 
 PREFIX = "payload-"
 _MAX_DEPTH, _MAX_DESCENDANTS = 12, 1024  # so that root's walks over what a user nests are bounded
@@ -67,7 +65,7 @@ def _files_for(limits: Limits) -> dict[str, str]:
         "job/memory.max": str(limits.backstop or "max"),
         "memory.high": str(_brake_of(limits) or "max"),
         "pids.max": str(limits.pids or "max"),
-        "cpu.weight": str(limits.weight or 100),
+        "cpu.weight": str(WEIGHT_RANGE[1] if limits.is_lifted else limits.weight or 100),
     }
 
 
@@ -86,8 +84,6 @@ class CgroupEnclosure(Enclosure):
         self._swapper, self._freezer = Swapper(self._cgroup), Freezer(self._cgroup, context.mounts)
         self._memory = MemoryStat(None)
         self._strain: Strain | None = None
-        self._measured_at = shared_memory.start_of(spec.main)
-        self._holdings, self._shmem_when_listed = shared_memory.Holdings(self._measured_at), 0
         self._gauge, self._lasting = Gauge(self._cgroup), 0
 
     def confine(self, limits: Limits) -> None:
@@ -136,6 +132,8 @@ class CgroupEnclosure(Enclosure):
         if not self._cgroup.exists():
             return  # its launch, or its removal, was cut short
         self._watch(limits)
+        if limits.is_lifted:
+            self._cgroup.try_write("cpu.idle", 0)  # the kernel takes no weight for an idle cgroup
         for file, value in self._wanted(limits).items():
             # A manager that takes over leaves the user's files as it finds them.
             if self._written.get(file, value if self._is_users(file) else None) != value:
@@ -225,9 +223,9 @@ class CgroupEnclosure(Enclosure):
     def measure(self, *, exact: bool = False) -> Usage:
         brake = self._written.get("memory.high", "max")
         memory = self._memory = self._gauge.read(int(brake) if brake.isdigit() else None)
-        self._list_shared_memory(exact)
         if exact and memory.shmem > memory.used // 16:
-            self._lasting = max(0, memory.shmem - shared_memory.nameless_bytes(self.pids()[:_MOST_MAPS_READ]))
+            named = max(0, memory.shmem - shared_memory.nameless_bytes(self.pids()[:_MOST_MAPS_READ]))
+            self._lasting = 0 if self.janitors(self._spec.main) else named
         microseconds = self._cgroup.counters("cpu.stat").get("usage_usec")
         policy = self._context.policy
         in_swap = (self._cgroup.number("memory.swap.current") or 0) if policy.on_shortage == "pause" else 0
@@ -244,17 +242,6 @@ class CgroupEnclosure(Enclosure):
             lasting=min(self._lasting, memory.shmem),
         )
         return self._usage
-
-    def _list_shared_memory(self, exact: bool) -> None:
-        """Listing is costly, so it is done only when the shared memory has grown, or before a kill."""
-        since, self._measured_at, shmem = self._measured_at, time.time(), self._memory.shmem
-        if shmem >= self._shmem_when_listed + MIB or (exact and shmem >= MIB):
-            self._holdings.look(self.pids()[:_MOST_MAPS_READ], since, with_mappings=False)
-            self._shmem_when_listed = shmem
-        self._shmem_when_listed = min(self._shmem_when_listed, shmem)
-
-    def shared_memory(self) -> list[SharedPiece]:
-        return shared_memory.removable(self._holdings.pieces)
 
     def strain(self) -> Strain | None:
         if self._strain is None or self._strain.reread != self._memory.reread:
@@ -293,8 +280,13 @@ class CgroupEnclosure(Enclosure):
             raise Invalid(f"the kernel refused {value!r} for {file} ({cause}). Check its format") from None
         self._show_cpu_quota()
 
-    def kill(self, *, nested: bool = True) -> None:
-        (self._cgroup if nested else self._job).kill()
+    def kill(self, *, nested: bool = True, spare_janitors: bool = False) -> None:
+        cgroup = self._cgroup if nested else self._job
+        if spare_janitors and cgroup.memory().shmem and (spared := self.janitors(self._spec.main)):
+            others = map(proc.Process.find, set(cgroup.pids()).difference(spared))
+            proc.kill_together([process for process in others if process and self.holds(process.pid)])
+        else:
+            cgroup.kill()
         if not self._context.user and not self.holds(self._spec.main.pid):
             self._spec.main.signal(9)  # it may have moved out
 

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from pilotcg.backends.kernel.gauge import Gauge
 from pilotcg.backends.kernel.watches import BrakeWatch
-from pilotcg.base.units import GIB
 from pilotcg.decide import budget
+from pilotcg.decide.sampling import FASTEST_GROWTH_PER_SECOND
 from pilotcg.linux import proc, slot
 from pilotcg.linux.cgroup import Cgroup
 from pilotcg.serving.loop import Loop
 from pilotcg.serving.timers import Callback
-
-_FASTEST_GROWTH_PER_SECOND = 2 * GIB
 
 
 def is_managers(pid: int) -> bool:
@@ -43,7 +41,7 @@ class PilotBrake:
         """True if pilot and pool together could fill the slot unnoticed within a second."""
         in_pools = sum(pool.memory().used for pool in pools)
         if self._sites and not self._cgroup.exists() and around.others_use + in_pools < around.ceiling // 2:
-            return around.ceiling // 2 < _FASTEST_GROWTH_PER_SECOND
+            return around.ceiling // 2 < FASTEST_GROWTH_PER_SECOND
         if self._sites:
             self._cgroup.create()
             for pid in self._sites.own_pids():
@@ -59,7 +57,7 @@ class PilotBrake:
         level = budget.pilots_brake(around, promised, loan)
         if level != now:
             self._cgroup.try_write("memory.high", level)
-        return loan > margin and promised - in_pools - loan < _FASTEST_GROWTH_PER_SECOND
+        return loan > margin and promised - in_pools - loan < FASTEST_GROWTH_PER_SECOND
 
     def lift(self) -> None:
         if self._cgroup.number("memory.high"):

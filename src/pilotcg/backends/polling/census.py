@@ -1,15 +1,15 @@
 """Which payload each process on the host belongs to.
 
-Each supervisor adopts its payload's orphans, so a payload is exactly its supervisor's descendants.
+A payload is what descends from its main process. Its supervisor adopts its orphans, so that they can still be placed.
 """
 
 from __future__ import annotations
 
+import os
 import time
 from typing import Protocol
 
 from pilotcg.linux import proc
-from pilotcg.wire.protocol import WITNESS_MARK
 
 _SCAN_SHARE_OF_TIME = 0.05
 _SCAN_WINDOW_SECONDS = 5.0
@@ -19,10 +19,12 @@ class Tree(Protocol):
     id: str
     members: dict[int, int]  # pid: start time
 
+    def owns_orphan(self, pid: int) -> bool: ...
+
 
 class Census:
     def __init__(self) -> None:
-        self.owners: dict[int, Tree | None] = {}
+        self.owners: dict[int, Tree | None] = dict.fromkeys((os.getpid(), os.getppid()))  # the keepers
         self.adopters: dict[int, Tree] = {}  # by supervisor
         self._newest_pid = ""
         self._next_scan = 0.0
@@ -65,7 +67,7 @@ class Census:
         tree = self.owners.get(pid)
         for child, stat in reversed(unplaced):
             adopter = self.adopters.get(stat.parent)
-            if adopter and WITNESS_MARK not in proc.environment(child):
+            if adopter and adopter.owns_orphan(child):
                 tree = adopter
             self.assign(child, tree, stat.start)
         return tree

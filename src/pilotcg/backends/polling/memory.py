@@ -3,7 +3,8 @@
 Resident sizes are cheap to read, but count both. The exact figures take a walk through every page table, which for a
 large tree can last seconds. So a walk yields each process's *discount*, the part of its anonymous memory that is not its
 own use, and looks in between take that off fresh resident sizes. Anonymous memory that has grown since the walk counts at
-once, and shared memory from the next walk. A doubt always makes the sum smaller.
+once, and shared memory from the next walk.
+Uncertain pages are not counted, so that no payload is killed on an overestimate.
 """
 
 from __future__ import annotations
@@ -15,9 +16,9 @@ from collections.abc import Mapping
 
 import attrs
 
+from pilotcg.backends.polling.holdings import HIDDEN, Holdings
 from pilotcg.base.units import GIB, MIB
 from pilotcg.linux import proc
-from pilotcg.linux.shared_memory import Holdings
 
 _QUICK_WALK = (32, GIB)  # processes and resident bytes that take some 10 ms, and are walked on the spot
 _WALKING_SHARES_OF_TIME = 0.02, 0.1  # the second where much is shared, and so may grow unseen between walks
@@ -33,6 +34,7 @@ class _Reading:
     anonymous: int
     shared: int
     files: int
+    faults: int
     discount: int = 0
     lazily_freed: int = 0
 
@@ -41,35 +43,39 @@ class _Reading:
 class _Walk:
     began: float
     sizes: dict[int, int]  # each process's anonymous memory, as last read
+    faults: dict[int, int]
     quiet_until: float  # the time of day at which the tree was last known to have made nothing new
     found: dict[int, tuple[int, int]] = attrs.field(factory=dict)  # its discount, and its lazily freed bytes
     met_a_closed_process: bool = False
 
     def run(self, holdings: Holdings) -> None:
-        holdings.look(self.sizes, self.quiet_until, with_mappings=True)
-        walked = {}
+        walked, hidden = {}, {}
         for pid in self.sizes:
-            before = proc.resident(pid)[0]
+            before, shared, _ = proc.resident(pid)
             if figures := proc.proportional(pid):
                 share, lazily_freed = figures
                 walked[pid] = max(0, min(before, proc.resident(pid)[0]) - share) + lazily_freed, lazily_freed
+            elif shared:
+                hidden[pid] = shared
+        most_hidden = {(HIDDEN, min(hidden)): max(hidden.values())} if hidden else {}
+        holdings.look(self.faults, self.quiet_until, most_hidden)
         for pid, size in self.sizes.items():
             # What a process let go of meanwhile may be in the shares of those that were read after it.
             left = proc.resident(pid)[0]
             if pid in walked or not left:
                 discount, lazily_freed = walked.get(pid, (0, 0))
                 self.found[pid] = discount + max(0, size - left), lazily_freed
-            elif left > _MUCH_SHARED:
+            elif left + hidden.get(pid, 0) > _MUCH_SHARED:
                 self.met_a_closed_process = True
 
 
 class TreeMemory:
-    def __init__(self, started: float) -> None:
-        self.holdings = Holdings(started)
+    def __init__(self, started: float, pilot_started: float = 0.0) -> None:
+        self.holdings = Holdings(pilot_started)
         self.met_a_closed_process = False  # one whose page tables /proc would not show
         self._readings: dict[int, _Reading] = {}
         self._has_changed, self._quiet_until = False, started
-        self._walk = _Walk(0.0, {}, started)
+        self._walk = _Walk(0.0, {}, {}, started)
         self._walker: threading.Thread | None = None
         self._next_walk = 0.0
         self._last_whole_walk = -1.0  # when it began
@@ -109,7 +115,7 @@ class TreeMemory:
                 self._readings[pid] = old
                 continue
             self._has_changed = True
-            reading = self._readings[pid] = _Reading(activity, *proc.resident(pid))
+            reading = self._readings[pid] = _Reading(activity, *proc.resident(pid), stat.minor_faults)
             if old and old.activity[:2] == activity[:2]:
                 reading.discount = min(old.discount, reading.anonymous)
                 reading.lazily_freed = min(old.lazily_freed, reading.anonymous)
@@ -133,7 +139,8 @@ class TreeMemory:
 
     def _start_walk(self, now: float) -> None:
         sizes = {pid: reading.anonymous for pid, reading in self._readings.items()}
-        self._walk = _Walk(now, sizes, self._quiet_until)
+        faults = {pid: reading.faults for pid, reading in self._readings.items()}
+        self._walk = _Walk(now, sizes, faults, self._quiet_until)
         self._has_changed, self._quiet_until = False, time.time()
         most_processes, most_bytes = _QUICK_WALK
         mapped = sum(

@@ -38,6 +38,9 @@ class Nices:
         else:
             self._renice_all()
 
+    def is_reniced(self, threads: ThreadLister) -> bool:
+        return threads in self._nices
+
     def forget(self, threads: ThreadLister) -> None:
         self._weights.pop(threads, None)
         self._nices.pop(threads, None)

@@ -13,6 +13,7 @@ from pilotcg.decide import sampling
 from pilotcg.decide.budget import Budget, Surroundings
 from pilotcg.linux import proc, slot
 from pilotcg.serving.timers import Timers
+from pilotcg.wire.documents import Plan
 
 BEST_EFFORT = (
     "polling is best effort: limits are checked by sampling, so fast growth can overshoot them, "
@@ -20,14 +21,17 @@ BEST_EFFORT = (
 )
 _CLOSED_PROCESS = (
     "/proc hides the details of a payload's process, as it does for a setuid or undumpable one: "
-    "its shared memory, and what it changes after a fork, are not counted"
+    "its shared memory counts only against the pool, and what it changes after a fork is not counted"
 )
 
 
 class PollingBackend(Backend):
-    def __init__(self, timers: Timers, cue: Callable[[Cue], None]) -> None:
+    def __init__(self, timers: Timers, plan: Plan, cue: Callable[[Cue], None]) -> None:
         self._ceiling = slot.memory_ceiling()
-        self._shared = Shared(Census(), Nices(timers))
+        # A private pool stands for one payload's limit, and not for an allocation that others could fill.
+        self._shared = Shared(
+            Census(), Nices(timers), plan["started_at"], counts_unowned=not plan["is_private"]
+        )
         self._timers, self._cue = timers, cue
         self._plan_wake_check()
 
@@ -50,6 +54,10 @@ class PollingBackend(Backend):
 
     def pool_used(self) -> int:
         return self._shared.used
+
+    def unowned(self) -> int:
+        self._shared.unowned.recount()
+        return self._shared.used - self._shared.owned
 
     def pool_is_at_brake(self) -> bool:
         return self._shared.used >= self._shared.brake

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
 import signal
+import threading
 import time
 
 import attrs
 
 from pilotcg.backends.base import Enclosure, Spec, Usage
 from pilotcg.backends.polling.census import Census
+from pilotcg.backends.polling.holdings import Unowned
 from pilotcg.backends.polling.memory import TreeMemory
 from pilotcg.backends.polling.nices import Nices
 from pilotcg.decide.limits import Limits
 from pilotcg.errors import Invalid
-from pilotcg.linux import proc, shared_memory
-from pilotcg.wire.messages import SharedPiece
+from pilotcg.linux import libc, proc
+from pilotcg.wire import orphans
 from pilotcg.wire.protocol import ID_VARIABLE
 
 _SMALL_OVERSHOOT = 1.25
@@ -28,12 +31,17 @@ class Shared:
 
     census: Census
     nices: Nices
-    used: int = 0
+    pilot_started: float
+    owned: int = 0
+    unowned: Unowned = attrs.field(factory=Unowned)
+    counts_unowned: bool = True
     brake: int = 2**62
-    # For each piece of shared memory, the top-level payloads that seem to have made it.
-    makers: dict[shared_memory.Key, set[ProcessTree]] = attrs.field(factory=dict)
     met_a_closed_process: bool = False
     trees: set[ProcessTree] = attrs.field(factory=set)
+
+    @property
+    def used(self) -> int:
+        return self.owned + (self.unowned.size if self.counts_unowned else 0)
 
 
 class ProcessTree(Enclosure):
@@ -43,8 +51,8 @@ class ProcessTree(Enclosure):
         self._parent = spec.parent if isinstance(spec.parent, ProcessTree) else None
         self._nested: list[ProcessTree] = []
         self._limits: Limits | None = None
-        self._memory, self._usage = TreeMemory(shared_memory.start_of(spec.main)), Usage()
-        self._claims: set[shared_memory.Key] = set()
+        self._memory, self._usage = TreeMemory(spec.main.started_at, shared.pilot_started), Usage()
+        self._has_janitor = False
         self._stopped: dict[int, proc.Process] = {}  # parents before their children
         self._spared: set[int] = set()
         self._searched_for_orphans = False
@@ -56,6 +64,12 @@ class ProcessTree(Enclosure):
             self._census.adopters[spec.supervisor.pid] = self
         if spec.main.is_alive():
             self._census.assign(spec.main.pid, self, spec.main.start)
+
+    def owns_orphan(self, pid: int) -> bool:
+        supervisor, is_shared = self._spec.supervisor, self._spec.has_other_children
+        return bool(
+            supervisor and orphans.is_payloads(pid, supervisor.pid, self.id, has_other_children=is_shared)
+        )
 
     def apply(self, limits: Limits) -> None:
         if limits.is_frozen != bool(self._limits and self._limits.is_frozen):
@@ -105,18 +119,30 @@ class ProcessTree(Enclosure):
         living = self._living()
         if self._stopped:
             self._stop([pid for pid, stat in living.items() if stat.parent in self._stopped], living)
+        main = living.get(self._spec.main.pid)
+        if (
+            main and main.only_forked and self._spec.supervisor
+        ):  # until its exec it is a copy of the supervisor
+            del living[self._spec.main.pid]
         used, files, is_in_doubt = self._memory.measure(living, exact=exact)
         cpu = max(self._usage.cpu_seconds or 0, sum(stat.cpu_seconds for stat in living.values()))
         self._shared.met_a_closed_process |= self._memory.met_a_closed_process
-        pieces = self._own_pieces().values()
-        made, lasting = (
-            sum(each.size for each in pieces),
-            sum(each.size for each in pieces if each.is_lasting),
+        pieces = self._memory.holdings.pieces.values()
+        own, named = sum(each.own for each in pieces), sum(each.own for each in pieces if each.is_lasting)
+        if exact and any(each.is_lasting for each in pieces):
+            self._has_janitor = bool(self.janitors(self._spec.main))
+        freed = [each for each in pieces if self._has_janitor or not each.is_lasting]
+        usage = Usage(
+            used + own,
+            files,
+            cpu_seconds=cpu,
+            tmpfs=named or None,
+            lasting=0 if self._has_janitor else named,
+            unowned=sum(each.in_pool - each.own for each in freed),
+            is_in_doubt=is_in_doubt,
         )
-        self._record(
-            Usage(used + made, files, cpu_seconds=cpu, tmpfs=lasting or None, is_in_doubt=is_in_doubt)
-        )
-        return self._usage
+        self._record(usage)
+        return usage
 
     def _cpu_clock(self) -> float:
         return sum(map(proc.cpu_clock, self.members)) + sum([tree._cpu_clock() for tree in self._nested])
@@ -128,28 +154,10 @@ class ProcessTree(Enclosure):
         self._census.scan()  # it may only have forked
         return abs(self._cpu_clock() - self._clock_when_measured) >= _SECONDS_TO_GROW
 
-    def _own_pieces(self) -> dict[shared_memory.Key, shared_memory.Piece]:
-        """A piece that two payloads could both have made counts for neither."""
-        pieces, makers = self._memory.holdings.pieces, self._shared.makers
-        if self._parent is None:
-            self._claim(set(pieces))
-        return {key: piece for key, piece in pieces.items() if len(makers.get(key, ())) <= 1}
-
-    def _claim(self, keys: set[shared_memory.Key]) -> None:
-        makers = self._shared.makers
-        for key in keys - self._claims:
-            makers.setdefault(key, set()).add(self)
-        for key in self._claims - keys:
-            if not any(key in other._claims for other in makers[key] - {self}):
-                del makers[key]  # any sooner, and its last holder would be charged for it
-        self._claims = keys
-
-    def shared_memory(self) -> list[SharedPiece]:
-        return shared_memory.removable(self._own_pieces())
-
     def _record(self, usage: Usage) -> None:
         if self._parent is None:
-            self._shared.used += usage.used - self._usage.used
+            self._shared.owned += usage.used - self._usage.used
+            self._shared.unowned.note(self.id, self._memory.holdings.pieces)
         if usage != self._usage:
             self.changed_at = time.monotonic()
         self._usage = usage
@@ -179,7 +187,8 @@ class ProcessTree(Enclosure):
     def _stop(self, pids: list[int], living: dict[int, proc.Stat]) -> list[int]:
         """Each measurement calls this too, for children that were forked as the freeze began."""
         new = [pid for pid in pids if pid not in self._stopped and pid not in self._spared]
-        self._spared.update(filter(proc.serves_fuse, new))
+        # A debugger would take the signal for its program's end.
+        self._spared.update(pid for pid in new if proc.serves_fuse(pid) or proc.is_traced(pid))
         for pid in (stopping := [pid for pid in new if pid not in self._spared]):
             self._stopped[pid] = proc.Process(pid, living[pid].start)
             self._stopped[pid].signal(signal.SIGSTOP)
@@ -190,13 +199,16 @@ class ProcessTree(Enclosure):
             process.signal(signal.SIGCONT)
         self._stopped = {}
 
-    def kill(self, *, nested: bool = True) -> None:
+    def kill(self, *, nested: bool = True, spare_janitors: bool = False) -> None:
         self._claim_orphans()
         processes = self._processes(nested)
-        # All stop before any dies, so that no shell gets to act on the death of its child.
-        for number in (signal.SIGSTOP, signal.SIGKILL):
-            for process in processes:
-                process.signal(number)
+        has_named_memory = any(piece.is_lasting for piece in self._memory.holdings.pieces.values())
+        spared = self.janitors(self._spec.main) if spare_janitors and has_named_memory else []
+        proc.kill_together(victims := [process for process in processes if process.pid not in spared])
+        if self._shared.nices.is_reniced(self.thread_ids):  # no user can undo that, and dying takes CPU time
+            with contextlib.suppress(RuntimeError):
+                pids = [process.pid for process in victims]
+                threading.Thread(target=libc.release_memory, args=(pids,), daemon=True).start()
 
     def _claim_orphans(self) -> None:
         """A dead supervisor's orphans go to init, and only their environment tells whose they are."""
@@ -221,7 +233,7 @@ class ProcessTree(Enclosure):
             self.measure()  # survivors still count
             return False
         self._record(Usage())
-        self._claim(set())
+        self._shared.unowned.note_ended(self.id)
         self._shared.trees.discard(self)
         for pid in list(self.members):
             self._census.assign(pid, None, 0)

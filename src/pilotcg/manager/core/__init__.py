@@ -24,6 +24,7 @@ from pilotcg.manager.core import (
     pauser,
     requests,
     side_tasks,
+    suspension,
     warner,
 )
 from pilotcg.manager.core import events as e
@@ -53,7 +54,8 @@ _POOL_CUES: dict[Topic, Callable[[Books], object]] = {
     "start": lifecycle.start,
     "tick": lifecycle.tick,
     "stop": lifecycle.stop,
-    "stop after grace": lambda books: lifecycle.stop(books, books.policy.grace),
+    "drain": lifecycle.drain,
+    "suspension": suspension.hold_deadlines,
     "wind down": lifecycle.wind_down,
     "survey": arbiter.rebudget,
     "shortage": arbiter.review,
@@ -115,6 +117,7 @@ class Core:
         elif isinstance(event, e.HungUp):
             requests.hung_up(books, event.caller)
         else:
+            books.last_busy_at = books.now()
             try:
                 if (reply := self._requests[event.request["op"]](books, event)) is not None:
                     books.emit(e.Answer(event.caller, reply))

@@ -50,7 +50,9 @@ def record_for(books: Books, asked: e.Asked) -> Record:
         checkpoint_status=request.get("checkpoint_status"),
     )
     parent_id, is_login = parent.id if parent else None, parent is not asked.inside
-    origin = Origin(asked.child, asked.caller.peer.process, parent_id, is_login)
+    origin = Origin(
+        asked.child, asked.caller.peer.process, parent_id, is_login, request.get("has_other_children", False)
+    )
     return Record(origin=origin, demand=demand, life=Life(books.now()))
 
 
@@ -203,6 +205,7 @@ def _admitted(books: Books, payload: Payload) -> m.Admitted:
         "cgroup": payload.enclosure.path,
         "seal": policy.seal,
         "linger": policy.linger,
+        "linger_max": policy.linger_max,
         "job_hooks": policy.job_hooks,
         "on_failure": policy.on_failure,
         "on_memory_limit": policy.on_memory_limit,

@@ -6,13 +6,14 @@ from pilotcg.base.units import format_size
 from pilotcg.decide import shortage
 from pilotcg.decide.budget import Budget
 from pilotcg.decide.life import State
+from pilotcg.decide.sampling import FASTEST_GROWTH_PER_SECOND
 from pilotcg.manager.core import events as e
 from pilotcg.manager.core import pauser, payloads, totals, warner
 from pilotcg.manager.core.books import Books
 from pilotcg.manager.core.payload import Payload
 
 _FOLLOW_UP_SECONDS = 0.02
-_BORROWING_SECONDS = 0.1  # the host has no brake, so borrowed memory is watched closely
+_SOONEST_SURVEY_SECONDS = 0.1
 _FEW_WAITERS = 4
 _LEAVING_SECONDS = 3.0  # for waiters that were turned away to exit
 _CROWDS_PATIENCE = 30.0  # for a crowd of launches that does not shrink
@@ -27,7 +28,9 @@ def no_usable_room(drawn: Budget) -> str:
 
 def tend(books: Books) -> None:
     """Count what ended payloads left behind, and draw up the budget again."""
-    if books.left_behind.is_worth_counting:
+    if (unowned := books.backend.unowned()) is not None:
+        books.left_behind.know(unowned)
+    elif books.left_behind.is_worth_counting:
         before = books.backend.pool_used()
         theirs = sum(payloads.measure(books, payload).used for payload in books.top_level())
         books.left_behind.count(min(before, books.backend.pool_used()) - theirs)
@@ -52,8 +55,11 @@ def rebudget(books: Books, *, survey: bool = True) -> None:
         books.emit(e.RestrainPilot(bool(books.payloads)))
     if books.payloads and books.around.pool_used >= books.thrashing.narrow(drawn).limit:
         books.remind("shortage")
-    if books.policy.burst > 1 and books.booked:
-        books.remind("survey", _BORROWING_SECONDS)
+    # The host has no brake, so it is watched more closely than once a second when it could fill up that soon.
+    if books.booked and (seconds := books.around.host_available / FASTEST_GROWTH_PER_SECOND) < 1:
+        books.remind(
+            "survey", max(_SOONEST_SURVEY_SECONDS, seconds) if drawn.host_is_short else max(seconds, 0.5)
+        )
 
 
 def _announce(books: Books, before: Budget, drawn: Budget) -> None:
@@ -95,7 +101,7 @@ def review(books: Books) -> None:
     steps = _weigh(books, members, drawn, exact=False)
     if any(step.action == "condemn" for step in steps):
         if _pilot_is_shrinking(books):
-            books.remind("survey", _BORROWING_SECONDS)
+            books.remind("survey", _SOONEST_SURVEY_SECONDS)
             return
         steps = _weigh(books, members, drawn, exact=True)
     if not any(payload.measured.usage.is_in_doubt for payload in members):
@@ -116,8 +122,8 @@ def _is_leaving(payload: Payload) -> bool:
 
 
 def _pilot_is_shrinking(books: Books) -> bool:
-    """Whether a shortage that the pilot's own processes caused is about to pass without an eviction."""
-    if not books.budget.pilot_has_outgrown:
+    """Whether a shortage that the pilot's own processes or the host caused is about to pass without an eviction."""
+    if not (books.budget.pilot_has_outgrown or books.budget.host_is_short):
         return False
     if _crowd_is_leaving(books) or sum(waiter.caller.is_open for waiter in books.queue) > _FEW_WAITERS:
         books.shed_at = books.now()
@@ -153,7 +159,7 @@ def _take(books: Books, step: shortage.Step, kind: str) -> None:
     elif step.action == "kill":
         payloads.note_largest(books, payload)
         payloads.kill(books, payload, step.cause)
-    elif not (step.cause == "pool" and pauser.pause(books, payload)):
+    elif not (step.cause != "own_limit" and pauser.pause(books, payload)):
         warner.condemn(books, payload, step.cause)
     if step.reason:
         payloads.update(books, payload, event=f"{kind}: {step.reason}")

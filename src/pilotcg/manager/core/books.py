@@ -24,7 +24,7 @@ from pilotcg.serving.server import Caller
 from pilotcg.wire import messages as m
 from pilotcg.wire.documents import Entry, Happening, Hold, Plan
 
-TOTALS_KEY, LEARNT_KEY = "totals", "learnt"
+LASTING_KEYS = TOTALS_KEY, LEARNT_KEY = "totals", "learnt"
 
 
 class Host(NamedTuple):
@@ -37,7 +37,7 @@ class Host(NamedTuple):
     watchdog_pid: int
 
 
-@attrs.frozen(eq=False)
+@attrs.define(eq=False)
 class Waiter:
     record: Record
     caller: Caller
@@ -81,6 +81,7 @@ class Books:
         self.remains: list[Enclosure] = []  # of ended payloads whose processes cannot die
         self.sent_back = [records.rebuild(SentBack, job) for job in saved.get("sent_back", ())]
         self.entries: dict[str, tuple[int, Entry]] = {}  # the latest, by payload, each with its number
+        self.supervisor_of: dict[str, Process] = {}  # for each of those
         self.entries_made: int = saved.get("entries_made", 0)
         self.entries_written: int = saved.get("entries_written", 0)
         self.journalled_refusals: list[int] = saved.get("journalled_refusals", [])
@@ -94,7 +95,9 @@ class Books:
         self.sentinel: Process | None = None  # it ends before the supervisors do, if the pilot shuts down
         self.has_fixed_slots = False
         self.is_stopping: bool = saved.get("is_stopping", False)
-        self.kill_at: float | None = None
+        self.kill_at: float | None = saved.get("kill_at")  # None while it only waits for its payloads to end
+        self.spares_terminated: bool = saved.get("spares_terminated", True)
+        self.suspension_checked_at = self.last_busy_at = self.now()
         self.awaiting_stop: list[Caller] = []
 
         self.totals, self.metered_at = totals.carry_on(saved, host.time_of_day()), self.now()
@@ -178,6 +181,8 @@ class Books:
             **self.totals,
             "clock": (self.host.clock.read_at, self.host.clock.lag),
             "is_stopping": self.is_stopping,
+            "kill_at": self.kill_at,
+            "spares_terminated": self.spares_terminated,
             "sent_back": list(map(records.flatten, self.sent_back)),
             "entries_made": self.entries_made,
             "entries_written": self.entries_written,

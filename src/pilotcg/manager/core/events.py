@@ -94,6 +94,7 @@ class Repair(NamedTuple):
 class Kill(NamedTuple):
     enclosure: Enclosure
     nested: bool = True  # also the payloads that run inside it
+    spares_janitors: bool = False
 
 
 class KillOne(NamedTuple):
@@ -152,6 +153,7 @@ class Leave(NamedTuple):
     status: Status
     unwritten: list[Entry]
     callers: list[Caller]
+    is_dormant: bool = False  # the next `run` may start another manager for the same pilot
 
 
 _OnPayloads = Union[Confine, Apply, WriteFile, Repair, Kill, KillOne, Remove, Rank]

@@ -16,7 +16,6 @@ from pilotcg.wire.report import NOT_THE_JOBS_FAULT, refusal
 
 KILL_PATIENCE = 5.0
 MOST_JOURNALLED_REFUSALS = 100
-_MOST_PIECES = 4096
 
 
 def finish(
@@ -48,7 +47,7 @@ def clear_out(books: Books, payload: Payload) -> None:
     if not notes.is_clearing_out:
         return
     if reporting.must_be_emptied(books, payload) and not payload.enclosure.is_empty(nested=with_nested):
-        books.emit(e.Kill(payload.enclosure, with_nested))
+        payloads.send_kill(books, payload, nested=with_nested)
         if (waited := books.now() - (payload.life.ended_at or 0)) < KILL_PATIENCE:
             books.remind("clear out", min(max(waited, 0.002), 0.05), payload)
             return
@@ -56,9 +55,7 @@ def clear_out(books: Books, payload: Payload) -> None:
         _close(books, payload)
     elif payload.supervisor:
         notes.is_clearing_out = False
-        report = _judge(books, payload)
-        pieces = payload.enclosure.shared_memory()[:_MOST_PIECES] if report["cause"] else []
-        books.answer(payload.supervisor, {"report": report, "shared_memory": pieces})
+        books.answer(payload.supervisor, {"report": _judge(books, payload)})
 
 
 def _judge(books: Books, payload: Payload) -> Report:
@@ -136,7 +133,7 @@ def _record(books: Books, record: Record, report: Report, lacked_room: bool) -> 
         peak = report["memory"]["peak"]
         books.audit(event, payload=name, job_id=record.demand.job_id, outcome=outcome, cause=cause, peak=peak)
     entry = reporting.journal_entry(books, booking.bookable(books), record, report)
-    journalling.append(books, record.origin.id, entry)
+    journalling.append(books, record.origin, entry)
     _count(books, record, report, lacked_room)
 
 
@@ -169,7 +166,7 @@ def tend(books: Books) -> None:
         if not (payload.supervisor and payload.supervisor.is_open):
             check_supervisor(books, payload)
         if payload.life.state is State.KILLED:
-            books.emit(e.Kill(payload.enclosure))
+            payloads.send_kill(books, payload)
             if books.now() > payload.life.ending_since + KILL_PATIENCE:
                 payloads.notify(books, payload, {"event": "give_up"})
     while books.remains:

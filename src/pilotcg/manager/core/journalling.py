@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import json
 
+from pilotcg.linux.proc import Process
 from pilotcg.manager.core import events as e
 from pilotcg.manager.core.books import Books
+from pilotcg.manager.core.payload import Origin
 from pilotcg.serving.server import Caller
 from pilotcg.wire import messages as m
 from pilotcg.wire.documents import Entry, Report
 
 MOST_UNWRITTEN = 2000
-_REMEMBERED = 64  # after they are written, for supervisors that ask a new manager again
+_REMEMBERED = 64  # after they are written. So is any whose supervisor may still ask a new manager for it.
 _DISK_PATIENCE = 3.0
 _PIECE_LENGTH = 2000  # of JSON text, which at most doubles when it is quoted in a page of the ledger
 _KEY = "entry"
@@ -27,37 +29,45 @@ def _pieces(number: int, entry: Entry) -> dict[str, str]:
 def recall(books: Books) -> None:
     """Take over a predecessor's entries, except one that it was killed in the middle of."""
     texts: dict[int, list[tuple[int, str]]] = {}
+    supervisors: dict[int, Process] = {}
     for key in [key for key in books.inherited if key.startswith(_KEY)]:
         number, at = map(int, key.split()[1:])
-        texts.setdefault(number, []).append((at, books.inherited.pop(key)["text"]))
+        piece = books.inherited.pop(key)
+        texts.setdefault(number, []).append((at, piece["text"]))
+        supervisors[number] = Process(*piece["supervisor"])
     for number, pieces in sorted(texts.items()):
         if number < books.entries_made and min(pieces)[0] == 0:
             entry = json.loads("".join(text for _, text in sorted(pieces)))
             books.entries[entry["report"]["id"]] = number, entry
+            books.supervisor_of[entry["report"]["id"]] = supervisors[number]
         else:
             for at, _ in pieces:
                 books.emit(e.Save(f"{_KEY} {number} {at}", None))
+    oldest = min((number for number, _ in books.entries.values()), default=books.entries_made)
+    books.entries_written = max(books.entries_written, oldest)  # a checkpoint has no entries
 
 
 def report_of(books: Books, id: str) -> Report | None:
     return books.entries[id][1]["report"] if id in books.entries else None
 
 
-def append(books: Books, id: str, entry: Entry) -> None:
-    books.entries[id] = books.entries_made, entry
+def append(books: Books, origin: Origin, entry: Entry) -> None:
+    books.entries[origin.id], books.supervisor_of[origin.id] = (books.entries_made, entry), origin.supervisor
     for key, text in _pieces(books.entries_made, entry).items():
-        books.emit(e.Save(key, {"text": text}))
+        books.emit(e.Save(key, {"text": text, "supervisor": origin.supervisor.identity}))
     books.entries_made += 1
-    _forget_old(books)
+    forget_old(books)
     store(books)
 
 
-def _forget_old(books: Books) -> None:
-    while len(books.entries) > _REMEMBERED:
-        id, (number, entry) = next(iter(books.entries.items()))
-        if number >= books.entries_written and len(books.entries) <= MOST_UNWRITTEN:
-            return
-        del books.entries[id]
+def forget_old(books: Books) -> None:
+    for id, (number, entry) in list(books.entries.items())[:-_REMEMBERED]:
+        if len(books.entries) <= MOST_UNWRITTEN:
+            if number >= books.entries_written:
+                return
+            if books.backend.is_alive(books.supervisor_of[id]):
+                continue
+        del books.entries[id], books.supervisor_of[id]
         for key in _pieces(number, entry):
             books.emit(e.Save(key, None))
 

@@ -28,6 +28,12 @@ class LeftBehind:
         if still_used >= _WORTH_NAMING:
             self._culprits.append(f"{name} ({format_size(still_used)})")
 
+    def know(self, size: int) -> None:
+        """For a backend that keeps the count itself."""
+        self._at_most = size
+        self._recent.clear()
+        self.count(size)
+
     def count(self, unexplained: int) -> None:
         """`unexplained` is what the pool uses beyond its running payloads."""
         self.size = max(0, min(self._at_most, unexplained))
@@ -44,6 +50,6 @@ class LeftBehind:
             return None
         by = f", by {', '.join(self._culprits)}" if self._culprits else ""
         return (
-            f"{format_size(self.size)} was left behind in tmpfs, shared memory or stuck processes{by}. "
-            "Look in /dev/shm and at `ipcs -m`"
+            f"{format_size(self.size)} was left behind in tmpfs, shared memory or stuck processes{by}, "
+            "or is shared memory of no known owner. Look in /dev/shm and at `ipcs -m`"
         )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pilotcg.decide.life import State
+from pilotcg.linux.proc import Process
 from pilotcg.manager.core import (
     arbiter,
     finishing,
@@ -10,6 +11,7 @@ from pilotcg.manager.core import (
     journalling,
     monitor,
     payloads,
+    suspension,
     totals,
 )
 from pilotcg.manager.core import events as e
@@ -18,7 +20,9 @@ from pilotcg.manager.core.payload import Payload
 from pilotcg.manager.core.records import decode
 from pilotcg.manager.core.status import describe
 
-_SUPERVISORS_PATIENCE = 15.0  # to salvage and report, when the pilot stops
+_LONGEST_END_SECONDS = finishing.KILL_PATIENCE + 15.0  # to die, salvage and report, when the pilot stops
+_SIGNALS_SECONDS = 1.0  # for a SIGTERM that ended the pilot to be reported by the supervisors too
+_SECONDS_TO_DORMANCY = 10.0
 
 
 def start(books: Books) -> None:
@@ -29,7 +33,7 @@ def start(books: Books) -> None:
     journalling.store(books)
     arbiter.rebudget(books)
     if books.is_stopping:
-        stop(books)
+        drain(books)
 
 
 def _take_over(books: Books) -> None:
@@ -66,11 +70,26 @@ def tick(books: Books) -> None:
     finishing.tend(books)
     arbiter.forget_old_ooms(books)
     arbiter.tend(books)
+    journalling.forget_old(books)
     journalling.store(books)
     _meter(books)
-    if not books.is_stopping and books.pilot_has_gone():
+    suspension.hold_deadlines(books)
+    if books.kill_at is None and books.pilot_has_gone():
         books.emit(e.Log("the pilot has ended"))
-        stop(books)
+        stop(books, books.policy.grace if books.is_stopping else _SIGNALS_SECONDS, spare_terminated=True)
+    elif _is_unwanted(books):
+        books.emit(
+            e.Log("the shell that started the manager has ended; the next `run` brings the manager back")
+        )
+        books.emit(e.Leave(describe(books), [], [], is_dormant=True))
+
+
+def _is_unwanted(books: Books) -> bool:
+    """Where nothing says which process is the pilot, the manager can only guess, and so it ends nothing."""
+    if books.payloads or books.queue or books.watchers or books.is_stopping or journalling.unwritten(books):
+        books.last_busy_at = books.now()
+    starter, is_idle = books.plan["starter"], books.now() >= books.last_busy_at + _SECONDS_TO_DORMANCY
+    return is_idle and starter is not None and not books.backend.is_alive(Process(*starter))
 
 
 def _meter(books: Books) -> None:
@@ -85,22 +104,31 @@ def stop_for_caller(books: Books, asked: e.Asked) -> None:
     stop(books)
 
 
-def stop(books: Books, delay: float = 0) -> None:
-    """Refuse new payloads, kill the running ones after `delay`, and end when all have their reports."""
+def drain(books: Books) -> None:
+    """Refuse new payloads, and end when the running ones have."""
     books.is_stopping = books.has_unsaved_totals = books.has_changed = True
-    books.kill_at = min(books.kill_at or float("inf"), books.now() + delay)
     books.remind("wind down")
 
 
+def stop(books: Books, delay: float = 0, *, spare_terminated: bool = False) -> None:
+    """Drain, and kill the payloads after `delay`. A site that has sent them SIGTERM times their grace itself."""
+    is_stricter = books.spares_terminated and not spare_terminated
+    if books.kill_at is None or is_stricter:
+        books.kill_at = books.now() + delay
+    books.spares_terminated &= spare_terminated
+    drain(books)
+
+
 def wind_down(books: Books) -> None:
-    overdue = books.now() - (books.kill_at or 0)
-    for payload in books.tenants():
-        if overdue > finishing.KILL_PATIENCE + _SUPERVISORS_PATIENCE:
+    for payload in books.tenants() if books.kill_at is not None and books.now() >= books.kill_at else ():
+        if books.spares_terminated and payload.findings.was_terminated:
+            continue
+        if books.now() > (books.kill_at or 0) + _LONGEST_END_SECONDS:
             finishing.abandon(books, payload, "pilot_stopped")
-        elif overdue >= 0 and books.backend.is_alive(payload.origin.main):
+        elif books.backend.is_alive(payload.origin.main):
             payloads.kill(books, payload, "pilot_stopped")
     if books.payloads or books.queue or books.awaiting_disk:
-        books.remind("wind down", 0.02)
+        books.remind("wind down", 0.02 if books.kill_at else 0.2)
         return
     _meter(books)
     books.audit("stop", payloads=sum(books.totals["outcomes"].values()))

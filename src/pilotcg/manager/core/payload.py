@@ -30,6 +30,7 @@ class Origin:
     supervisor: Process
     parent_id: str | None = None
     is_login: bool = False  # it joined its parent from outside, and may outlive it
+    has_other_children: bool = False  # its supervisor may adopt orphans that are not the payload's
 
     @property
     def id(self) -> str:
@@ -53,6 +54,8 @@ class Findings:
     signalled: Sequence[Signalled] = ()
     leftover_processes: int = 0
     was_terminated: bool = False
+    is_out_of_reach: bool = False  # it passed its limit as another user, whom the manager may not signal
+    listeners: Sequence[int] = ()  # the pids that have called `payload.on_warning`
     is_journalled: bool = False  # its job has ended, and it stays only to hold a login's limit and booking
     would_have: Outcome | None = None
     reaped_cpu: float = 0.0  # as its supervisor counted, which misses no short-lived process
@@ -163,9 +166,12 @@ class Payload(Record):
 
     @property
     def candidate(self) -> Candidate:
-        demand, started, lasting = self.demand, self.life.started, self.measured.usage.lasting
+        demand, started, usage = self.demand, self.life.started, self.measured.usage
         growth = min(self.measured.growth, max(0, self.limits.usable - self.used))
-        return Candidate(self.id, demand.priority, demand.request, self.used, started, lasting, growth)
+        lasting = usage.used + usage.unowned if self.findings.is_out_of_reach else usage.lasting
+        return Candidate(
+            self.id, demand.priority, demand.request, usage.used, started, lasting, growth, usage.unowned
+        )
 
     @property
     def logins(self) -> list[Payload]:

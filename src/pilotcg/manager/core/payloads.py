@@ -18,12 +18,19 @@ from pilotcg.wire import messages as m
 from pilotcg.wire.documents import Cause
 
 _TIMELINE_ENTRIES = 24
+_JANITORS_SECONDS = 2.0
 
 
 def add(books: Books, record: Record) -> Payload:
     """Book a new payload, or one that an earlier manager left. Its enclosure is not touched yet."""
     origin, parent = record.origin, books.payloads.get(record.origin.parent_id or "")
-    spec = Spec(origin.id, origin.main, origin.supervisor, parent.enclosure if parent else None)
+    spec = Spec(
+        origin.id,
+        origin.main,
+        origin.supervisor,
+        parent.enclosure if parent else None,
+        origin.has_other_children,
+    )
     payload = books.payloads[origin.id] = books.unsaved[origin.id] = Payload(
         **attrs.asdict(record, recurse=False),
         id=origin.id,
@@ -68,10 +75,18 @@ def update(
         books.announce(event, payload.demand.name)
     books.unsaved[payload.id] = payload
     if payload.life.state is State.KILLED and was is not State.KILLED:
-        books.emit(e.Kill(payload.enclosure))  # before its brake comes off
+        send_kill(books, payload)  # before its brake comes off
     if demand or life:
         _derive_again(books, payload)
     books.has_changed |= bool(demand) or payload.life.state is not was
+
+
+def send_kill(books: Books, payload: Payload, *, nested: bool = True) -> None:
+    """Its janitors get a moment to remove its shared memory, which pilotcg never does."""
+    has_time = books.now() < payload.life.ending_since + _JANITORS_SECONDS
+    books.emit(
+        e.Kill(payload.enclosure, nested, spares_janitors=has_time and payload.life.intent is not None)
+    )
 
 
 def kill(books: Books, payload: Payload, cause: Cause) -> None:

@@ -1,6 +1,6 @@
 """A payload's record, as the ledger stores it.
 
-A field may be added freely if it has a default. Renaming one takes a new `ledger.VERSION`, and a step here.
+A field may be added freely if it has a default. Renaming one takes a new `ledger.VERSION`.
 """
 
 from __future__ import annotations
@@ -39,6 +39,7 @@ def encode(record: Record) -> dict[str, Any]:
         "supervisor_identity": record.origin.supervisor.identity,
         "parent_id": record.origin.parent_id,
         "is_login": record.origin.is_login,
+        "has_other_children": record.origin.has_other_children,
         **flatten(record.demand),
         **flatten(record.life),
         "state": record.life.state.value,
@@ -49,27 +50,12 @@ def encode(record: Record) -> dict[str, Any]:
 
 
 def decode(saved: dict[str, Any]) -> Record:
-    if saved["version"] == 1:
-        saved = _from_version_1(saved)
     main, supervisor = Process(*saved["main_identity"]), Process(*saved["supervisor_identity"])
     return Record(
-        origin=Origin(main, supervisor, saved["parent_id"], saved.get("is_login", False)),
+        origin=Origin(main, supervisor, saved["parent_id"], saved["is_login"], saved["has_other_children"]),
         demand=rebuild(Demand, saved),
         life=rebuild(Life, saved),
         findings=rebuild(Findings, saved),
         measured=rebuild(Measurements, saved),
         timeline=saved["timeline"],
     )
-
-
-def _from_version_1(old: dict[str, Any]) -> dict[str, Any]:
-    state = "doomed" if old["intent"] else "running" if old["phase_name"] == "armed" else "released"
-    return {
-        **old,
-        "state": "ended" if old["ended"] else "killed" if old["killed_at"] else state,
-        "ended_at": old["ended"],
-        "has_hook": old["wants_hook"],
-        "hook_until": old["started"] if old["is_frozen"] else None,
-        "limit_kills": old["sampled_kills"],
-        "most_reclaimable": old["most_cache"],
-    }

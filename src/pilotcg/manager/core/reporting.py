@@ -73,6 +73,8 @@ def judge(books: Books, payload: Payload) -> Report:
     is_held = payload.enclosure.evidence().own_ooms or payload.limits.backstop != payload.limits.own
     was_held_at_the_limit = cause == "own_limit" and is_held
     has_survivors = must_be_emptied(books, payload) and not payload.enclosure.is_empty(nested=False)
+    survivors = payload.enclosure.pids()[:_LISTED_SURVIVORS] if has_survivors else []
+    is_out_of_reach = findings.is_out_of_reach or any(map(books.backend.is_out_of_reach, survivors))
     need = None if cause == "own_limit" else _need_with_files(books, payload)
     suggested = verdict.request_for_files(need) if need else None
     suspended_seconds = books.host.clock.lag - findings.clock_lag
@@ -86,6 +88,7 @@ def judge(books: Books, payload: Payload) -> Report:
         "exit_code": life.exit_code,
         "signal": life.signal,
         "message": verdict.message_for(ending, cause, demand.request, limit, findings.stall_detail)
+        + (verdict.reach_sentence(bool(survivors)) if is_out_of_reach else "")
         + verdict.files_sentence(need, payload.measured.reread)
         + leftovers_sentence(findings.leftover_processes),
         "memory": {
@@ -107,7 +110,7 @@ def judge(books: Books, payload: Payload) -> Report:
         "stalled": findings.stall_kind is not None,
         "stall_kind": findings.stall_kind,
         "tampered": list(findings.tampered),
-        "survivors": payload.enclosure.pids()[:_LISTED_SURVIVORS] if has_survivors else [],
+        "survivors": survivors,
         "salvaged": [],
         "signalled": list(findings.signalled),
         "leftover_processes": findings.leftover_processes,

@@ -20,6 +20,8 @@ def attach(books: Books, asked: e.Asked) -> None:
 
 def wake(books: Books, asked: e.Asked) -> None:
     if payload := books.payloads.get(asked.request["id"]):
+        if asked.request["terminated"]:
+            payloads.update(books, payload, was_terminated=True)
         outermost = payload.lineage()[-1]
         if outermost.life.state is State.PAUSED:
             pauser.wake(books, outermost, outermost.life.woken())
@@ -54,6 +56,9 @@ def own(books: Books, asked: e.Asked) -> m.Own:
     if (payload := asked.inside) is None:
         raise PilotcgError("the caller is not inside a payload. Start it with `pilotcg run`")
     monitor.look(books, payload)
+    if asked.request.get("listens"):
+        earlier = set(payload.findings.listeners).intersection(payload.enclosure.pids())
+        payloads.update(books, payload, listeners=sorted({*earlier, asked.caller.peer.process.pid}))
     if asked.request.get("rearm"):
         warner.rearm(books, payload)
     return {

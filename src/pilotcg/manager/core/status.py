@@ -49,6 +49,7 @@ def _describe_payload(payload: Payload, now: float, with_pressure: bool, is_over
             "peak": measured.peak,
         },
         "trend": list(measured.trend),
+        "terminated": payload.findings.was_terminated,
         "job_id": demand.job_id,
         "slot": demand.slot_name,
         # HTCondor 25 would not restart a job after its checkpoint on a claim that has ended.

@@ -99,11 +99,13 @@ def _warn(books: Books, payload: Payload, life: Life, text: str) -> None:
         "limit": payload.limits.usable,
         "hook_seconds": hook_seconds,
         "pids": payload.enclosure.pids(),
+        "listeners": list(payload.findings.listeners),
     }
     payloads.notify(books, payload, warning)
     payloads.note_largest(books, payload)
     totals.add_warning(books.totals)
     books.remind("look", LOOK_SECONDS_IN_GRACE / 2, payload)
+    books.follow_up("suspension")
 
 
 def _is_past_its_limit(books: Books, payload: Payload) -> bool:
@@ -125,6 +127,12 @@ def _enforce_limit(books: Books, payload: Payload) -> None:
     if payload.life.is_ending:
         return
     payloads.note_largest(books, payload)
+    culprits = payload.origin.main.pid, *(each["pid"] for each in payload.measured.largest[:1])
+    if any(map(books.backend.is_out_of_reach, culprits)):
+        if not payload.findings.is_out_of_reach:
+            event = "over its limit, but it runs as another user and cannot be killed"
+            payloads.update(books, payload, is_out_of_reach=True, event=event)
+        return
     payloads.measure(books, payload)
     largest = [] if payload.limits.oom_group else books.backend.largest(payload.enclosure.pids())
     pid = largest[0]["pid"] if largest else None
