@@ -1,35 +1,50 @@
-"""What a killed payload alone held in shared memory is freed, and nothing else."""
+"""pilotcg deletes no shared memory, and charges a payload only for its own."""
 
 import contextlib
 import os
+import sys
 from pathlib import Path
 
+import pytest
 from support import MIB, wait_for
 
-from pilotcg.linux.shared_memory import segments
+
+@pytest.fixture
+def in_shm():
+    prefix = f"pilotcg-test-{os.getpid()}-"
+    yield lambda name: Path("/dev/shm", prefix + name)
+    for path in Path("/dev/shm").glob(f"{prefix}*"):
+        with contextlib.suppress(FileNotFoundError):
+            path.unlink()
 
 
-def test_an_eviction_frees_the_victims_shared_memory_and_spares_its_files_and_what_others_use(pilot):
-    own, lent, log = paths = [Path(f"/dev/shm/{os.getpid()}-{name}") for name in ("own", "lent", "log")]
-    room, before = pilot.status()["pool"]["limit"] // MIB, segments().keys()
-    holdings = f"posix:{own}:30 posix:{lent}:2 segment:20 write:{log}:1"
-    victim = pilot.launch(f"{holdings} alloc:{room // 2} say:up hold", room).expect("up")
-    with contextlib.ExitStack() as stack:
-        for path in paths:
-            stack.callback(path.unlink, missing_ok=True)
-        wait_for(lambda: victim.status["memory"]["used"] > (room // 2 + 50) * MIB)
-        borrower = pilot.launch(f"say:up mapped:{lent}", 32, priority=1).expect("up")
-        wait_for(lambda: str(lent) in Path(f"/proc/{borrower.status['pid']}/maps").read_text())
-        grower = pilot.launch(f"alloc:{room // 2}:0.002 say:up await", room * 3 // 4, priority=1)
-        assert (victim.outcome, grower.expect("up").go().outcome) == ("evicted", "exited")
-        assert [path.exists() for path in paths] == [False, True, True]
-        assert victim.report["memory"]["left_behind"] < 4 * MIB
-        assert not [id for id, each in segments().items() if id not in before and each.size == 20 * MIB]
+def test_an_eviction_lets_the_victims_janitor_clean_up_and_deletes_nothing_itself(pilot, in_shm):
+    tracked, kept, room = in_shm("tracked"), in_shm("kept"), pilot.status()["pool"]["limit"] // MIB
+    program = f"""if True:
+        import os, time
+        from multiprocessing import shared_memory
+        block = shared_memory.SharedMemory({tracked.name!r}, create=True, size={room // 2} << 20)
+        block.buf[::4096] = bytes(block.size // 4096)
+        open({str(kept)!r}, "w").write("result")
+        print("up", flush=True), time.sleep(999)
+    """
+    victim = pilot.launch([os.path.realpath(sys.executable), "-ISc", program], room).expect("up")
+    wait_for(lambda: pilot.status()["pool"]["used"] > room // 2 * MIB and has_a_janitor(victim))
+    grower = pilot.launch(f"alloc:{room * 6 // 10}:0.002 say:up await", room * 3 // 4, priority=1)
+    assert (victim.outcome, grower.expect("up").go().outcome) == ("evicted", "exited")
+    assert (tracked.exists(), kept.read_text()) == (False, "result")
 
 
-def test_a_payload_that_ends_by_itself_keeps_it(pilot):
-    path = Path(f"/dev/shm/{os.getpid()}-result")
-    run = pilot.launch(f"posix:{path}:8 say:up await exit:3").expect("up")
-    wait_for(lambda: run.status["memory"]["used"] > 8 * MIB)
-    assert run.go().outcome == "exited" and path.exists()
-    path.unlink()
+def has_a_janitor(run):
+    from pilotcg.linux import proc
+
+    return proc.janitors(proc.descendants(run.status["pid"]))
+
+
+def test_a_kill_leaves_the_pilots_memory_and_the_payloads_own_as_they_are(pilot, in_shm):
+    pilots, own = in_shm("pilots"), in_shm("own")
+    run = pilot.launch(f"say:up await posix:{pilots}:1 posix:{own}:2 say:mapped await alloc:300:0.003 hold")
+    run.expect("up")
+    pilot.shell(f"head -c 1M /dev/zero >{pilots}")
+    run.go().expect("mapped")
+    assert (run.go().outcome, pilots.exists(), own.exists()) == ("memory_limit", True, True)

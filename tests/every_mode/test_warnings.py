@@ -120,3 +120,23 @@ def test_a_python_payload_reads_its_use_and_hears_its_warning(pilot):
     """
     run = pilot.run([sys.executable, "-IS", "-c", program], 100, warn_signal="USR1")
     assert (run.output, run.code) == (f"{100 * MIB}\n", 7)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("listens", [False, True])
+def test_a_script_that_traps_the_signal_gets_it_and_a_program_below_only_by_saying_so(pilot, listens):
+    """Without `on_warning`, the handler stands for one that a library such as ROOT has set unasked."""
+    program = f"""if True:
+        import os, signal, sys, time
+        sys.path.insert(0, {str(ROOT / "src")!r})
+        from pilotcg import payload
+        heard = []
+        payload.on_warning(heard.append) if {listens} else signal.signal(signal.SIGUSR2, lambda *_: heard.append(1))
+        held = b"x" * (84 << 20)
+        while not os.path.exists("trapped{listens}") or {listens} > len(heard):
+            time.sleep(0.05)
+        print(len(heard))
+    """
+    script = f'trap "touch trapped{listens}" USR2; "$@" & until wait; do :; done'
+    run = pilot.run(["bash", "-c", script, "", sys.executable, "-ISc", program], 100, warn_signal="USR2")
+    assert (run.output, len(run.report["signalled"])) == (f"{listens:d}\n", 1 + listens)

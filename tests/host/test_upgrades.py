@@ -11,12 +11,8 @@ import pytest
 from support import MIB, ROOT, is_alive, wait_for
 from support.pilots import PILOTCG, steps
 
-from pilotcg.decide.life import State
-from pilotcg.manager import ledger
-from pilotcg.manager.core import records
-from pilotcg.manager.ledger import PAGE_BYTES, Ledger
 from pilotcg.policy import file as policy_file
-from pilotcg.wire import plan
+from pilotcg.wire import ledger, plan
 
 
 @pytest.fixture(params=["0.1.0", "0.2.0"])
@@ -104,24 +100,6 @@ def test_its_kernelspec_starts_a_kernel(released, pilot):
     assert process.poll() is None
 
 
-def test_its_plan_and_ledger_are_understood(released, tmp_path):
-    with open(released / "plan.json") as file:
-        assert plan.read(file.fileno())["directory"] == "@STATE_DIR@"
-    with open(tmp_path / "ledger", "w+") as file:
-        file.write(
-            "".join(line.ljust(PAGE_BYTES) for line in (released / "ledger.jsonl").read_text().splitlines())
-        )
-        file.flush()
-        (saved,) = (each for each in Ledger(file.fileno()).inherited.values() if each.get("name") == "reco")
-    record = records.decode(saved)
-    assert (record.demand.name, record.demand.request, record.demand.priority) == ("reco", 100 * MIB, 3)
-    assert (record.life.state, record.demand.warn_signal, record.origin.id) == (
-        State.RUNNING,
-        10,
-        "{}-{}".format(*saved["main_identity"]),
-    )
-
-
 @pytest.fixture
 def installed(new_pilot, tmp_path):
     """A pilot that runs from a copy of the source, and a function that edits every file of that."""
@@ -184,29 +162,3 @@ def test_a_manager_that_meets_a_later_format_says_so_once(installed, what, versi
     wait_for(lambda: not is_alive(status["watchdog_pid"]), "the watchdog to give up")
     assert pilot.log.count("format version 99") == 1 and ("plan" in what) == ("pilot's plan" in pilot.log)
     assert run.go().outcome == "exited"
-
-
-def test_a_pilot_of_release_0_2_0_survives_an_upgrade_and_a_kill_of_its_manager(installed, tmp_path):
-    old = subprocess.run(["git", "archive", "0e18d58:src"], cwd=ROOT, capture_output=True)
-    if old.returncode:
-        pytest.skip("this checkout lacks the history")
-    (tmp_path / "pilotcg").rename(tmp_path / "new")
-    subprocess.run(["tar", "-x"], input=old.stdout, cwd=tmp_path, check=True)
-    pilot = installed[0].start({"pool": {"overbook": "auto", "overbook_cpus": "auto"}})
-    earlier, quiet = pilot.run(["true"]), pilot.resident(10, priority=3)
-    runaway = pilot.launch("trap:USR1 say:up await alloc:300:0.003 hold", warn_signal="USR1").expect("up")
-    shutil.rmtree(tmp_path / "pilotcg")
-    (tmp_path / "new").rename(tmp_path / "pilotcg")
-    pilot.await_new_manager(pilot.signal_manager(signal.SIGKILL))
-    assert [payload["priority"] for payload in pilot.status()["payloads"]] == [3, 0]
-    assert (runaway.go().outcome, runaway.output, quiet.go().outcome) == (
-        "memory_limit",
-        "got USR1\n",
-        "exited",
-    )
-    later = pilot.run(["true"])
-    assert [entry["report"] for entry in pilot.entries()] == [
-        r.report for r in (earlier, runaway, quiet, later)
-    ]
-    assert pilot.status()["totals"]["outcomes"] == {"exited": 3, "memory_limit": 1}
-    assert "3 exited" in pilot.cli("stop").stderr

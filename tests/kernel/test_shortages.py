@@ -15,6 +15,7 @@ from support.slots import Slot
 
 from pilotcg.backends.kernel.pilot_brake import PilotBrake
 from pilotcg.decide.budget import Surroundings
+from pilotcg.linux import proc
 from pilotcg.linux.cgroup import Cgroup
 from pilotcg.serving.loop import Loop
 
@@ -238,3 +239,32 @@ def test_a_storm_of_every_kind_blames_nobody_within_its_request(new_pilot, mode,
     wait_for(lambda: not brakes(pilot), "every brake to lift")
     assert {entry["report"]["name"]: entry["report"] for entry in pilot.entries()} == reports
     (disk / "library").unlink()
+
+
+def test_a_victim_with_a_low_weight_gets_the_cpu_to_die_and_costs_no_second_payload(pilot):
+    room = pool_mib(pilot)
+    low = pilot.resident(room * 6 // 10)
+    busy = pilot.resident(room * 2 // 10, then="await spin", priority=1)
+    grower = pilot.launch(f"say:up await alloc:{room * 3 // 10}", room // 2, priority=5).expect("up")
+    for run, weight in ((low, 1), (busy, 10_000), (grower, 10_000)):
+        (run.cgroup / "cpu.weight").write_text(str(weight))
+    wait_for(lambda: low.status["cpu_weight"] == 1)
+    busy.go()
+    assert (grower.go().outcome, low.outcome, busy.is_running) == ("exited", "evicted", True)
+
+
+def test_a_pilot_that_has_the_whole_node_evicts_before_the_machine_runs_out(new_pilot):
+    def available():
+        return proc.host_memory()[1] // MIB
+
+    system = Path("/dev/shm/system")
+    subprocess.run(["fallocate", "-l", f"{min(1400, available() - 500)}M", system], check=True)
+    hog = subprocess.Popen(steps(f"alloc:{max(0, available() - 500)} say:up await"), stdin=-1, stdout=-1)
+    with hog:
+        hog.stdout.readline()
+        pilot, kills = new_pilot("delegated", slot=Slot("flat", None)), counters("/proc/vmstat")["oom_kill"]
+        each = available() * 55 // 100
+        first = pilot.resident(each)
+        second = pilot.run(f"alloc:{each}:0.002 hold", each + 32)
+        assert (second.report["cause"], first.go().outcome) == ("host_short", "exited")
+        assert counters("/proc/vmstat")["oom_kill"] == kills

@@ -166,22 +166,24 @@ def test_it_gives_the_same_result_at_93_percent_of_its_limit(pilot, built, tmp_p
     for signal in ("USR1", "USR2"):
         (options["cwd"] / "go").unlink()
         run = pilot.launch(command, 400, warn_signal=signal, popen=options).expect("up")
-        used = use_when_all_is_counted(run, SHARED_BLOCK if "holder.py" in HOLDERS[name] else 0)
-        assert 190 * MIB < used < 300 * MIB
+        used = use_when_all_is_counted(pilot, run, SHARED_BLOCK if "holder.py" in HOLDERS[name] else 0)
         pilot.cli("resize", run.name, "--memory", used / 0.93 / MIB)
         wait_for(lambda run=run: run.status["warnings"] and has_caught_up(run))
         (options["cwd"] / "go").touch()
         assert (run.wait().code, f"up\n{run.output}", run.stderr) == (0, plain.stdout, plain.stderr)
 
 
-def use_when_all_is_counted(run, shared):
-    """Polling counts shared memory at its next exact measurement, which a busy machine puts off."""
+def use_when_all_is_counted(pilot, run, shared):
+    """Polling counts shared memory at its next exact measurement, and perhaps only against the pool."""
     processes = psutil.Process(run.process.pid).children(recursive=True)
     held = shared + sum(proc.proportional(each.pid)[0] for each in processes)
 
     def counted():
-        used = run.status["memory"]["used"]
-        return used > 0.95 * held and used
+        status = pilot.status()
+        assert status["pool"]["used"] < 300 * MIB
+        return (
+            status["pool"]["used"] > max(0.95 * held, 190 * MIB) and status["payloads"][0]["memory"]["used"]
+        )
 
     return wait_for(counted, f"{held // MIB} MiB to be counted")
 
@@ -190,8 +192,7 @@ def has_caught_up(run):
     return "sigtimedwait" in Path(f"/proc/{run.process.pid}/wchan").read_text()
 
 
-@pytest.mark.parametrize("holder", ["outer", "inner"])
-def test_of_two_programs_that_asked_the_one_that_holds_the_memory_hears_it(pilot, tmp_path, holder):
+def test_two_programs_that_asked_both_hear_it(pilot, tmp_path):
     for name in ("outer", "inner"):
         (tmp_path / f"{name}.py").write_text(f"""if True:
             import os, signal, subprocess, sys, time
@@ -199,11 +200,12 @@ def test_of_two_programs_that_asked_the_one_that_holds_the_memory_hears_it(pilot
             child = sys.argv[1:] and subprocess.Popen(sys.argv[1:])
             while child and not os.path.exists("ready"): time.sleep(0.05)
             open("ready", "w").close()
-            held = b"x" * ({260 * (name == holder)} << 20)
+            held = b"x" * ({260 * (name == "inner")} << 20)
             while not os.path.exists("go"): time.sleep(0.05)
         """)
     command = [PYTHON, "outer.py", PYTHON, "inner.py"]
-    run = pilot.launch(command, 295, warn_signal="USR1", popen={"cwd": tmp_path}).expect(holder)
+    run = pilot.launch(command, 295, warn_signal="USR1", popen={"cwd": tmp_path})
+    assert {run.line(), run.line()} == {"outer", "inner"}
     (tmp_path / "go").touch()
     assert (run.wait().code, run.output) == (0, "")
 

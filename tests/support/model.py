@@ -10,9 +10,9 @@ from pilotcg.linux.proc import Process
 from pilotcg.manager.core import Core, events
 from pilotcg.manager.core.books import Books, Host
 from pilotcg.manager.driver import Driver
-from pilotcg.manager.ledger import Ledger
 from pilotcg.serving.timers import Timers
 from pilotcg.wire import protocol
+from pilotcg.wire.ledger import Ledger
 from support import MIB
 from support.kernel import Kernel
 
@@ -69,6 +69,7 @@ class Supervisor(Caller):
         elif "report" in reply:
             self.report, self.pending = reply["report"], None
             self._model.backend.gone.add(self.main)
+            self._model.exited.append(self.peer.process)
             self._model.on_report(self)
 
     def repeat(self):
@@ -141,6 +142,7 @@ class _Driver(Driver):
 class Model:
     def __init__(self, mib=1000, settings=None, cpus=4, mode="delegated", interval=0.5, **plan):
         self.now, self.has_stopped, self.supervisors, self.effects = 1000.0, False, [], []
+        self.exited = []  # the supervisors that have their reports
         self.backend = Kernel(mib * MIB, mode != "polling", self.submit, interval)
         self.disk, self.driver, self.epoch = Disk(), None, 1.7e9
         self._pids, self._ledger = itertools.count(_NO_SUCH_PIDS), os.memfd_create("ledger")

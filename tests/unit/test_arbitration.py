@@ -45,7 +45,7 @@ def test_a_victim_has_its_grace_under_its_own_brake_while_the_pools_is_raised(mo
     victim = model.launch(500, warn_signal=USR1).use(400)
     model.launch(900, priority=1).use(500)
     warning = {"event": "warning", "reason": "eviction", "used": 400 * MIB, "limit": 500 * MIB}
-    assert victim.events == [warning | {"hook_seconds": 5, "pids": [victim.main.pid]}]
+    assert victim.events == [warning | {"hook_seconds": 5, "pids": [victim.main.pid], "listeners": []}]
     assert (model.backend.brake, victim.enclosure.limits.brake // MIB) == (model.books.budget.last_call, 408)
     model.pass_time(9.9)
     assert victim.state == "doomed"
@@ -229,7 +229,7 @@ def test_a_pause_costs_no_work_and_is_reported(pausing):
 
 def test_a_signal_wakes_a_paused_payload_under_a_tight_brake(pausing):
     _, victim, _ = pausing
-    victim.ask("wake", id=victim.id)
+    victim.ask("wake", id=victim.id, terminated=False)
     assert (victim.enclosure.is_frozen, victim.enclosure.limits.brake // MIB) == (False, 30)
 
 
@@ -438,3 +438,43 @@ def test_a_slow_crowd_of_launches_evicts_nobody_unless_it_stays(model, does_it_l
         None,
         None if does_it_leave else "evicted",
     ]
+
+
+@pytest.mark.parametrize("burst", [1, 2])
+def test_the_pool_never_passes_what_the_host_can_give(new_model, burst):
+    model = new_model(pool_burst=burst)
+    older, newer = model.launch(400).use(300), model.launch(400).use(300)
+    model.backend.host_available = 300 * MIB
+    model.pass_time(1.1)
+    assert 700 * MIB < model.books.budget.backstop < 900 * MIB and newer.state == "running"
+    model.backend.host_available = 20 * MIB
+    model.pass_time(0.3)
+    assert newer.report["cause"] == "host_short" and not older.enclosure.killed_by
+
+
+def test_a_victim_is_lifted_for_its_grace_and_its_death_and_no_longer(model):
+    victim = model.launch(500, warn_signal=10).use(400)
+    assert not victim.enclosure.limits.is_lifted
+    grower = model.launch(900, priority=1).use(model.limit - 399)
+    model.pass_time(0.1)
+    assert victim.enclosure.limits.is_lifted and not grower.enclosure.limits.is_lifted
+    grower.use(100)
+    model.pass_time(0.1)
+    assert (victim.state, victim.enclosure.limits.is_lifted) == ("released", False)
+    model.ask("stop")
+    model.pass_time(0.1)
+    assert grower.enclosure.limits.is_lifted
+
+
+@pytest.mark.parametrize("is_whole_pilot", [True, False])
+def test_a_grace_and_a_wait_stand_still_while_the_pilots_processes_are_stopped(model, is_whole_pilot):
+    victim = model.launch(500, warn_signal=10).use(400)
+    grower, waiter = model.launch(900, priority=1).use(model.limit - 399), model.launch(900, wait=5)
+    model.pass_time(0.1)
+    for job in (victim, waiter, grower)[: 2 + is_whole_pilot]:
+        model.backend.stopped |= {job.main, job.peer.process}
+    model.pass_time(60)
+    assert (victim.report is None, waiter.report) == (is_whole_pilot, None)
+    model.backend.stopped.clear()
+    model.pass_time(11)
+    assert victim.report["outcome"] == "evicted" and (waiter.report or waiter.is_admitted)

@@ -279,6 +279,10 @@ def test_a_hung_disk_holds_a_report_for_three_seconds_and_loses_none(model):
     assert (model.journal(), model.status["problems"]) == (reports, [])
     model.launch(100).end()
     model.replace_manager()
+    assert len(model.books.entries) == 72, "a supervisor that still lives may ask for its report again"
+    model.backend.gone.update(model.exited)
+    model.pass_time(1.1)
+    model.replace_manager()
     assert len(model.books.entries) == 64
 
 
@@ -291,20 +295,41 @@ def test_what_waits_for_a_full_disk_is_bounded_and_comes_home_at_the_stop(model,
     assert [entry["report"] for entry in model.last_words.unwritten] == reports[2:]
 
 
-def test_a_stop_by_signal_gives_the_grace_and_outlasts_a_manager(model):
+def test_sigterm_to_the_manager_kills_nobody_and_outlasts_a_manager(model):
     job = model.launch(100)
-    model.submit(Cue("stop after grace"))
-    model.pass_time(9.9)
-    assert job.state == "running"
-    model.pass_time(0.2)
-    assert job.report["cause"] == "pilot_stopped" and model.has_stopped
-    assert model.done(events.Audit)[-1] == ("stop", {"payloads": 1})
+    model.submit(Cue("drain"))
+    model.replace_manager()
+    model.pass_time(600)
+    assert job.state == "running" and model.launch(100).report["outcome"] == "refused"
+    assert job.end()["outcome"] == "exited"
+    model.pass_time(0.3)
+    assert model.has_stopped and model.done(events.Audit)[-1] == ("stop", {"payloads": 2})
+
+
+def test_the_end_of_the_pilot_spares_only_what_the_site_has_sent_sigterm_and_a_stop_spares_nothing(model):
+    saving, other = model.launch(100), model.launch(100)
+    saving.ask("wake", id=saving.id, terminated=True)
+    model.backend.has_lost_the_pilot = True
+    model.pass_time(300)
+    assert (saving.state, other.report["cause"]) == ("running", "pilot_stopped")
+    model.ask("stop")
+    model.pass_time(0.1)
+    assert saving.report["cause"] == "pilot_stopped" and model.has_stopped
+
+
+def test_a_killed_payloads_janitors_are_spared_for_two_seconds(model):
+    job = model.launch(100)
+    job.enclosure.is_stuck = True
+    model.ask("stop")
+    model.pass_time(4)
+    spared = [kill.spares_janitors for kill in model.done(events.Kill)]
+    assert spared[0] and not spared[-1]
 
 
 def test_a_successor_finishes_a_stop_and_waits_twenty_seconds_for_a_silent_supervisor(model):
     job = model.launch(100)
     job.is_finishing = True
-    model.submit(Cue("stop after grace"))
+    model.submit(Cue("drain"))
     model.replace_manager()
     model.ask("stop")
     model.pass_time(19.9)

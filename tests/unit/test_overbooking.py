@@ -169,7 +169,7 @@ def test_a_paused_payload_near_its_limit_is_warned_once_when_it_wakes(mib, warni
     job.enclosure.swapped = mib * MIB
     model.pass_time(1)
     assert (job.state, job.events) == ("paused", [])
-    model.ask("wake", id=job.id)
+    model.ask("wake", id=job.id, terminated=False)
     assert len(job.events) == warnings
     model.pass_time(2)
     assert (job.state, len(job.events)) == ("paused", warnings)

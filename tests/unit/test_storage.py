@@ -8,8 +8,8 @@ from support import ROOT
 
 from pilotcg.analysis import sample
 from pilotcg.analysis.reader import Reader
-from pilotcg.manager.ledger import Ledger
 from pilotcg.wire import journal
+from pilotcg.wire.ledger import Ledger
 from pilotcg.wire.report import take_report
 
 RELEASED = ROOT / "tests/data/release-0.1.0/journal.jsonl"

@@ -12,8 +12,8 @@ from pilotcg.errors import PilotcgError, explain
 from pilotcg.linux.files import OUR_OWN_SHORTAGE
 from pilotcg.manager.core import Core
 from pilotcg.manager.core import events as e
-from pilotcg.manager.ledger import Ledger
 from pilotcg.serving.timers import Alarm, Timers, log
+from pilotcg.wire.ledger import Ledger
 
 _LENDING_SECONDS = 0.25
 # The most of the manager's time that one payload's looks, or its inspections, may take.

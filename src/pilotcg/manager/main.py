@@ -26,7 +26,6 @@ from pilotcg.manager.core import events as e
 from pilotcg.manager.core.books import LASTING_KEYS, Books, Host
 from pilotcg.manager.directory import Directory
 from pilotcg.manager.driver import Driver
-from pilotcg.manager.ledger import Ledger
 from pilotcg.manager.ranking import Ranking
 from pilotcg.serving import server
 from pilotcg.serving.loop import Loop
@@ -37,6 +36,7 @@ from pilotcg.wire import client, protocol
 from pilotcg.wire import messages as m
 from pilotcg.wire import plan as plans
 from pilotcg.wire.documents import ManagerInfo
+from pilotcg.wire.ledger import Ledger
 
 _READY_PATIENCE = 30.0
 _CHECKPOINT_SECONDS = 60.0

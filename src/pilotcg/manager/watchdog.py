@@ -19,8 +19,8 @@ from pilotcg.errors import Incompatible
 from pilotcg.linux import brakes, files, libc, proc
 from pilotcg.linux.cgroup import Cgroup
 from pilotcg.linux.signals import ignore_notices, signal
-from pilotcg.manager.ledger import Ledger
 from pilotcg.wire import plan, statedir
+from pilotcg.wire.ledger import Ledger
 
 BEAT, READY, DONE = b".", b"R", b"D"
 BEAT_SECONDS = 1.0

@@ -11,11 +11,11 @@ from pilotcg.errors import Invalid
 from pilotcg.linux import files, libc, proc, process_limits, slot
 from pilotcg.linux.cgroup import Cgroup
 from pilotcg.linux.mounts import Mounts, is_within
-from pilotcg.manager.ledger import Ledger
 from pilotcg.startup.launch import start_watchdog
 from pilotcg.wire import client, protocol, statedir
 from pilotcg.wire import plan as plans
 from pilotcg.wire.documents import Plan
+from pilotcg.wire.ledger import Ledger
 
 
 def _is_one_of_the_pilots(plan: Plan) -> bool:

@@ -25,6 +25,7 @@ class Reviver:
     def __init__(self, directory: str) -> None:
         self._directory, self._tries = directory, 0
         self._ledger: int | None = None
+        self._keepers: object = None  # those that the tries were made to replace
         self.adopts_orphans = False
 
     def hold(self, manager_pid: int) -> None:
@@ -45,7 +46,7 @@ class Reviver:
             os.close(self._ledger)
             self._ledger = None
 
-    def attempt(self) -> bool:
+    def attempt(self, *, replace: bool = False) -> bool:
         """Whether a manager runs or is on its way. Both a start and a revival hold the directory's lock."""
         try:
             if (lock := files.try_lock(self._directory)) is None:
@@ -54,14 +55,14 @@ class Reviver:
             return False
         try:
             info = statedir.read_info(self._directory)
-            if statedir.is_tended(info) and (self._tries or not info.get("is_narrowed")):
+            if statedir.is_tended(info) and not (replace and info.get("is_narrowed")):
                 return True
             # A watchdog that gives up removes the plan, and so does a manager that stops.
             if not (info and os.path.exists(os.path.join(self._directory, statedir.PLAN))):
                 return False
             if os.environ.get(protocol.ID_VARIABLE) not in (None, info.get("within")):
                 return True  # this is a payload, whose supervisor will see to it
-            self._tries += 1
+            self._tries, self._keepers = 1 + (self._tries if info["keepers"] == self._keepers else 0), info["keepers"]
             if self._tries <= _MOST_TRIES:
                 self._spawn(lock)
             return self._tries <= _MOST_TRIES
@@ -70,7 +71,7 @@ class Reviver:
 
     def replace_if_narrowed(self, info: ManagerInfo) -> None:
         """Keepers that came back under one job's lower limits make way for a caller who has the pilot's."""
-        if info.get("is_narrowed") and self.attempt():
+        if info.get("is_narrowed") and self.attempt(replace=True):
             for _ in attempts(_PATIENCE_SECONDS, 0.02):
                 if (lock := files.try_lock(self._directory)) is not None:
                     os.close(lock)

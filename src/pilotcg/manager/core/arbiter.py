@@ -55,11 +55,10 @@ def rebudget(books: Books, *, survey: bool = True) -> None:
         books.emit(e.RestrainPilot(bool(books.payloads)))
     if books.payloads and books.around.pool_used >= books.thrashing.narrow(drawn).limit:
         books.remind("shortage")
-    # The host has no brake, so it is watched more closely than once a second when it could fill up that soon.
-    if books.booked and (seconds := books.around.host_available / FASTEST_GROWTH_PER_SECOND) < 1:
-        books.remind(
-            "survey", max(_SOONEST_SURVEY_SECONDS, seconds) if drawn.host_is_short else max(seconds, 0.5)
-        )
+    # The host has no brake, so it is watched closely while memory is borrowed, or could run out within a second.
+    seconds = 0 if books.policy.burst > 1 else books.around.host_available / FASTEST_GROWTH_PER_SECOND
+    if books.booked and seconds < 1 and (drawn.host_is_short or books.policy.burst > 1):
+        books.remind("survey", max(_SOONEST_SURVEY_SECONDS, seconds))
 
 
 def _announce(books: Books, before: Budget, drawn: Budget) -> None:

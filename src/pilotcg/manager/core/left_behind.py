@@ -50,6 +50,6 @@ class LeftBehind:
             return None
         by = f", by {', '.join(self._culprits)}" if self._culprits else ""
         return (
-            f"{format_size(self.size)} was left behind in tmpfs, shared memory or stuck processes{by}, "
-            "or is shared memory of no known owner. Look in /dev/shm and at `ipcs -m`"
+            f"{format_size(self.size)} was left behind in tmpfs, shared memory or stuck processes{by}. "
+            "That includes shared memory of no known owner. Look in /dev/shm and at `ipcs -m`"
         )

@@ -31,5 +31,6 @@ def hold_deadlines(books: Books) -> None:
             waiter.until += elapsed
     if timed := [each for each in books.payloads.values() if each.life.state in _WITH_A_DEADLINE]:
         books.remind("suspension", _CHECK_SECONDS)
-        for payload in timed if all(_is_suspended(books, each) for each in books.running()) else ():
+        living = (each for each in books.payloads.values() if not each.life.is_ending)
+        for payload in timed if all(_is_suspended(books, each) for each in living) else ():
             payloads.update(books, payload, life=payload.life.delayed(elapsed))
