@@ -115,6 +115,7 @@ def test_on_failure_decides_what_happens_without_a_manager(idle, choice, code, o
     status = idle.start({"on_failure": choice}).status()
     os.killpg(status["watchdog_pid"], 9)
     wait_for(lambda: not is_alive(status["manager_pid"]) and not is_alive(status["watchdog_pid"]))
+    (idle.state_dir / "plan.json").unlink()  # so it cannot be brought back
     run = idle.run("say:ran")
     assert (run.code, run.output, run.report["memory"]["limit"]) == (code, output, None)
     assert "no manager answers" in run.stderr

@@ -447,8 +447,9 @@ def test_the_pool_never_passes_what_the_host_can_give(new_model, burst):
     model.backend.host_available = 300 * MIB
     model.pass_time(1.1)
     assert 700 * MIB < model.books.budget.backstop < 900 * MIB and newer.state == "running"
-    model.backend.host_available = 20 * MIB
-    model.pass_time(0.3)
+    for _ in range(30):  # others have taken all but 620 MiB
+        model.backend.host_available = 620 * MIB - model.backend.pool_used()
+        model.pass_time(0.01)
     assert newer.report["cause"] == "host_short" and not older.enclosure.killed_by
 
 
