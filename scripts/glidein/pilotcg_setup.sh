@@ -26,6 +26,10 @@ condor_vars_file=$(attribute CONDOR_VARS_FILE)
 pilotcg=$home/bin/pilotcg
 config_dir=$PWD/condor_config.d
 state_dir=$PWD/pilotcg-state
+policy=$(attribute PILOTCG_POLICY)
+[[ -z $policy || $policy == /* ]] || policy=$(dirname "$0")/$policy # where the frontend's other files land
+
+only_observes() { is_true "$(attribute PILOTCG_OBSERVE)" || grep -qsiE '^observe: *(true|yes|on)\b' "$policy"; }
 
 # glideinWMS applies these factors after this script, and without enforcement nothing would make them safe.
 drop_overload() {
@@ -46,7 +50,7 @@ give_up() {
     "$error_gen" -error pilotcg_setup.sh WN_Resource "pilotcg is required, but $1"
     exit 1
   fi
-  drop_overload
+  only_observes || drop_overload
   gconfig_add PILOTCG_MODE none
   advertise PilotcgMode none
   advertise PilotcgProblems "$1"
@@ -66,13 +70,27 @@ settle_overload() {
   fi
 }
 
-factor() { # OWN_ATTRIBUTE GLIDEINWMS_ATTRIBUTE
-  local value
-  value=$(attribute "$1")
-  if [[ -z $value ]]; then
-    is_true "$(attribute GLIDEIN_OVERLOAD_ENABLED)" && value=$(attribute "$2") && is_number "$value" || return 1
+# A factory that draws its switch has factors beside it. Without any, its "false" is the entry's rule.
+factory_forbids() {
+  local enabled factors
+  enabled=$(attribute GLIDEIN_OVERLOAD_ENABLED) factors="$(attribute GLIDEIN_OVERLOAD_MEMORY) $(attribute GLIDEIN_OVERLOAD_CPUS)"
+  [[ ${enabled,,} == false ]] && ! is_true "$(attribute PILOTCG_OVERRIDE_FACTORY)" &&
+    awk '{ exit $1 + 0 > 1 || $2 + 0 > 1 }' <<<"$factors"
+}
+
+# Sets `source`, and `value` unless the policy has the last word.
+choose_factor() { # OWN_ATTRIBUTE POLICY_KEY GLIDEINWMS_ATTRIBUTE
+  local factorys=
+  is_true "$(attribute GLIDEIN_OVERLOAD_ENABLED)" && is_number "$(attribute "$3")" && factorys=$(attribute "$3")
+  if [[ $is_forbidden ]]; then
+    source='factory off' value=1
+  elif value=$(attribute "$1") && [[ $value ]]; then
+    source=attribute
+  elif grep "^  $2 " <<<"$policy_lines" | grep -qv '(default)$' && ! is_below_one "$factorys"; then
+    source=policy
+  else
+    source=${factorys:+factory} source=${source:-none} value=$factorys
   fi
-  echo "$value"
 }
 
 # As glideinWMS will work them out. Nothing: what the site granted.
@@ -122,17 +140,14 @@ choose_options() {
   options+=(--site="${value:-$(attribute GLIDEIN_Entry_Name)}" --entry="$(attribute GLIDEIN_Entry_Name)")
   value=$(attribute GLIDEIN_STARTUP_PID) && [[ $value ]] && options+=(--pilot-pid "$value")
   value=$(attribute PILOTCG_WANT_MODE) && [[ $value ]] && options+=(--mode "$value")
-  if value=$(attribute PILOTCG_POLICY) && [[ $value ]]; then
-    [[ $value == /* ]] || value=$(dirname "$0")/$value # where the frontend's other files land
-    options+=(--config "$value")
-  fi
+  [[ $policy ]] && options+=(--config "$policy")
   value=$(glidein_memory) && options+=(--memory "$value")
   value=$(glidein_cpus) && options+=(--cpus "$value")
   value=$(glidein_lifetime) && options+=(--lifetime "$value")
 
   value=$(attribute PILOTCG_ROLLOUT)
   is_percentage "${value:=100}" || give_up "PILOTCG_ROLLOUT is $value. Write a percentage, such as 25%"
-  if is_true "$(attribute PILOTCG_OBSERVE)"; then
+  if only_observes; then
     observe
   elif ! is_drawn "$value"; then
     observe
@@ -140,12 +155,15 @@ choose_options() {
   fi
 
   # The fragment's MEMORY and NUM_CPUS replace glideinWMS's, so each factor counts once, here.
-  if value=$(factor PILOTCG_OVERBOOK GLIDEIN_OVERLOAD_MEMORY); then
-    is_below_one "$value" && memory_factor=$value value=1
-    options+=(--overbook "$value")
-  fi
+  policy_lines=$([[ $policy ]] && "$pilotcg" config check "$policy" 2>/dev/null)
+  choose_factor PILOTCG_OVERBOOK pool.overbook GLIDEIN_OVERLOAD_MEMORY
+  memory_source=$source
+  is_below_one "$value" && memory_factor=$value value=1
+  [[ $value ]] && options+=(--overbook "$value")
+  choose_factor PILOTCG_OVERBOOK_CPUS pool.overbook_cpus GLIDEIN_OVERLOAD_CPUS
+  cpus_source=$source
   # glideinWMS applies a factor below 1 to the cores by itself.
-  value=$(factor PILOTCG_OVERBOOK_CPUS GLIDEIN_OVERLOAD_CPUS) && ! is_below_one "$value" && options+=(--overbook-cpus "$value")
+  [[ $value ]] && ! is_below_one "$value" && options+=(--overbook-cpus "$value")
 }
 
 # Keeps the last line of pilotcg's standard error, for the ad.
@@ -167,15 +185,23 @@ install_cleanup() {
 PILOTCG_PYTHON=$(attribute PILOTCG_PYTHON)
 export PILOTCG_PYTHON
 
+# glideinWMS clears these before it starts the startd. Until then they are the site's.
+without_sites_knobs() { (unset "${!_CONDOR_@}" "${!_condor_@}" && "$@"); }
+
+is_forbidden=$(factory_forbids && echo true)
 settle_overload
 choose_options
 exports=$(call_pilotcg start "${options[@]}") || give_up "it did not start: $(last_words)"
 eval "$exports"
-PATH=$(attribute CONDOR_DIR)/sbin:$PATH # its starter checks htcondor.priority
-if ! call_pilotcg htcondor configure "$config_dir" --next-wrapper "$PWD/condor_job_wrapper.sh" --memory-factor "$memory_factor"; then
+PATH=$(attribute CONDOR_DIR)/sbin:$PATH # its starter checks the policy's expressions
+if ! without_sites_knobs call_pilotcg htcondor configure "$config_dir" --next-wrapper "$PWD/condor_job_wrapper.sh" --memory-factor "$memory_factor"; then
   "$pilotcg" stop
   give_up "it could not configure the startd: $(last_words)"
 fi
+advertise PilotcgOverbookSource "$memory_source"
+advertise PilotcgOverbookCpusSource "$cpus_source"
+# glideinWMS would multiply the cores of static slots by its own factor.
+[[ $cpus_source == factory || $cpus_source == none ]] || only_observes || is_below_one "$(attribute GLIDEIN_OVERLOAD_CPUS)" || gconfig_add GLIDEIN_OVERLOAD_CPUS 1
 gconfig_add PILOTCG_DIR "$home"
 gconfig_add PILOTCG_STATE_DIR "$PILOTCG_STATE_DIR"
 gconfig_add PILOTCG_MODE "$PILOTCG_MODE"

@@ -3,13 +3,11 @@
     python -I -S boot.py SEARCH_PATH MODULE [ARG]...
 
 A job chooses its own PYTHONPATH and PYTHONHOME, and must still see them, so they are ignored, not unset.
-Generated scripts and running watchdogs name this file and their module, so neither may move.
+Saved kernelspecs name this file and their module, so neither may move.
 """
 
 import os
 import sys
-
-_NAMES_IN_OLDER_SCRIPTS = {"pilotcg.htcondor.cron": "pilotcg.batch.htcondor.cron"}
 
 
 def command_for(module: str) -> "list[str]":
@@ -24,5 +22,4 @@ if __name__ == "__main__":
     _, search_path, module_name, *arguments = sys.argv
     sys.path += search_path.split(":")
     sys.argv = ["pilotcg", *arguments]
-    module_name = _NAMES_IN_OLDER_SCRIPTS.get(module_name, module_name)
     raise SystemExit(__import__(module_name, fromlist=["main"]).main())

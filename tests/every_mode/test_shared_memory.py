@@ -24,7 +24,8 @@ def test_an_eviction_lets_the_victims_janitor_clean_up_and_deletes_nothing_itsel
         import os, time
         from multiprocessing import shared_memory
         block = shared_memory.SharedMemory({tracked.name!r}, create=True, size={room // 2} << 20)
-        block.buf[::4096] = bytes(block.size // 4096)
+        for _ in range(block.size >> 20):
+            os.write(block._fd, bytes(1 << 20))
         open({str(kept)!r}, "w").write("result")
         print("up", flush=True), time.sleep(999)
     """

@@ -136,7 +136,7 @@ class TestOverbooked:
 
 
 def test_the_startd_holds_the_right_job_and_not_again_after_release(tmp_path):
-    with Glidein({"htcondor": {"on_memory_limit": "hold"}}) as glidein:
+    with Glidein() as glidein:
         bystander = Job(f"until:{tmp_path}/end", 128)
         glidein.payload_of(bystander)
         job = Job("alloc:200 hold", 100)

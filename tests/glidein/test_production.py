@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 from support import MIB, wait_for
-from support.condor import IDLE, VERSION, WITHOUT_PUSHES, Glidein, Job
+from support.condor import IDLE, WITHOUT_PUSHES, Glidein, Job
 
-from pilotcg.batch.htcondor import priority
+from pilotcg.batch.htcondor import expressions
 from pilotcg.batch.htcondor.ads import Ad
 from pilotcg.errors import Invalid
 
@@ -35,15 +35,16 @@ def test_htcondor_evaluates_the_priority_and_a_jobs_text_stays_text():
         'ifThenElse(TARGET.Owner == "ann" && size(Group) > 20,\n  MY.Size, 1)': 42,
         'regexp("^\\w+$", owner)': 1,
         'stringListMember(Owner, "bob,ann") * 5': 5,
-        "Missing + 1": 0,
-        "Owner": 0,
+        "Missing + 1": None,
+        "Owner": None,
+        "Base / 2.0": 10.5,
         "-1e9": -1_000_000,
     }
-    assert {expression: priority.evaluate(expression, job) for expression in expected} == expected
-    assert priority.check('splitUserName(AccountingGroup)[0] == "production"') is None
+    assert {expression: expressions.evaluate(expression, job) for expression in expected} == expected
+    assert expressions.check("htcondor.priority", 'splitUserName(AccountingGroup)[0] == "production"') is None
     for bad in ("1 + * 2", "1) || (2", "noSuchFunction(Owner)", '"high"', "Owner = 3"):
         with pytest.raises(Invalid, match=r"htcondor\.priority"):
-            priority.check(bad)
+            expressions.check("htcondor.priority", bad)
 
 
 class TestFirstGlidein:
@@ -89,14 +90,7 @@ class TestFirstGlidein:
 class TestSecondGlidein:
     @pytest.fixture(scope="class")
     def glidein(self):
-        policy = {"htcondor": {"on_memory_limit": "hold"}}
-        return Glidein(policy, GLIDEIN_Site="Second", PILOTCG_OVERBOOK=1)
-
-    if VERSION >= (25, 2, 1):
-
-        def test_retry_request_memory_follows_the_startds_hold(self, glidein):
-            ad = Job("alloc:150 sleep:3", 128, "retry_request_memory = 256").finished()
-            assert (ad["ExitCode"], ad["NumJobStarts"], ad["MemoryProvisioned"]) == (0, 2, 256)
+        return Glidein(GLIDEIN_Site="Second", PILOTCG_OVERBOOK=1)
 
     def test_two_glideins_standard_error_answers_fleet_advise_and_history(self, glidein):
         come_home(glidein, "job.2.0.err")

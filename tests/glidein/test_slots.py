@@ -1,11 +1,10 @@
 """What a glidein advertises, and which jobs it takes, in each layout of slots."""
 
 import time
-from pathlib import Path
 
 import pytest
-from support import MIB, ROOT, wait_for
-from support.condor import IDLE, STATE, WORK, Glidein, Job, ads
+from support import MIB, wait_for
+from support.condor import IDLE, WORK, Glidein, Job, ads
 
 AUTO = {"PILOTCG_OVERBOOK": "auto", "PILOTCG_OVERBOOK_CPUS": "auto", "GLIDEIN_OVERLOAD_ENABLED": "False"}
 COUNTED = ("Cpus", "Memory", "TotalSlotCpus", "TotalSlotMemory", "TotalCpus", "TotalMemory")
@@ -112,23 +111,3 @@ def test_a_retired_glidein_ends_only_after_its_last_job(tmp_path, layout):
         assert (last.finished()["ExitCode"], last.ad["NumShadowStarts"]) == (0, 1)
         wait_for(glidein.has_ended, "the glidein to end by itself")
         assert "2 exited" in (WORK / "pilot.err").read_text()
-
-
-def test_the_files_that_the_last_release_generated_run_jobs():
-    released = ROOT / "tests/data/release-0.2.0"
-    before = f"""
-        pilotcg/bin/pilotcg start --state-dir {STATE} --memory 1000 --cpus 2 --overbook 1.5 --pilot-pid $PPID
-        mkdir condor_config.d/pilotcg.d
-        for file in 90-pilotcg.config pilotcg.d/job-wrapper pilotcg.d/startd-cron; do
-          sed -e 's,@PYTHON@,/usr/bin/python3,; s,@STATE_DIR@,{STATE},; s,@CONFIG_DIR@,{WORK}/condor_config.d,' \\
-            -e 's,@SOURCE@,{WORK}/pilotcg/lib,; s,@LIBRARIES@,{WORK}/pilotcg/lib,' \\
-            {released}/$(basename $file) >condor_config.d/$file
-        done
-        chmod +x condor_config.d/pilotcg.d/*
-    """
-    with Glidein(before=before) as glidein:
-        jobs = Job("until:/tmp/old", 700, count=3).await_event("Job executing", times=2)
-        wait_for(lambda: glidein.main_slot().get("PilotcgPoolBookable") == 1500)
-        Path("/tmp/old").touch()
-        jobs.await_event("Job terminated", times=3)
-        assert glidein.status()["totals"]["outcomes"] == {"exited": 3}

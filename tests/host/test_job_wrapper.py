@@ -9,6 +9,7 @@ import threading
 
 import pytest
 from support import MIB, ROOT, wait_for
+from support.pilots import PILOTCG
 
 
 @pytest.fixture
@@ -190,3 +191,11 @@ def test_the_cron_job_publishes_changes_until_its_reader_leaves(pilot, sandbox, 
     job.go()
     wait_for(lambda: 'PilotcgState = "idle"' in published())
     assert 'PilotcgMode = "polling"' in published() and os.listdir(tmp_path / "pilotcg.d")
+
+
+@pytest.mark.parametrize("name", ["_condor_USER_JOB_WRAPPER", "_CONDOR_start", "_condor_NUM_SLOTS_TYPE_1"])
+def test_configure_refuses_an_environment_that_would_beat_its_file(pilot, tmp_path, name):
+    done = pilot.call(
+        [*PILOTCG, "htcondor", "configure", str(tmp_path)], env={name: "1", "_CONDOR_SLOT": "1"}
+    )
+    assert done.returncode and f"sets {name}, which" in done.stderr and not (tmp_path / "pilotcg.d").exists()

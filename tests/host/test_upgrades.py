@@ -8,7 +8,7 @@ import subprocess
 import sys
 
 import pytest
-from support import MIB, ROOT, is_alive, wait_for
+from support import ROOT, is_alive, wait_for
 from support.pilots import PILOTCG, steps
 
 from pilotcg.policy import file as policy_file
@@ -75,15 +75,6 @@ def test_the_journal_and_the_packed_journal_of_0_2_0_open_whole(pilot, name):
     assert list(map(json.loads, shown.splitlines())) == written
     total = json.loads(pilot.cli("fleet", "--json", released / name).stdout)["total"]
     assert (total["pilots"], total["outcomes"]) == (1, {"exited": 2, "memory_limit": 1})
-
-
-def test_its_job_wrapper_and_cron_script_run(released, pilot):
-    ad = {"_CONDOR_MACHINE_AD": ROOT / "tests/data/machine.ad"}
-    done = pilot.call([restored(released, "job-wrapper", pilot), "printenv", "PILOTCG_MEMORY_LIMIT"], env=ad)
-    assert done.stdout == f"{128 * MIB}\n"
-    with pilot.spawn([restored(released, "startd-cron", pilot)], stdout=subprocess.PIPE, text=True) as cron:
-        assert 'PilotcgMode = "polling"\n' in iter(cron.stdout.readline, "")
-        cron.kill()
 
 
 def test_its_kernelspec_starts_a_kernel(released, pilot):

@@ -226,3 +226,35 @@ def test_unless_the_operator_made_it_required(node):
 )
 def test_the_lifetime_is_the_glideins(node, attributes, lifetime):
     assert set_up(node, **attributes)[0] == 0 and node.status()["pool"]["lifetime"] == lifetime
+
+
+FACTORYS = {"GLIDEIN_OVERLOAD_MEMORY": 1.25, "GLIDEIN_OVERLOAD_CPUS": 1.25}
+
+
+@pytest.mark.parametrize(
+    ("enabled", "attributes", "factors", "source"),
+    [
+        ("False", {}, (1, 1), "factory off"),
+        ("False", {"PILOTCG_OVERBOOK": 3, "GLIDEIN_OVERLOAD_MEMORY": "1.0"}, (1, 1), "factory off"),
+        ("False", {"PILOTCG_OVERRIDE_FACTORY": "True"}, (2, 1.5), "policy"),
+        ("False", FACTORYS, (2, 1.5), "policy"),  # drawn, and not pinned
+        ("True", FACTORYS, (2, 1.5), "policy"),
+        ("True", {**FACTORYS, "PILOTCG_OVERBOOK": 3}, (3, 1.5), "attribute"),
+        ("True", {**FACTORYS, "PILOTCG_POLICY": ""}, (1.25, 1.25), "factory"),
+    ],
+)
+def test_a_factorys_off_holds_and_the_policy_beats_its_factors(node, enabled, attributes, factors, source):
+    (policy := node.directory / "policy.yaml").write_text("pool: {overbook: 2, overbook_cpus: 1.5}")
+    _, _, config = set_up(
+        node, **{"PILOTCG_POLICY": policy, "GLIDEIN_OVERLOAD_ENABLED": enabled, **attributes}
+    )
+    pool = node.status()["pool"]
+    assert ((pool["overbook"], pool["overbook_cpus"]), config["PilotcgOverbookSource"]) == (factors, source)
+    assert config["GLIDEIN_OVERLOAD_CPUS"] == ("1.25" if source == "factory" else "1")
+
+
+@pytest.mark.parametrize("how", [{"PILOTCG_OBSERVE": "True"}, {}], ids=["attribute", "policy"])
+def test_observing_keeps_the_pools_factors_where_pilotcg_cannot_start(node, how):
+    (policy := node.directory / "policy.yaml").write_text("" if how else "observe: true\n")
+    _, _, config = set_up(node, PILOTCG_PYTHON="/bin/false", PILOTCG_POLICY=policy, **FACTORYS, **how)
+    assert [config[name] for name in ("PilotcgMode", *FACTORYS)] == ["none", "1.25", "1.25"]

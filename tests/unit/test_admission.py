@@ -16,7 +16,7 @@ def test_an_admission_gives_the_limit_and_the_policy_after_the_payload_is_saved_
     job = model.launch(100, cpus=2)
     expected = {"id": job.id, "mode": "delegated", "limit": 100 * MIB, "caution": None, "cgroup": None}
     expected |= {"seal": False, "linger": 5, "job_hooks": "contained", "on_failure": "refuse"}
-    assert job.replies == [expected | {"on_memory_limit": "finish", "linger_max": 120}]
+    assert job.replies == [expected | {"on_memory_limit": "hold", "linger_max": 120}]
     kinds = [type(e) for e in model.effects if type(e) is not events.Save or e.key == job.id]
     assert kinds.index(events.Save) < kinds.index(events.Confine) < kinds.index(events.Answer)
     assert model.done(events.Rank)[-2].newcomer is job.payload and job.enclosure.limits.weight == 200

@@ -63,7 +63,7 @@ class Usage:
 class Spec:
     id: str
     main: Process
-    supervisor: Process | None  # None for a hook or a salvage, whose orphans are left to its payload
+    supervisor: Process | None  # None if nobody adopts its orphans for it
     parent: Enclosure | None = None
     has_other_children: bool = False  # its supervisor may adopt orphans that are not the payload's
 

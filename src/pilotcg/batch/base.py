@@ -10,7 +10,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Literal
 
-    from pilotcg.wire.documents import Report
+    from pilotcg.wire.documents import OnMemoryLimit, Report
 
     Option = Literal["warn_signal", "warn_target", "on_warning", "salvage"]
 
@@ -70,7 +70,6 @@ class Job:
     own_request: int | None = None  # what its owner asked for, where the batch system may have given it more
     cpus: float | None = None
     joins: int | None = None  # for a login, the supervisor of the job that it belongs to
-    can_be_held = False
     is_claimed = False  # the batch system has set its resources aside, so it must not be refused
     checkpoint_status: int | None = None  # the exit code, or minus the signal, that means "restart me"
 
@@ -88,8 +87,8 @@ class Job:
     def option(self, name: Option) -> str | None:
         return None
 
-    def priority(self, expression: str) -> int:
-        return 0
+    def evaluate(self, expression: str) -> float | None:
+        return None
 
     def note_warnings(self, count: int) -> None:
         """Never waits."""
@@ -99,3 +98,13 @@ class Job:
 
     def conclude(self, report: Report, *, is_jobs_fault: bool) -> None:
         """Publish the outcome, and send the job back to its queue if it should run again."""
+
+    def hold_subcode(self, report: Report, on_memory_limit: OnMemoryLimit) -> int | None:
+        """If the batch system should take the job off its slot itself, the code that says why."""
+        return None
+
+    def note_salvage(self, tails: str) -> None:
+        """For a job that is taken off its slot, and so loses its standard error."""
+
+    def note_taken_off(self) -> None:
+        """The batch system has done that."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pilotcg.base.text import printable, tell
-from pilotcg.batch.htcondor import priority
+from pilotcg.batch.htcondor import expressions
 from pilotcg.cli.parsing import Parser
 from pilotcg.policy import file as policy_file
 from pilotcg.policy import review
@@ -35,7 +35,6 @@ def main(arguments: list[str]) -> int:
     path = parser().parse_args(arguments).file
     lines = policy_lines(settings := policy_file.load(path))
     tell(*(f"warning: {text}" for text in review.clashes(settings)))
-    if (expression := Policy.of(settings).priority) and (caution := priority.check(expression)):
-        tell(caution)
+    tell(*expressions.check_all(Policy.of(settings).job_expressions))
     print(f"{printable(path)} is valid", *lines, sep="\n")
     return 0

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pilotcg.base.text import tell
 from pilotcg.base.units import parse_number
-from pilotcg.batch.htcondor import priority
+from pilotcg.batch.htcondor import expressions
 from pilotcg.batch.htcondor.configure import configure
 from pilotcg.cli.parsing import Parser, checked
 from pilotcg.errors import Invalid, PilotcgError, explain
@@ -38,8 +38,7 @@ def main(arguments: list[str]) -> int:
     pilot = Pilot.connect(options.state_dir)
     status = pilot.status(fresh=False)
     policy = Policy.of(status["policy"])
-    if policy.priority and (caution := priority.check(policy.priority)):
-        tell(caution)
+    tell(*expressions.check_all(policy.job_expressions))
     try:
         written = configure(
             options.directory, pilot.state_dir, status, policy, options.next_wrapper, options.memory_factor

@@ -18,6 +18,7 @@ from pilotcg.supervisor.request import Request
 from pilotcg.wire import client, statedir
 from pilotcg.wire.protocol import (
     ENVIRONMENT_FLAG,
+    IN_PLACE_FLAG,
     MAX_NAME_LENGTH,
     NOTEBOOK_OPTION,
     PRIORITY_RANGE,
@@ -77,6 +78,11 @@ FLAGS: dict[str, tuple[str, Callable[[str], object], str]] = {
     "--cpus": ("N", parse_cpus, "sets its share of CPU (default: the slot's Cpus, or 1)"),
     "--priority": ("N", _priority, "higher is kept longer (default: 0)"),
     "--job-priority": ("EXPR", _text, "take the priority from this ClassAd expression over the HTCondor job"),
+    "--job-headroom": (
+        "EXPR",
+        _text,
+        "take its limit, as a multiple of the request, from such an expression",
+    ),
     "--report": ("FILE", _text, "write the JSON report here"),
     "--wait": ("DURATION", parse_duration, "queue this long for room, instead of exiting with 75"),
     "--warn-signal": ("SIG", parse_signal, "send this signal before a kill for memory"),
@@ -140,21 +146,31 @@ def _read_flags(request: Request, arguments: list[str]) -> Invalid | None:
     return mistake
 
 
+def _evaluate(job: Job, key: str, expression: str | None) -> float | None:
+    try:
+        return job.evaluate(expression) if expression else None
+    except (PilotcgError, OSError) as error:
+        tell(f"running without {key}: {error}")
+        return None
+
+
+def _take_size(request: Request, job: Job) -> None:
+    request.memory = request.memory or job.memory
+    request.cpus = request.cpus or (job.cpus and min(max(job.cpus, 0.01), 100_000))
+    if request.priority is None:
+        request.priority = int(_evaluate(job, "htcondor.priority", request.job_priority) or 0)
+    if (headroom := _evaluate(job, "htcondor.headroom", request.job_headroom)) is not None:
+        request.headroom, request.soft = min(max(headroom, 1), 100), request.soft or headroom <= 0
+
+
 def _fill_in(request: Request, job: Job) -> None:
     """What the flags leave open comes from the environment, then from the batch job."""
     if not request.command:
         raise Invalid("there is no command. Write it after the flags: pilotcg run --memory 1G -- COMMAND")
     if caution := slurm.caution_about(request.command):
         tell(caution)
-    request.memory = request.memory or job.memory
     if request.memory is None:
         raise Invalid("there is no memory request. Pass --memory, such as --memory 2G")
-    request.cpus = request.cpus or (job.cpus and min(max(job.cpus, 0.01), 100_000))
-    if request.job_priority and request.priority is None:
-        try:
-            request.priority = job.priority(request.job_priority)
-        except (PilotcgError, OSError) as error:
-            tell(f"running with priority 0, not that of htcondor.priority: {error}")
 
     def option(name: Option) -> str | None:
         return os.environ.get(f"PILOTCG_{name.upper()}") or job.option(name)
@@ -208,7 +224,8 @@ def main(arguments: list[str]) -> int:
         arguments = arguments[2:]
     else:
         request.environment = variables_in(proc.environment())
-    mistake = _read_flags(request, arguments)
+    is_in_place = arguments[:1] == [IN_PLACE_FLAG]
+    mistake = _read_flags(request, arguments[is_in_place:])
     if request.batch_job:
         os.environ.pop("PILOTCG_SITE_SOCKET", None)  # for this process only: the payload gets the original
     try:
@@ -224,6 +241,11 @@ def main(arguments: list[str]) -> int:
     job = batch.wrapped_job(info.get("pilots_job_ad"), is_certain=request.batch_job)
     program = os.path.basename("".join(request.command[:1]))
     request.name = request.name or (job.name or program or "payload")[:MAX_NAME_LENGTH]
+    _take_size(request, job)
+    if is_in_place:
+        from pilotcg.supervisor import in_place
+
+        return in_place.become(request, job)
     try:
         if mistake:
             raise mistake

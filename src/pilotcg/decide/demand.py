@@ -16,6 +16,7 @@ class Demand:
     weight: int = 100
     relative_weight: float = 1.0  # over the weight that it started with
     users_limit: int | None = None  # written to a user-writable memory.max; 0 stands for `max`
+    headroom: float | None = None  # in place of the policy's
     is_soft: bool = False  # the request is an estimate, and sets no limit
     expected_use: int = 0  # it is not admitted until this much fits beside what the pool uses
     warn_signal: int | None = None

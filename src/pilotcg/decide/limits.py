@@ -51,7 +51,8 @@ def unlimited(usable: int) -> Limits:
 def own_limit(policy: Policy, demand: Demand) -> int | None:
     if demand.users_limit is not None:
         return demand.users_limit or None
-    requested = demand.request * policy.headroom if policy.strict and not demand.is_soft else None
+    headroom = demand.headroom or policy.headroom
+    requested = demand.request * headroom if policy.strict and not demand.is_soft else None
     bounds = [bound for bound in (requested, policy.memory_max) if bound]
     return max(PAGE, whole_pages(min(bounds))) if bounds else None
 

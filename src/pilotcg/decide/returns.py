@@ -29,6 +29,12 @@ def is_hopeless(job: SentBack, budget: Budget) -> bool:
     return job.outcome == "stalled" or fills(job.peak, budget.attainable)
 
 
+def barred_requests(sent_back: list[SentBack], now: float) -> list[int]:
+    """A negotiator knows a job only by its request. Others with the same one do not stay away long for a stall."""
+    is_over = now - _UNEXPLAINED_BAR_SECONDS
+    return sorted({job.request for job in sent_back if job.outcome != "stalled" or job.since > is_over})
+
+
 def must_leave(sent_back: list[SentBack], job_id: str | None, claim: str | None) -> bool:
     """A job that checkpoints when it is evicted restarts in its slot. After a second eviction it goes back to its queue."""
     return sum((j.job_id, j.claim, j.outcome) == (job_id, claim, "evicted") for j in sent_back) > 1

@@ -77,7 +77,8 @@ def find_cause(ending: Ending) -> Cause | None:
 def outcome_of(ending: Ending, cause: Cause | None) -> Outcome:
     if cause:
         return OUTCOME_OF_CAUSE[cause]
-    if ending.signal == signal.SIGKILL and ending.evidence.is_lost:
+    has_no_status = ending.exit_code is None and ending.signal is None
+    if has_no_status or (ending.signal == signal.SIGKILL and ending.evidence.is_lost):
         return "unknown"
     return "signaled" if ending.signal else "exited"
 
@@ -137,6 +138,8 @@ def message_for(ending: Ending, cause: Cause | None, request: int, limit: int, d
         )
     if cause:
         return f"The payload {sentences[cause]}."
+    if ending.exit_code is None and ending.signal is None:
+        return "The payload ended, and its batch system did not say how."
     if outcome_of(ending, cause) == "unknown":
         return "The payload was killed, and its cgroup was removed before the cause could be read."
     how = (

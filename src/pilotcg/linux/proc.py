@@ -358,4 +358,10 @@ def newest_pid() -> str:
 def host_memory() -> tuple[int, int]:
     """Total and available bytes."""
     fields = counters(try_read("/proc/meminfo"))
-    return fields["MemTotal"] * 1024, fields["MemAvailable"] * 1024
+    total, available = fields["MemTotal"] * 1024, fields["MemAvailable"] * 1024
+    if available < total // 4:
+        # Pages that were just freed wait in lists of each CPU, which MemAvailable leaves out. Since Linux 6.7 those
+        # can hold an eighth of the memory, so that an eviction would seem to have freed nothing.
+        rows = (line.split() for line in try_read("/proc/zoneinfo").splitlines())
+        available += sum(int(row[1]) for row in rows if row[:1] == ["count:"]) * os.sysconf("SC_PAGE_SIZE")
+    return total, available

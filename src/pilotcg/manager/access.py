@@ -27,6 +27,7 @@ class Access:
     def __init__(self, books: Books) -> None:
         self._payloads, self._backend = books.payloads, books.backend
         self._uid, self._is_roots = books.plan["uid"], books.plan["mode"] == "admin"
+        self._is_observing = books.policy.observe
 
     def routes(self, submit: Callable[[Asked], None]) -> list[Route[Any]]:
         """A request that passes its rule becomes an event for the core."""
@@ -92,7 +93,8 @@ class Access:
     def child_of(self, peer: Peer, pid: int) -> proc.Process:
         """The only processes that are ever moved: the caller's own children, from where the caller is."""
         stat = proc.stat(pid)
-        if stat and stat.parent == peer.process.pid and proc.uids(pid) == {peer.uid}:
+        is_itself = pid == peer.process.pid and self._is_observing
+        if stat and (stat.parent == peer.process.pid or is_itself) and proc.uids(pid) == {peer.uid}:
             child = proc.Process(pid, stat.start)
             inside = not self._is_roots or self._backend.whereabouts(pid) not in ("outside", "other pool")
             if inside and child.is_alive() and peer.process.is_alive():
@@ -110,7 +112,9 @@ class Access:
 
     def its_supervisor(self, peer: Peer, request: m.Attach | m.Wake | m.SideTask | m.Finish) -> None:
         payload = self._payloads.get(request["id"])
-        if payload and payload.origin.supervisor != peer.process:
+        if payload and payload.origin.is_in_place:
+            self.pilot_only("report another's end")(peer, request)
+        elif payload and payload.origin.supervisor != peer.process:
             raise Denied("that payload has another supervisor")
 
     def pilot_only(self, action: str) -> Callable[[Peer, object], None]:

@@ -207,8 +207,9 @@ class Policy:
     stall_action: Literal["report", "kill"] = _key("stall.action", "report", _choice("report", "kill"))
     user_writable: tuple[str, ...] = _key("user_writable", ["cpu.weight"], _many(_check_writable))
     on_failure: OnFailure = _key("on_failure", "refuse", _choice("refuse", "run_unmanaged"))
-    on_memory_limit: OnMemoryLimit = _key("htcondor.on_memory_limit", "finish", _choice("finish", "hold"))
+    on_memory_limit: OnMemoryLimit = _key("htcondor.on_memory_limit", "hold", _choice("hold", "finish"))
     priority: str | None = _key("htcondor.priority", None, _one(_expression, nullable=True))
+    job_headroom: str | None = _key("htcondor.headroom", None, _one(_expression, nullable=True))
     job_hooks: JobHooks = _key("htcondor.job_hooks", "contained", _choice("contained", "anywhere", "never"))
     site_users: tuple[str, ...] = _key("site.users", [], _many(_check_user))
     site_slots: tuple[str, ...] = _key("site.slots", [], _many(_check_slot))
@@ -225,6 +226,11 @@ class Policy:
     @property
     def is_learning(self) -> bool:
         return AUTO in (self.overbook, self.overbook_cpus)
+
+    @property
+    def job_expressions(self) -> dict[str, str]:
+        written = {"htcondor.priority": self.priority, "htcondor.headroom": self.job_headroom}
+        return {key: text for key, text in written.items() if text}
 
     @property
     def factors(self) -> Factors:

@@ -12,7 +12,7 @@ from pilotcg.wire import protocol
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
-    from typing import TypedDict
+    from typing import NoReturn, TypedDict
 
     class Orders(TypedDict, total=False):
         """What is known only once the manager has answered."""
@@ -114,7 +114,7 @@ def variables_in(entries: list[str]) -> dict[str, str]:
     return {name: value for name, equals, value in pairs if name and equals}
 
 
-def execute(command: list[str], environment: dict[str, str]) -> None:
+def execute(command: list[str], environment: dict[str, str]) -> NoReturn:
     """As execvp(3) does, which os.execvpe does not: it also runs a script that has no #! line."""
     program = command[0]
     directories = environment.get("PATH", os.defpath).split(":")

@@ -54,7 +54,7 @@ class Relay:
         self.payload, self.has_other_children = payload, has_other_children
         self.cpu_seconds = 0.0  # of the payload's processes that it has reaped
         self.side_tasks: list[Child] = []
-        self.signals_received = 0
+        self.signals_received = self.times_continued = 0  # the first leaves SIGCONT out
         self.is_asked_to_end = False
         self.was_ever_asked_to_end = self.was_terminated_as_a_whole = False
         self.was_terminated = False  # a notebook goes on after SIGINT, so that does not count
@@ -103,7 +103,8 @@ class Relay:
             self._stop_too(self._stopped_by)
 
     def _pass_on(self, number: int, code: int, sender: int) -> None:
-        self.signals_received += 1
+        self.signals_received += number != signal.SIGCONT
+        self.times_continued += number == signal.SIGCONT
         self.is_asked_to_end |= number in (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT)
         self.was_ever_asked_to_end |= self.is_asked_to_end or number in (signal.SIGHUP, signal.SIGXCPU)
         self.was_terminated |= number == signal.SIGTERM and not self._is_payloads_own(sender)

@@ -2,6 +2,11 @@
 
 from __future__ import annotations
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from pilotcg.batch.base import Job
+    from pilotcg.wire import messages as m
+
 
 class Request:
     def __init__(self) -> None:
@@ -12,6 +17,8 @@ class Request:
         self.cpus: float | None = None
         self.priority: int | None = None
         self.job_priority: str | None = None
+        self.job_headroom: str | None = None
+        self.headroom: float | None = None  # what that gave
         self.wait = 0.0
         self.report: str | None = None
         self.warn_signal: int | None = None
@@ -33,3 +40,27 @@ class Request:
         self.hook_is_jobs = False
         self.salvage_within: str | None = None
         self.progress_fd: int | None = None  # where `pilotcg.pilot` listens
+
+    def launch(self, job: Job, pid: int) -> m.Launch:
+        return {
+            "op": "launch",
+            "pid": pid,
+            "name": self.name,
+            "memory": self.memory or 0,
+            "cpus": self.cpus or 1,
+            "priority": self.priority or 0,
+            "headroom": self.headroom,
+            "wait": self.wait,
+            "warn_signal": self.warn_signal,
+            "hook": self.on_warning is not None,
+            "is_soft": self.soft,
+            "expected_use": self.expected_use,
+            "job_request": job.own_request,
+            "job_id": job.id,
+            "claim": job.claim,
+            "owner": job.owner,
+            "slot": job.slot,
+            "is_claimed": job.is_claimed and not self.wait,
+            "checkpoint_status": job.checkpoint_status,
+            "join": job.joins,
+        }

@@ -7,12 +7,12 @@ import os
 from pilotcg import batch
 from pilotcg.base.text import tell, write_stderr
 from pilotcg.batch.base import Job
-from pilotcg.errors import Denied, Invalid, NoRoom, PilotcgError, Unreachable, of_kind
+from pilotcg.errors import Denied, Invalid, NoRoom, PilotcgError, of_kind
 from pilotcg.linux import files
 from pilotcg.linux.cgroup import Cgroup
 from pilotcg.linux.proc import Process
 from pilotcg.linux.signals import signal
-from pilotcg.supervisor import child, unattended
+from pilotcg.supervisor import child, hold, unattended
 from pilotcg.supervisor.child import Child
 from pilotcg.supervisor.leftovers import Leftovers
 from pilotcg.supervisor.link import Link
@@ -28,7 +28,6 @@ if TYPE_CHECKING:
     from pilotcg.wire.documents import OnFailure, Report, Signalled
 
 NO_ROOM = 75
-_HOLD_SECONDS = 60.0
 
 
 def _load_what_it_may_need(request: Request) -> None:
@@ -49,6 +48,7 @@ class Supervisor:
         self._frozen: list[Process] = []  # at the last warning
         self._signalled: list[Signalled] = []
         self._leftover_processes = 0
+        self._tails = ""  # of the salvaged files
         self.exit_code: int | None = None
         self.fatal_signal: int | None = None
         self.is_jobs_fault = False
@@ -118,29 +118,10 @@ class Supervisor:
         request, asked_at = self._request, self._link.clock.now()
 
         def launch() -> m.Launch:
-            return {
-                "op": "launch",
-                "pid": self._payload.pid,
-                "name": request.name,
-                "memory": request.memory or 0,
-                "cpus": request.cpus or 1,
-                "priority": request.priority or 0,
-                "wait": request.wait,
-                "waited": self._link.clock.now() - asked_at,
-                "warn_signal": request.warn_signal,
-                "hook": request.on_warning is not None,
-                "job_request": self._job.own_request,
-                "job_id": self._job.id,
-                "claim": self._job.claim,
-                "owner": self._job.owner,
-                "slot": self._job.slot,
-                "is_claimed": self._job.is_claimed and not request.wait,
-                "checkpoint_status": self._job.checkpoint_status,
-                "join": self._job.joins,
-                "has_other_children": self._relay.has_other_children,
-                "is_soft": request.soft,
-                "expected_use": request.expected_use,
-            }
+            message = request.launch(self._job, self._payload.pid)
+            message["waited"] = self._link.clock.now() - asked_at
+            message["has_other_children"] = self._relay.has_other_children
+            return message
 
         patience = request.wait + client.PATIENCE_SECONDS
         return self._link.call(launch, patience, unless=lambda: request.wait and self._payload.has_ended)
@@ -354,22 +335,12 @@ class Supervisor:
             if note := outcome.get("note"):
                 tell(note)
             if outcome.get("tail"):
-                write_stderr(outcome["tail"].removesuffix("\n") + "\n")
+                write_stderr(tail := outcome["tail"].removesuffix("\n") + "\n")
+                self._tails += f"{outcome['note']}\n{tail}"
         if problem:
             tell(f"salvage was cut short: {problem}")
         return [outcome["saved"] for outcome in outcomes if "saved" in outcome]
 
     def await_hold(self, report: Report) -> None:
-        """The startd can hold only a job that is still running. It then signals this process."""
-        job, policy_holds = self._job, self._admitted and self._admitted["on_memory_limit"] == "hold"
-        is_over_its_limit = report["outcome"] == "memory_limit" and not report.get("checkpointed")
-        if not (is_over_its_limit and policy_holds and job.can_be_held):
-            return
-        hold: m.HoldJob = {"op": "hold", "job_id": job.id, "slot": job.slot, "reason": report["message"]}
-        signals_before = self._relay.signals_received
-        try:
-            self._link.call(lambda: hold)
-        except (Unreachable, Denied):
-            return
-        self._link.greeting = hold
-        self._link.wait(lambda: self._relay.signals_received > signals_before, _HOLD_SECONDS)
+        if self._admitted and (subcode := self._job.hold_subcode(report, self._admitted["on_memory_limit"])):
+            hold.have_taken_off(self._job, report, subcode, self._tails, self._link, self._relay)

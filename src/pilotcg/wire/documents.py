@@ -174,6 +174,8 @@ class Hold(TypedDict):
     job_id: Optional[str]
     slot: Optional[str]
     reason: str
+    subcode: int
+    is_due: bool
 
 
 class Status(TypedDict):

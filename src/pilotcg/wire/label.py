@@ -31,11 +31,11 @@ class Label(NamedTuple):
     entry: str
 
 
-def fixed_part(status: Status, factors: Factors) -> str:
+def fixed_part(status: Status, factors: Factors, lifetime: str | None = None) -> str:
     """The time, the site and the entry follow it, with `|` between them."""
     pool, stance = status["pool"], "observing" if factors["observing"] else "enforcing"
     return (
-        f"{status['pilot_id']}|{status['totals'].get('started_at', 0):.0f}|{pool.get('lifetime') or 0:.0f}|"
+        f"{status['pilot_id']}|{status['totals']['started_at']:.0f}|{lifetime or round(pool['lifetime'] or 0)}|"
         f"{pool['cpus']:g}|{status['mode']}|{stance}|{factors['overbook']}|{factors['overbook_cpus']}|"
     )
 

@@ -34,6 +34,7 @@ Path = Annotated[str, Within(1, 4096)]
 class _LaunchOptions(TypedDict, total=False):
     wait: Annotated[float, Within(0, LONGEST_DURATION)]
     waited: Annotated[float, Within(0, 2 * LONGEST_DURATION)]
+    headroom: Optional[Annotated[float, Within(1, 100)]]
     warn_signal: Optional[Signal]
     hook: bool
     job_request: Optional[Size]
@@ -50,7 +51,7 @@ class _LaunchOptions(TypedDict, total=False):
 
 
 class Launch(_LaunchOptions):
-    """Book room for the caller's child, and confine it."""
+    """Book room for the caller's child, and confine it. An observing manager also takes the caller itself."""
 
     op: Literal["launch"]
     pid: Pid
@@ -132,6 +133,8 @@ class HoldJob(TypedDict):
     job_id: Optional[str]
     slot: Optional[str]
     reason: Sentence
+    subcode: int
+    is_due: bool  # until then it is only suspended
 
 
 class _OwnOptions(TypedDict, total=False):
@@ -169,6 +172,7 @@ class HasStatus(_AfterStop):
 class _WatchOptions(TypedDict, total=False):
     is_startd_cron: bool
     has_fixed_slots: bool
+    ends_at: float  # the time of day at which the startd shuts down, or 0
 
 
 class Watch(_WatchOptions):

@@ -26,6 +26,7 @@ MAX_NAME_LENGTH = 128
 PRIORITY_RANGE = (-1_000_000, 1_000_000)
 DEFAULT_SITE_SOCKET = "/run/pilotcg/site.sock"
 PROGRESS_FLAG = "--progress-fd"  # `pilotcg.pilot` gives `run` this first, with a pipe for `messages.Progress`
+IN_PLACE_FLAG = "--in-place"  # an observing job wrapper gives this next, so that no supervisor stays
 ENVIRONMENT_FLAG = "--environment-fd"  # the job wrapper gives this first, with the job's environment in hex
 OWN_SOCKET_PREFIX = "pilotcg-own-"  # of the abstract socket on which a payload in a container can ask
 LEDGER_PREFIX = "pilotcg-ledger-"  # of the name of its memory file, which the pilot's id follows

@@ -55,6 +55,10 @@ class Ad:
         return self._literal(name) if self._literal(name).isdecimal() else self.string(name)
 
 
+class Expression(str):
+    """Text of pilotcg's own that is written without quotes."""
+
+
 def _escape(character: str) -> str:
     if character == '"':
         return '\\"'
@@ -67,6 +71,8 @@ def _escape(character: str) -> str:
 def literal(value: object) -> str:
     if value is None:
         return "undefined"
+    if isinstance(value, Expression):
+        return value
     if isinstance(value, (bool, int, float)):
         return str(value).lower()
     if isinstance(value, list):

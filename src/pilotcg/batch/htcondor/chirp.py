@@ -19,6 +19,16 @@ def _argument(value: object) -> bytes:
     return literal(value).replace("\\", "\\\\").replace(" ", "\\ ").encode()
 
 
+def split_value(text: str) -> list[str]:
+    """Pieces that are each short enough for one attribute."""
+    parts, size = [""], 0
+    for character in text:
+        if (size := size + (more := len(literal(character).encode()) - 2)) > _LONGEST_VALUE_BYTES - 2:
+            parts, size = [*parts, ""], more
+        parts[-1] += character
+    return parts
+
+
 class Chirp:
     def __init__(self, config_path: str, *, at_once: bool) -> None:
         """Reads the endpoint now, before the payload could edit the file."""

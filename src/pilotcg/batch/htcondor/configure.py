@@ -12,7 +12,7 @@ from pilotcg.errors import Invalid
 from pilotcg.linux import files
 from pilotcg.policy.keys import Policy
 from pilotcg.wire.documents import Status
-from pilotcg.wire.protocol import ENVIRONMENT_FLAG
+from pilotcg.wire.protocol import ENVIRONMENT_FLAG, IN_PLACE_FLAG
 
 FRAGMENT = "90-pilotcg.config"
 SCRIPTS = "pilotcg.d"  # HTCondor reads every file in its configuration directory, but no subdirectory
@@ -46,8 +46,15 @@ def _wrapper(state_dir: str, policy: Policy, chain: list[str]) -> str:
         raise Invalid(f"`env` cannot start {python[0]}, which has a = in its path. Use another Python")
     libraries = os.environ.get("LD_LIBRARY_PATH")  # the pilot's, which its Python may need
     variables = [f"LD_LIBRARY_PATH={libraries}"] if libraries else []
-    flags = [ENVIRONMENT_FLAG, "9", "--state-dir", state_dir, "--batch-job"]
-    flags += [f"--job-priority={policy.priority}"] if policy.priority else []
+    flags = [
+        ENVIRONMENT_FLAG,
+        "9",
+        *[IN_PLACE_FLAG] * policy.observe,
+        "--state-dir",
+        state_dir,
+        "--batch-job",
+    ]
+    flags += [f"--job-{key.partition('.')[2]}={text}" for key, text in policy.job_expressions.items()]
     flags += [f"--wrapper={path}" for path in chain]
     unmanaged = shlex.join(["exec", *chain]) + ' "$@"'
     return _WRAPPER_TEXT.format(
@@ -58,6 +65,17 @@ def _wrapper(state_dir: str, policy: Policy, chain: list[str]) -> str:
         without_pilotcg=unmanaged if policy.on_failure == "run_unmanaged" else _SEND_BACK_TEXT,
         run=shlex.join([*variables, *python, "run", *flags, "--"]),
     )
+
+
+def _refuse_overrides(settings: str) -> None:
+    """The environment beats every file, and is read after them all."""
+    knobs = re.findall(r"(?m)^ *(?:STARTD\.)?(\w+) =|\$\((\w+)", settings)
+    taken = {f"_CONDOR_{written or read}".upper() for written, read in knobs}
+    if clashes := sorted(name for name in os.environ if name.upper() in taken):
+        raise Invalid(
+            f"the environment sets {', '.join(clashes)}, which the startd would obey in place of pilotcg's "
+            f"configuration. Unset them, and put their values in a file that sorts before {FRAGMENT}"
+        )
 
 
 def configure(
@@ -83,8 +101,12 @@ def configure(
         "startd-offer": "#!/bin/sh\n# Makes the startd advertise only what can be booked now.\n"
         f"printf %s {shlex.quote(fragment.OFFER_ADS)}\n",
     }
+    if policy.observe:
+        hook = shlex.join([*boot.command_for("pilotcg.batch.htcondor.exit_hook"), state_dir])
+        programs["job-exit"] = f'#!/bin/sh\n# Tells pilotcg how a job ended.\nexec {hook} "$@"\n'
     contents = {f"{scripts}/{name}": (text, 0o755) for name, text in programs.items()}
     settings = fragment.render(scripts, status, policy, memory_factor)
+    _refuse_overrides(settings)
     contents[os.path.join(os.path.dirname(scripts), FRAGMENT)] = settings, 0o644
     os.makedirs(scripts, exist_ok=True)
     for path, (text, mode) in contents.items():

@@ -1,4 +1,4 @@
-"""The startd cron job: `cron STATE_DIR [fixed-slots]` publishes the manager's status whenever it changes."""
+"""The startd cron job: `cron STATE_DIR [ENDS_AT] [fixed-slots]` publishes the manager's status whenever it changes."""
 
 from __future__ import annotations
 
@@ -23,9 +23,14 @@ _SHORTEST_GAP_SECONDS = 0.2
 
 
 class _Cron:
-    def __init__(self, state_dir: str, *, has_fixed_slots: bool) -> None:
+    def __init__(self, state_dir: str, *arguments: str) -> None:
         self._state_dir, self._startd = state_dir, os.getppid()
-        self._watch: Watch = {"op": "watch", "is_startd_cron": True, "has_fixed_slots": has_fixed_slots}
+        self._watch: Watch = {
+            "op": "watch",
+            "is_startd_cron": True,
+            "has_fixed_slots": FIXED_SLOTS in arguments,
+            "ends_at": next((int(word) for word in arguments if word.isdecimal()), 0),
+        }
         self._publisher, self._pushes = Publisher(), Pushes()
         self._manager: client.Connection | None = None
         self._is_outdated = False
@@ -71,7 +76,7 @@ class _Cron:
 def main() -> int:
     ignore_notices()
     try:
-        _Cron(sys.argv[1], has_fixed_slots=FIXED_SLOTS in sys.argv[2:]).run()
+        _Cron(*sys.argv[1:]).run()
     except (BrokenPipeError, KeyboardInterrupt):
         pass
     return 0

@@ -10,11 +10,13 @@ from __future__ import annotations
 import math
 
 from pilotcg.base.units import MIB
+from pilotcg.batch.htcondor.ads import literal
 from pilotcg.batch.htcondor.cron import FIXED_SLOTS
-from pilotcg.batch.htcondor.job import CLAIM_KEY_LENGTH
 from pilotcg.policy.keys import Policy
 from pilotcg.wire import label
 from pilotcg.wire.documents import Status
+
+_SUPERVISORS_MIB = 20  # resident, with its witnesses
 
 _COMMON = """\
 # Written by `pilotcg htcondor configure`, for one run of one pilot.
@@ -24,6 +26,7 @@ STARTD_CRON_PILOTCG_EXECUTABLE = {scripts}/startd-cron
 STARTD_CRON_PILOTCG_MODE = WaitForExit
 STARTD_CRON_PILOTCG_PERIOD = 5s
 STARTD_CRON_PILOTCG_PREFIX =
+STARTD_CRON_PILOTCG_ARGS = $(GLIDEIN_ToDie:0)
 
 # HTCondor starts the jobs of these universes without a job wrapper.
 PilotcgUnmanagedJobs = "docker, vm"
@@ -48,21 +51,28 @@ else
 endif
 """
 
+_EXIT_HOOK = """
+# No supervisor stays with an observed job, so the starter reports its end. A hook that the pool has for that is kept.
+if ! defined STARTER_DEFAULT_JOB_HOOK_KEYWORD
+  STARTER_DEFAULT_JOB_HOOK_KEYWORD = PILOTCG
+endif
+PILOTCG_HOOKS = $(STARTER_JOB_HOOK_KEYWORD:$(STARTER_DEFAULT_JOB_HOOK_KEYWORD))
+if ! defined $(PILOTCG_HOOKS)_HOOK_JOB_EXIT
+  $(PILOTCG_HOOKS)_HOOK_JOB_EXIT = {scripts}/job-exit
+endif
+"""
+
 _ENFORCING = """
 # pilotcg makes the payloads' cgroups, so HTCondor must not.
 BASE_CGROUP =
 CREATE_CGROUP_WITHOUT_ROOT = false
 CGROUP_ALL_DAEMONS = false
 
-# Keep away jobs that were just sent back. The negotiator never sees a job's id, so such a job is known by its
-# last claim. One that can never run here is known by its request, once it has been sent back from elsewhere too.
-# What is behind eval() does not give each job an autocluster of its own.
+# Keep away jobs that were just sent back. The negotiator never sees a job's id, so it goes by PilotcgBarsReturned.
+# What is behind eval() does not give each job in the pool an autocluster of its own.
 # No test may fail only once a slot is claimed: the startd of HTCondor 23.9 crashes on that.
 PILOTCG_JOB_ID = eval("TARGET.GlobalJobId")
-PILOTCG_IS_BARRED = ( \\
-  stringListMember(substr(TARGET.LastPublicClaimId ?: "none", -{claim_key}), MY.PilotcgBarredClaims, ",") =?= true || \\
-  (TARGET.NumShadowStarts > 1 && \\
-    stringListMember(string(int(TARGET.RequestMemory)), MY.PilotcgBarredRequests, ",")) =?= true || \\
+PILOTCG_IS_BARRED = (MY.PilotcgBarsReturned =?= true || \\
   stringListMember($(PILOTCG_JOB_ID), MY.PilotcgBarredJobs, ",") =?= true)
 # A schedd reuses a claim by the ad that came with it, which knows of no later bar. So a job that has left this
 # pilot since then must go through the negotiator. SlotEval fails everywhere but in the startd.
@@ -70,10 +80,13 @@ PILOTCG_AD_IS_TOO_OLD = eval("isError(SlotEval(MY.Name, true)) && \\
   TARGET.JobStatus == 1 && TARGET.EnteredCurrentStatus >= MY.MyCurrentTime && \\
   splitSlotName(TARGET.LastRemoteHost)[1] == splitSlotName(MY.Name)[1]") =?= true
 # Overbooking makes room for more jobs, never for a larger one.
-PILOTCG_CAN_HOLD = (TARGET.RequestMemory <= {largest}) =!= false
+PILOTCG_ASKED_MEMORY = TARGET.RequestMemory
+PILOTCG_ASKED_CPUS = TARGET.RequestCpus
+PILOTCG_LARGEST = {largest}
+PILOTCG_CAN_HOLD = ($(PILOTCG_ASKED_MEMORY) <= $(PILOTCG_LARGEST)) =!= false
 # The claim is the booking, so only a slot that has none asks for room.
 PILOTCG_HAS_ROOM = MY.State == "Claimed" || MY.DynamicSlot =?= true || ( \\
-  MY.PilotcgAdmitting =!= false && (TARGET.RequestMemory <= MY.PilotcgPoolUnbooked + {extra}) =!= false)
+  MY.PilotcgAdmitting =!= false && ($(PILOTCG_ASKED_MEMORY) <= MY.PilotcgPoolUnbooked + {extra}) =!= false)
 START = ($(START)) && {healthy}($(PILOTCG_CAN_HOLD)) && ($(PILOTCG_HAS_ROOM)) && \\
   !$(PILOTCG_IS_BARRED) && !($(PILOTCG_AD_IS_TOO_OLD))
 
@@ -85,9 +98,14 @@ PILOTCG_HAS_ONE_SLOT = $(NUM_SLOTS_TYPE_2:0) == 0 && ifThenElse($(NUM_SLOTS_TYPE
 if $INT(PILOTCG_HAS_ONE_SLOT)
 {one_slot}else
   MEMORY = {fixed_memory}
-  STARTD_CRON_PILOTCG_ARGS = {fixed_slots}
+  STARTD_CRON_PILOTCG_ARGS = $(STARTD_CRON_PILOTCG_ARGS) {fixed_slots}
 endif
-MEMORY = $(MEMORY) + $(EXTRA_MEMORY_MB:0)
+if defined EXTRA_MEMORY_MB
+  MEMORY = $(MEMORY) + $(EXTRA_MEMORY_MB)
+endif
+
+# The pool's rules see a job's memory without its supervisor's, and a job that was killed at its limit as above it.
+MEMORY_USAGE_METRIC = max({{1, ($(MEMORY_USAGE_METRIC)) - {supervisor}, MY.ChirpPilotcgMemoryUsage ?: 0}})
 """
 
 _ONE_SLOT = """\
@@ -106,7 +124,7 @@ STARTD_ATTRS = $(STARTD_ATTRS) PilotcgFreeMemory PilotcgFreeCpus
 PILOTCG_IS_UNMANAGED = TARGET.WantDocker =?= true || TARGET.JobUniverse =?= 13 || \\
   (TARGET.WantDockerImage =?= true && MY.HasDocker =?= true)
 PILOTCG_CAN_BOOK = MY.PartitionableSlot =!= true || MY.SlotID != 1 || ( \\
-  TARGET.RequestMemory <= MY.PilotcgFreeMemory && TARGET.RequestCpus <= MY.PilotcgFreeCpus && \\
+  $(PILOTCG_ASKED_MEMORY) <= MY.PilotcgFreeMemory && $(PILOTCG_ASKED_CPUS) <= MY.PilotcgFreeCpus && \\
   (!($(PILOTCG_IS_UNMANAGED)) || MY.TotalSlotMemory - MY.Memory + TARGET.RequestMemory <= {allocation}))
 START = ($(START)) && ($(PILOTCG_CAN_BOOK))
 # A booking is taken back between two jobs, so that none is turned away.
@@ -123,19 +141,39 @@ STARTD.ENABLE_CLASSAD_CACHING = false
 _CORES = """\
 # The cores times pool.overbook_cpus, likewise. glideinWMS builds its slot from this name.
 GLIDEIN_CPUS = {most}
-NUM_CPUS = $(GLIDEIN_CPUS) + $(EXTRA_SLOTS_NUM:0) + $(EXTRA_CPUS_NUM:0)
-START = ($(START)) && (MY.SlotID != 1 || (TARGET.RequestCpus <= {widest}) =!= false)
+PILOTCG_CPUS = $(GLIDEIN_CPUS) + $(EXTRA_SLOTS_NUM:0) + $(EXTRA_CPUS_NUM:0)
+# A slot type that names this needs a plain number.
+NUM_CPUS = $INT(PILOTCG_CPUS)
+# A job that takes as many cores as its slot offers is asked again, with the most that one job can have.
+PILOTCG_WIDEST = min({{{widest}, MY.PartitionableSlot =?= true ? MY.PilotcgFreeCpus : MY.Cpus}})
+PILOTCG_IS_TOO_WIDE = (MY.SlotID == 1 && TARGET.RequestCpus > $(PILOTCG_WIDEST)) =?= true
+PILOTCG_ASKED_CPUS = ($(PILOTCG_IS_TOO_WIDE) ? {asked_cpus} : TARGET.RequestCpus)
+PILOTCG_ASKED_MEMORY = ($(PILOTCG_IS_TOO_WIDE) ? {asked_memory} : TARGET.RequestMemory)
+START = ($(START)) && (MY.SlotID != 1 || ($(PILOTCG_ASKED_CPUS) <= {widest}) =!= false)
+PILOTCG_OFFERED = min({{{widest}, TARGET.PilotcgFreeCpus}})
+# The schedd of HTCondor 23.9 sends only the numbers that the job came to. Others that are too large never match.
+MODIFY_REQUEST_EXPR_REQUESTCPUS = (TARGET.SlotID == 1 && RequestCpus > $(PILOTCG_OFFERED)) =?= true ? \\
+  min({{{widest}, {given_cpus}}}) : ($(MODIFY_REQUEST_EXPR_REQUESTCPUS))
+MODIFY_REQUEST_EXPR_REQUESTMEMORY = min({{$(PILOTCG_LARGEST), $(MODIFY_REQUEST_EXPR_REQUESTMEMORY)}})
 """
 
 _HOLD = """
-# htcondor.on_memory_limit: hold
-PILOTCG_HOLD = ((MY.PilotcgHoldJob == $(PILOTCG_JOB_ID)) =?= true)
-PREEMPT = $(PILOTCG_HOLD) || ($(PREEMPT:false))
-WANT_HOLD = $(PILOTCG_HOLD) || ($(WANT_HOLD:false))
-WANT_SUSPEND = !$(PILOTCG_HOLD) && ($(WANT_SUSPEND:false))
-WANT_HOLD_REASON = ifThenElse($(PILOTCG_HOLD), MY.PilotcgHoldReason, $(WANT_HOLD_REASON:undefined))
-WANT_HOLD_SUBCODE = ifThenElse($(PILOTCG_HOLD), 102, $(WANT_HOLD_SUBCODE:undefined))
+# An ended job is suspended for a moment, which sends its attributes home, and is then taken off its slot.
+PILOTCG_HAS_ENDED = ((MY.PilotcgHoldJob == $(PILOTCG_JOB_ID)) =?= true)
+PILOTCG_HOLD = ($(PILOTCG_HAS_ENDED) && MY.PilotcgHoldIsDue =?= true)
+WANT_SUSPEND = ifThenElse($(PILOTCG_HAS_ENDED), !$(PILOTCG_HOLD), $(WANT_SUSPEND:false))
+SUSPEND = ifThenElse($(PILOTCG_HAS_ENDED), !$(PILOTCG_HOLD), $(SUSPEND:false))
+CONTINUE = $(PILOTCG_HAS_ENDED) || ($(CONTINUE:true))
+PREEMPT = ifThenElse($(PILOTCG_HAS_ENDED), $(PILOTCG_HOLD), $(PREEMPT:false))
+WANT_HOLD = $(PILOTCG_HAS_ENDED) || ($(WANT_HOLD:false))
+WANT_HOLD_REASON = ifThenElse($(PILOTCG_HAS_ENDED), MY.PilotcgHoldReason, $(WANT_HOLD_REASON:undefined))
+WANT_HOLD_SUBCODE = ifThenElse($(PILOTCG_HAS_ENDED), MY.PilotcgHoldSubCode, $(WANT_HOLD_SUBCODE:undefined))
 MAXJOBRETIREMENTTIME = ifThenElse($(PILOTCG_HOLD), 0, $(MAXJOBRETIREMENTTIME:0))
+# This startd can also send a job back with a reason. An older one leaves that to the wrapper's error file.
+if version >= 25.14
+  PilotcgStartdVacates = true
+  STARTD_ATTRS = $(STARTD_ATTRS) PilotcgStartdVacates
+endif
 """
 
 # The startd keeps its books in an ad of its own, and builds a fresh copy for everyone else. Only copies may take
@@ -156,14 +194,46 @@ TotalCpus = SlotEval("slot1", TotalCpus - Cpus + PilotcgFreeCpus)
 """
 
 
+def _resized(attribute: str, cores: str) -> str:
+    """In a job's scope: its attribute, had the slot only that many cores. WMAgent's go through RequestResizedCpus."""
+    names = ("RequestResizedCpus", "RequestCpus", "RequestMemory")
+    copies = "".join(f'"; {name} = ", size(unparse({name})) > 0 ? unparse({name}) : "0", ' for name in names)
+    return f'eval(strcat("[Cpus = ", {cores}, "; TARGET = [Cpus = ", {cores}, "]", {copies}"].{attribute}"))'
+
+
+def _cores(most: int, widest: int) -> str:
+    def from_the_slot(attribute: str) -> str:
+        pieces = f"evalInEachContext({_resized(attribute, '@')}, {{TARGET}})[0]".split("@")
+        # If nothing of the job's were named outside the strings, the negotiator would work this out without a job.
+        cores = ", min({$(PILOTCG_WIDEST), TARGET.RequestCpus}), "
+        return f"eval(strcat({cores.join(map(literal, pieces))}))"
+
+    return _CORES.format(
+        most=most,
+        widest=widest,
+        asked_cpus=from_the_slot("RequestCpus"),
+        asked_memory=from_the_slot("RequestMemory"),
+        given_cpus=_resized("RequestCpus", "$(PILOTCG_OFFERED)"),
+    )
+
+
+def _label(status: Status, policy: Policy) -> str:
+    """glideinWMS draws the glidein's end only after pilotcg has started."""
+    started, planned = round(status["totals"]["started_at"]), round(status["pool"]["lifetime"] or 0)
+    drawn = f"$(GLIDEIN_ToDie:0) - {started}"
+    lifetime = f"{drawn} > 0 ? min({{{drawn}, {planned or drawn}}}) : {planned}"
+    return label.fixed_part(status, policy.factors, f'", {lifetime}, "')
+
+
 def render(scripts: str, status: Status, policy: Policy, memory_factor: float) -> str:
-    text = _COMMON.format(scripts=scripts, label=label.fixed_part(status, policy.factors))
+    text = _COMMON.format(scripts=scripts, label=_label(status, policy))
     if policy.observe:
         moves_jobs = status["pool"]["cgroup"] is not None
         wrapper = _WRAPPER_UNLESS_THE_STARTD_LIMITS_JOBS if moves_jobs else _WRAPPER
-        return text + wrapper.format(scripts=scripts)
-    hold = _HOLD if policy.on_memory_limit == "hold" else ""
-    return text + _WRAPPER.format(scripts=scripts) + _enforcing(scripts, status, policy, memory_factor) + hold
+        return text + (wrapper + _EXIT_HOOK).format(scripts=scripts)
+    return (
+        text + _WRAPPER.format(scripts=scripts) + _enforcing(scripts, status, policy, memory_factor) + _HOLD
+    )
 
 
 def _enforcing(scripts: str, status: Status, policy: Policy, memory_factor: float) -> str:
@@ -182,15 +252,15 @@ def _enforcing(scripts: str, status: Status, policy: Policy, memory_factor: floa
         bookable=int(certain),
         allocation=pool["allocation"] // MIB,
         extra=extra,
-        cores=_CORES.format(most=most, widest=math.ceil(pool["cpus"])) if books_cores else "",
+        cores=_cores(most, math.ceil(pool["cpus"])) if books_cores else "",
         bookable_cpus=sure if books_cores else "MY.TotalSlotCpus",
     )
     return _ENFORCING.format(
-        claim_key=CLAIM_KEY_LENGTH,
         largest=min(pool["allocation"], policy.memory_max or pool["allocation"]) // MIB,
         extra=extra,
         healthy="" if policy.on_failure == "run_unmanaged" else "MY.PilotcgHealthy =!= false && ",
         one_slot=one_slot,
         fixed_memory=round(int(certain + 0.01) * memory_factor),
         fixed_slots=FIXED_SLOTS,
+        supervisor=_SUPERVISORS_MIB,
     )

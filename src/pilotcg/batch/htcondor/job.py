@@ -7,8 +7,8 @@ import time
 
 from pilotcg.base.units import MIB
 from pilotcg.batch.base import Job
-from pilotcg.batch.htcondor.ads import Ad
-from pilotcg.batch.htcondor.chirp import Chirp
+from pilotcg.batch.htcondor.ads import Ad, Expression
+from pilotcg.batch.htcondor.chirp import Chirp, split_value
 from pilotcg.linux import proc
 from pilotcg.wire.protocol import ID_VARIABLE
 from pilotcg.wire.report import LOST_TO_A_SHORTAGE, NOT_THE_JOBS_FAULT
@@ -16,7 +16,7 @@ from pilotcg.wire.report import LOST_TO_A_SHORTAGE, NOT_THE_JOBS_FAULT
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from pilotcg.batch.base import Option
-    from pilotcg.wire.documents import Report
+    from pilotcg.wire.documents import OnMemoryLimit, Report
 
 _ATTRIBUTES: dict[Option, str] = {
     "warn_signal": "PilotcgWarnSignal",
@@ -24,7 +24,11 @@ _ATTRIBUTES: dict[Option, str] = {
     "on_warning": "PilotcgOnWarning",
     "salvage": "PilotcgSalvage",
 }
-CLAIM_KEY_LENGTH = 24  # a claim's id ends with its startd's start time and a serial number
+_CLAIM_KEY_LENGTH = 24  # a claim's id ends with its startd's start time and a serial number
+_OVER_ITS_MEMORY = 102  # the subcode of HTCondor's own policy for that
+_VACATE_INSTEAD = -1102  # from -1000 down, the job is not held but goes back to its queue
+_SALVAGE_PARTS = 16
+_NEWLINE = "\N{SYMBOL FOR NEWLINE}"  # a schedd refuses a value that has a real one
 # A hold may hang on the outcome of a killed job, so the starter gets longer to take that one.
 _CHIRP_SECONDS_AFTER_EXIT, _CHIRP_SECONDS_AFTER_KILL = 0.5, 2.0
 
@@ -52,7 +56,7 @@ class HTCondorJob(Job):
         self.own_request = int((self._ad.positive_number("RequestMemory") or 0) * MIB) or None
         self.id = self._ad.string("GlobalJobId")
         self.owner = self._ad.string("Owner")
-        self.claim = (self._ad.string("PublicClaimId") or "")[-CLAIM_KEY_LENGTH:] or None
+        self.claim = (self._ad.string("PublicClaimId") or "")[-_CLAIM_KEY_LENGTH:] or None
         self.slot = machine.string("Name") if self.id else None
         self.is_claimed = is_certain and self.slot is not None
         self.checkpoint_status = _checkpoint_status(self._ad)
@@ -66,7 +70,8 @@ class HTCondorJob(Job):
         self._updates_at_once = job.is_true("WantIOProxy") or job.is_true("WantRemoteUpdates")
         config = environment.get("_CONDOR_CHIRP_CONFIG")
         self._chirp = Chirp(config, at_once=self._updates_at_once) if config else None
-        self.can_be_held = bool(self.id and self.slot and self._error_file)
+        self._startd_can_vacate = machine.is_true("PilotcgStartdVacates")
+        self._has_written_error = False
 
     def salvage_within(self) -> str:
         is_starters_word = self.sandbox and proc.status(os.getppid()).get("Name") == "condor_starter"
@@ -75,10 +80,10 @@ class HTCondorJob(Job):
     def option(self, name: Option) -> str | None:
         return self._ad.text(_ATTRIBUTES[name])
 
-    def priority(self, expression: str) -> int:
-        from pilotcg.batch.htcondor import priority
+    def evaluate(self, expression: str) -> float | None:
+        from pilotcg.batch.htcondor import expressions
 
-        return priority.evaluate(expression, self._ad) if self.id else 0
+        return expressions.evaluate(expression, self._ad) if self.id else None
 
     def note_warnings(self, count: int) -> None:
         self._update(Warnings=count)
@@ -105,7 +110,7 @@ class HTCondorJob(Job):
             if self._updates_at_once
         }
 
-    def conclude(self, report: Report, *, is_jobs_fault: bool) -> None:
+    def publish(self, report: Report) -> None:
         outcome = report["outcome"]
         if self._chirp:
             attributes: dict[str, object] = {
@@ -120,8 +125,14 @@ class HTCondorJob(Job):
             # Without a new suggestion, that of an earlier run stands.
             if report["suggested_request"] and report["memory"]["limit"]:
                 attributes["ChirpPilotcgSuggestedMemory"] = in_mib(report["suggested_request"])
+            if report["cause"] == "own_limit":  # it wanted more than that
+                attributes["ChirpPilotcgMemoryUsage"] = self._in_this_run(report["memory"]["limit"] or 0)
             seconds = _CHIRP_SECONDS_AFTER_KILL if report["cause"] else _CHIRP_SECONDS_AFTER_EXIT
             self._chirp.publish(attributes, seconds)
+
+    def conclude(self, report: Report, *, is_jobs_fault: bool) -> None:
+        self.publish(report)
+        outcome = report["outcome"]
         should_rerun = outcome in NOT_THE_JOBS_FAULT or report["cause"] == "pilot_stopped"
         # The starter uploads no checkpoint if it finds the error file, and runs such a job again by itself.
         if report.get("checkpointed") or is_jobs_fault:
@@ -129,7 +140,41 @@ class HTCondorJob(Job):
         if self._error_file and should_rerun and not os.path.lexists(self._error_file):
             flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
             with open(os.open(self._error_file, flags, 0o644), "w", errors="backslashreplace") as file:
-                file.write(f"pilotcg: {outcome}: {report['message']}\n")
+                # The starter puts "The job wrapper failed to execute the job:" before this.
+                aside = "(no, it ran) " if outcome != "refused" else ""
+                file.write(f"{aside}pilotcg: {outcome}: {report['message']}\n")
+            self._has_written_error = True
+
+    def _in_this_run(self, limit: int) -> Expression:
+        """A chirped attribute outlives its run, and must not get the next one held."""
+        run = int(self._ad.positive_number("NumShadowStarts") or 1)
+        return Expression(f"ifThenElse(NumShadowStarts > {run}, 0, {limit // MIB + 1})")
+
+    def hold_subcode(self, report: Report, on_memory_limit: OnMemoryLimit) -> int | None:
+        if not (self.id and self.slot and self._error_file) or report["checkpointed"]:
+            return None
+        if report["outcome"] == "memory_limit":
+            return _OVER_ITS_MEMORY if on_memory_limit == "hold" and not self._handles_it_itself() else None
+        has_run = self._has_written_error and report["outcome"] in (*LOST_TO_A_SHORTAGE, "stalled")
+        return _VACATE_INSTEAD if has_run and self._startd_can_vacate else None
+
+    def _handles_it_itself(self) -> bool:
+        """Whether the job's own rules act on the outcome at its exit. A missing output file would get it held first."""
+        rules = self._ad.expression("OnExitHold") + self._ad.expression("OnExitRemove")
+        outputs = filter(None, map(str.strip, (self._ad.string("TransferOutput") or "").split(",")))
+        has_outputs = all(os.path.exists(os.path.join(self.sandbox or ".", name)) for name in outputs)
+        return "chirppilotcg" in rules.lower() and has_outputs
+
+    def note_salvage(self, tails: str) -> None:
+        if self._chirp:
+            parts = split_value(tails.replace("\n", _NEWLINE))[-_SALVAGE_PARTS:]
+            named: dict[str, object] = {f"ChirpPilotcgSalvage{n}": part for n, part in enumerate(parts)}
+            whole = Expression(f'replaceAll("{_NEWLINE}", strcat({", ".join(named)}), formatTime(0, "%n"))')
+            self._chirp.publish({**named, "ChirpPilotcgSalvage": whole}, _CHIRP_SECONDS_AFTER_KILL)
+
+    def note_taken_off(self) -> None:
+        if self._error_file and self._has_written_error:
+            os.unlink(self._error_file)
 
 
 def _checkpoint_status(job: Ad) -> int | None:

@@ -5,15 +5,23 @@ from __future__ import annotations
 from typing import Literal
 
 from pilotcg.base.units import MIB
-from pilotcg.batch.htcondor.ads import format_ad, literal
+from pilotcg.batch.htcondor.ads import Expression, format_ad, literal
 from pilotcg.wire.documents import Status
 from pilotcg.wire.report import OUTCOMES
 
 _Size = Literal["allocation", "limit", "bookable", "booked", "used", "room"]
 _POOL_SIZES: tuple[_Size, ...] = ("allocation", "limit", "bookable", "booked", "used", "room")
-UNHEALTHY: dict[str, object] = {"PilotcgHealthy": False}
+UNHEALTHY: dict[str, object] = {
+    "PilotcgHealthy": False,
+    "PilotcgProblems": "no manager answers: it was stopped, or it died",
+}
 # Only the slots that can take a job. The pilot's own ad applies to every slot, so it is never pushed.
 PUSH_FREE_SLOTS = 'SlotMergeConstraint = State != "Claimed"\nPilotcgPushes = true\n- free update:true\n'
+# A job that has run before, and asks for what a barred one did. Where that was an expression, only its slot is known.
+_BARS_RETURNED = (
+    "TARGET.LastJobStatus == 2 && (member(int(TARGET.RequestMemory), {sizes}) || "
+    "member(MY.PartitionableSlot =?= true ? quantize(TARGET.RequestMemory, 128) : MY.Memory, {sizes}))"
+)
 _IDLE_SLOT: dict[str, object] = {
     "PilotcgState": "idle",
     "PilotcgMemoryUsed": None,
@@ -21,6 +29,8 @@ _IDLE_SLOT: dict[str, object] = {
     "PilotcgStallReason": None,
     "PilotcgHoldJob": "",
     "PilotcgHoldReason": "",
+    "PilotcgHoldSubCode": 0,
+    "PilotcgHoldIsDue": False,
 }
 
 
@@ -28,8 +38,7 @@ def pilot_attributes(status: Status) -> dict[str, object]:
     """Sizes are MiB, as everywhere in HTCondor."""
     pool, payloads, outcomes = status["pool"], status["payloads"], status["totals"]["outcomes"]
     sizes = {name: pool[name] // MIB for name in _POOL_SIZES}
-    # The manager of a pilot that was upgraded as it ran may not give the figures that are read with `get`.
-    unbooked = pool.get("unbooked", pool["room"])
+    unbooked, barred = pool["unbooked"], [size // MIB for size in status["barred_requests"]]
     in_slots = sum(p["memory"]["request"] for p in payloads if p["slot"] and not p["parent"])
     return {
         "PilotcgVersion": status["version"],
@@ -51,8 +60,8 @@ def pilot_attributes(status: Status) -> dict[str, object]:
         "PilotcgStalled": sum(payload["state"] == "stalled" for payload in payloads),
         **{f"PilotcgTotal{name.title().replace('_', '')}": outcomes.get(name, 0) for name in OUTCOMES},
         "PilotcgBarredJobs": ",".join(status["barred_jobs"]),
-        "PilotcgBarredClaims": ",".join(status.get("barred_claims", ())),
-        "PilotcgBarredRequests": ",".join(str(size // MIB) for size in status.get("barred_requests", ())),
+        "PilotcgBarredRequests": ",".join(map(str, barred)),
+        "PilotcgBarsReturned": Expression(_BARS_RETURNED.format(sizes=literal(barred))) if barred else False,
     }
 
 
@@ -93,12 +102,17 @@ class Publisher:
                     "PilotcgMemoryUsed": memory["used"] // MIB,
                     "PilotcgMemoryLimit": memory["limit"] and memory["limit"] // MIB,
                     "PilotcgStallReason": payload["stall"] and payload["stall"]["detail"],
-                    "PilotcgEndsClaim": payload.get("ends_claim", False),
+                    "PilotcgEndsClaim": payload["ends_claim"],
                 }
         for hold in status["holds"]:
             if hold["slot"] and hold["job_id"]:
-                held = {"PilotcgHoldJob": hold["job_id"], "PilotcgHoldReason": hold["reason"]}
-                ads[hold["slot"]] = {**_IDLE_SLOT, **held}
+                ads[hold["slot"]] = {
+                    **_IDLE_SLOT,
+                    "PilotcgHoldJob": hold["job_id"],
+                    "PilotcgHoldReason": hold["reason"],
+                    "PilotcgHoldSubCode": hold["subcode"],
+                    "PilotcgHoldIsDue": hold["is_due"],
+                }
         return ads
 
 

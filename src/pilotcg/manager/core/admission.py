@@ -31,13 +31,15 @@ def record_for(books: Books, asked: e.Asked) -> Record:
     parent = asked.inside or next(joined, None)
     # A site's cpu.max goes by a payload's cores, so under a site's policy it can claim no more than its pilot has.
     cpus = min(request["cpus"], books.plan["cpus"]) if books.plan["slot_cpus"] else request["cpus"]
+    headroom, is_sites = request.get("headroom"), books.plan["mode"] == "admin"  # only it loosens a limit
     demand = Demand(
         name=request["name"],
         request=request["memory"],
         cpus=cpus,
         priority=request["priority"],
         weight=shares.weight_for(cpus, books.plan["cpus"]),
-        is_soft=request.get("is_soft", False) and books.plan["mode"] != "admin",  # a site decides that itself
+        headroom=min(headroom, books.policy.headroom) if headroom and is_sites else headroom,
+        is_soft=request.get("is_soft", False) and not is_sites,
         expected_use=request.get("expected_use") or 0,
         warn_signal=request.get("warn_signal"),
         has_hook=request.get("hook", False),

@@ -125,7 +125,7 @@ def slowdown(books: Books) -> float | None:
 
 
 def _situation(books: Books) -> experience.Situation:
-    drawn, lifetime = books.budget, books.plan["lifetime"]
+    drawn, lifetime = books.budget, books.lifetime
     age = books.totals["seconds"] + books.now() - books.metered_at
     return experience.Situation(
         allocation=drawn.share,

@@ -92,8 +92,10 @@ class Books:
         # `requests` and `lifecycle`
         self.watchers: list[Caller] = []
         self.holds: dict[Caller, Hold] = {}
-        self.sentinel: Process | None = None  # it ends before the supervisors do, if the pilot shuts down
+        # The startd's cron job, which ends before the supervisors do if the pilot shuts down
+        self.sentinel = Process(*saved["sentinel"]) if saved.get("sentinel") else None
         self.has_fixed_slots = False
+        self.lifetime: float | None = saved.get("lifetime", plan["lifetime"])
         self.is_stopping: bool = saved.get("is_stopping", False)
         self.kill_at: float | None = saved.get("kill_at")  # None while it only waits for its payloads to end
         self.spares_terminated: bool = saved.get("spares_terminated", True)
@@ -182,6 +184,8 @@ class Books:
             "clock": (self.host.clock.read_at, self.host.clock.lag),
             "is_stopping": self.is_stopping,
             "kill_at": self.kill_at,
+            "sentinel": self.sentinel and self.sentinel.identity,
+            "lifetime": self.lifetime,
             "spares_terminated": self.spares_terminated,
             "sent_back": list(map(records.flatten, self.sent_back)),
             "entries_made": self.entries_made,

@@ -15,6 +15,7 @@ from pilotcg.wire.documents import Cause, Report
 from pilotcg.wire.report import NOT_THE_JOBS_FAULT, refusal
 
 KILL_PATIENCE = 5.0
+_EXIT_HOOKS_SECONDS = 15.0
 MOST_JOURNALLED_REFUSALS = 100
 
 
@@ -179,4 +180,10 @@ def check_supervisor(books: Books, payload: Payload) -> None:
         return
     is_shutting_down = books.sentinel is not None and not books.backend.is_alive(books.sentinel)
     is_pilots_doing = books.is_stopping or is_shutting_down or books.pilot_has_gone()
-    abandon(books, payload, "pilot_stopped" if is_pilots_doing else "supervisor_lost")
+    if is_pilots_doing or not payload.origin.is_in_place:
+        abandon(books, payload, "pilot_stopped" if is_pilots_doing else "supervisor_lost")
+    elif (gone_since := payload.notes.gone_since) is None:
+        payload.notes.gone_since = books.now()
+    elif books.now() > gone_since + _EXIT_HOOKS_SECONDS and payload.life.state is not State.ENDED:
+        payloads.update(books, payload, life=payload.life.ended(gone_since, None, None))
+        finish(books, payload, None, None, salvaged=[])

@@ -40,7 +40,7 @@ def harmless_effects(books: Books, effects: list[e.Effect]) -> list[e.Effect]:
                 _show_no_overbooking(books, reply["status"])
             elif "caution" in reply:
                 reply["caution"] = None
-        if not isinstance(effect, (e.SetPool, e.RestrainPilot, e.Rank)):
+        if not isinstance(effect, (e.SetPool, e.RestrainPilot, e.Rank, e.Sweep)):
             kept.append(effect)
     return kept
 

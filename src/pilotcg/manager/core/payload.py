@@ -33,6 +33,11 @@ class Origin:
     has_other_children: bool = False  # its supervisor may adopt orphans that are not the payload's
 
     @property
+    def is_in_place(self) -> bool:
+        """Whether it has no supervisor, because the process that asked became the payload."""
+        return self.main == self.supervisor
+
+    @property
     def id(self) -> str:
         return f"{self.main.pid}-{self.main.start}"
 
@@ -141,6 +146,7 @@ class Notes:
     files: dict[str, int] = attrs.field(factory=dict)
     side_task: tuple[Enclosure, Limits] | None = None
     is_clearing_out: bool = False
+    gone_since: float | None = None  # for one in place, whose exit status is yet to come
     salvaged: list[str] | None = None  # None while its supervisor wants only a draft of the report
 
 

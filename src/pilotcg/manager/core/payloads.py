@@ -27,7 +27,7 @@ def add(books: Books, record: Record) -> Payload:
     spec = Spec(
         origin.id,
         origin.main,
-        origin.supervisor,
+        None if origin.is_in_place else origin.supervisor,
         parent.enclosure if parent else None,
         origin.has_other_children,
     )

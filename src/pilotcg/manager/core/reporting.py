@@ -142,6 +142,6 @@ def journal_entry(books: Books, budget: Budget, record: Record, report: Report) 
             "cpus": books.plan["cpus"],
             "admit_below": books.policy.warn_at,
             "factors": books.policy.factors,
-            "lifetime": books.plan["lifetime"],
+            "lifetime": books.lifetime,
         },
     }

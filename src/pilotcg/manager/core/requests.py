@@ -79,8 +79,15 @@ def status(books: Books, asked: e.Asked) -> m.HasStatus:
 
 def hold(books: Books, asked: e.Asked) -> m.Done:
     request: m.HoldJob = asked.request
-    job_id, slot = label(request["job_id"]), label(request["slot"])
-    books.holds[asked.caller] = {"job_id": job_id, "slot": slot, "reason": request["reason"]}
+    if books.sentinel is None:
+        raise PilotcgError("no startd follows this manager")
+    books.holds[asked.caller] = {
+        "job_id": label(request["job_id"]),
+        "slot": label(request["slot"]),
+        "reason": request["reason"],
+        "subcode": request["subcode"],
+        "is_due": request["is_due"],
+    }
     books.has_changed = True
     return {}
 
@@ -89,6 +96,8 @@ def watch(books: Books, asked: e.Asked) -> None:
     if asked.request.get("is_startd_cron"):
         books.sentinel = asked.caller.peer.process
         books.has_fixed_slots |= asked.request.get("has_fixed_slots", False)
+        if (lifetime := round(asked.request.get("ends_at", 0) - books.totals["started_at"])) > 0:
+            books.lifetime = min(lifetime, books.lifetime or lifetime)
     if asked.caller not in books.watchers:
         books.watchers.append(asked.caller)
 

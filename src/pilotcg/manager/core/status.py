@@ -84,7 +84,7 @@ def _describe_pool(books: Books, offer: Offer, drawn: budget.Budget) -> PoolStat
         "overbook_cpus_reason": offer.cpus_reason if offer.cpus else None,
         "booked_cpus": books.booked_cpus,
         "slowdown": slowdown and round(slowdown, 3),
-        "lifetime": books.plan["lifetime"],
+        "lifetime": books.lifetime,
     }
 
 
@@ -93,6 +93,7 @@ def describe(books: Books, *, with_pressure: bool = False) -> Status:
     drawn = budget.with_offer(books.budget, offer := booking.offer(books), books.plan["cpus"])
     is_overfull = booking.is_overfull(books, drawn)
     no_room = None if drawn.is_usable else arbiter.no_usable_room(drawn)
+    stopping = "the pilot is stopping, and admits nothing" if books.is_stopping else None
     next_victims = victims.choose(running, victims.relief(drawn.limit))
     shown = [payload for payload in books.payloads.values() if not payload.findings.is_journalled]
     return {
@@ -108,11 +109,11 @@ def describe(books: Books, *, with_pressure: bool = False) -> Status:
         "next_victim": next_victims[0].id if next_victims else None,
         "totals": books.totals,
         "limitations": books.backend.limitations() + books.notices,
-        "problems": list(filter(None, (books.disk_problem, books.left_behind.problem, no_room))),
+        "problems": list(filter(None, (books.disk_problem, books.left_behind.problem, no_room, stopping))),
         "events": list(books.events),
         "barred_jobs": [job.job_id for job in books.sent_back],
         "barred_claims": [job.claim for job in books.sent_back if job.claim],
-        "barred_requests": sorted({j.request for j in books.sent_back if returns.is_hopeless(j, drawn)}),
+        "barred_requests": returns.barred_requests(books.sent_back, books.now()),
         "holds": list(books.holds.values()),
         "policy": books.plan["settings"],
     }

@@ -1,4 +1,4 @@
-"""Has HTCondor evaluate the operator's expression over a job's ad.
+"""Has HTCondor evaluate the operator's expressions over a job's ad.
 
 A glidein's HTCondor has only the daemons, and no classad_eval. But a daemon evaluates `$INT()` in its
 configuration, so the starter is given a log file that cannot exist, and names the result as it gives up.
@@ -15,9 +15,9 @@ import subprocess
 from pilotcg.batch.htcondor.ads import Ad
 from pilotcg.errors import Invalid, PilotcgError
 from pilotcg.linux import libc
-from pilotcg.wire.protocol import PRIORITY_RANGE
 
 _SECONDS = 20.0
+_LARGEST, _NO_NUMBER = 10**6, 2 * 10**9  # the answer is in thousandths, and must fit in 31 bits
 _MOST_AD_CHARACTERS = 64 * 1024
 _STRING_OR_NAME = re.compile(r'"(?:\\"|[^"])*"|([a-z_]\w*)', re.IGNORECASE | re.ASCII)
 _RESERVED = frozenset({"my", "target", "self", "parent", "true", "false", "undefined", "error", "is", "isnt"})
@@ -34,7 +34,7 @@ def _quoted(expression: str) -> str:
 
 
 def _over(job: Ad, expression: str) -> str:
-    """The expression as a whole number, with the job's attributes that it needs in scope."""
+    """The expression as a number, with the job's attributes that it needs in scope."""
     used: dict[str, str] = {}
     texts, size = [expression], 0
     while texts:
@@ -43,12 +43,12 @@ def _over(job: Ad, expression: str) -> str:
                 used[name], size = text, size + len(text)
                 texts.append(text)
     scope = "".join(f"{name} = {_quoted(text)}; " for name, text in used.items())
-    return f"int([{scope}TARGET = self; MY = self; _priority = {_quoted(expression)}]._priority)"
+    return f"real([{scope}TARGET = self; MY = self; _asked = {_quoted(expression)}]._asked)"
 
 
 def _ask(starter: str, expression: str) -> int:
     lib = os.path.join(os.path.dirname(os.path.dirname(starter)), "lib")
-    with open(libc.memory_file("pilotcg-priority"), "wb", buffering=0) as config:
+    with open(libc.memory_file("pilotcg-expression"), "wb", buffering=0) as config:
         config.write(os.fsencode(f"ASKED = {expression}\nSTARTER_LOG = /dev/null/answer=$INT(ASKED)\n"))
         libraries, path = f"{lib}:{lib}/condor", f"/proc/self/fd/{config.fileno()}"
         try:
@@ -78,18 +78,19 @@ def _own_starter() -> str | None:
     return program if os.path.basename(program) == "condor_starter" else _installed_starter("/usr/local/sbin")
 
 
-def evaluate(expression: str, job: Ad) -> int:
-    """0 if the result is no number."""
+def evaluate(expression: str, job: Ad) -> float | None:
+    """None if the result is no number."""
     if not (starter := _own_starter()):
         raise PilotcgError("there is no condor_starter to evaluate it")
-    value = _ask(starter, f"[v = {_over(job, expression)}; n = isInteger(v) ? v : 0].n")
-    return min(max(value, PRIORITY_RANGE[0]), PRIORITY_RANGE[1])
+    thousandths = f"round(1000 * max({{-{_LARGEST}, min({{v, {_LARGEST}}})}}))"
+    answer = _ask(starter, f"[v = {_over(job, expression)}; n = isReal(v) ? {thousandths} : {_NO_NUMBER}].n")
+    return None if answer == _NO_NUMBER else answer / 1000
 
 
-def check(expression: str) -> str | None:
+def check(key: str, expression: str) -> str | None:
     """Refuses a bad expression. Returns a caution if there is no HTCondor here to ask."""
     if not (starter := _installed_starter(os.environ.get("PATH", os.defpath))):
-        return "htcondor.priority was not checked, since there is no condor_starter on PATH. A bad one gives every job 0"
+        return f"{key} was not checked, since there is no condor_starter on PATH. A bad one has no effect"
     names = _names_in(expression)
     samples = [Ad("".join(f"{name} = {value}\n" for name in names)) for value in ("undefined", 1, '"a"')]
     always_fails = " && ".join(f"isError({_over(sample, expression)})" for sample in samples)
@@ -97,10 +98,14 @@ def check(expression: str) -> str | None:
     try:
         is_good = _ask(starter, f"int({is_whole} && !({always_fails}))")
     except PilotcgError as error:
-        return f"htcondor.priority was not checked: {error}"
+        return f"{key} was not checked: {error}"
     if not is_good:
         raise Invalid(
-            f"htcondor.priority: HTCondor cannot evaluate {expression!r} to a number. "
-            'Write a ClassAd expression over the job, such as ifThenElse(Owner == "production", 10, 0)'
+            f"{key}: HTCondor cannot evaluate {expression!r} to a number. "
+            'Write a ClassAd expression over the job, such as ifThenElse(Owner == "production", 2, 1)'
         )
     return None
+
+
+def check_all(expressions: dict[str, str]) -> list[str]:
+    return list(filter(None, (check(key, expression) for key, expression in expressions.items())))

@@ -1,0 +1,65 @@
+"""What a glidein with pilotcg leaves as it was: autoclusters, resizable jobs, the lifetime and a factory's word."""
+
+import subprocess
+
+import pytest
+from support import MIB, wait_for
+from support.condor import IDLE, STATE, VERSION, WORK, Glidein, Job, ads, condor
+
+# As CMS's production jobs have it
+RESIZABLE = """
++RequestResizedCpus = (Cpus > 6) ? 6 : ((Cpus < 2) ? 2 : Cpus)
+request_cpus = RequestResizedCpus ?: 2
+request_memory = 256 * RequestCpus
+MY.Requirements = TARGET.Cpus >= RequestCpus && TARGET.Memory >= RequestMemory
+"""
+PLAINLY_RESIZABLE = "request_cpus = isUndefined(TARGET.Cpus) ? 4 : max({2, min({6, TARGET.Cpus})})"
+
+
+class TestOverloaded:
+    @pytest.fixture(scope="class")
+    def glidein(self):
+        with Glidein(mib=1024, GLIDEIN_CPUS=4, GLIDEIN_OVERLOAD_CPUS=1.5, LAB_SECONDS_TO_DIE=5000) as glidein:
+            yield glidein
+
+    def test_its_lifetime_is_the_one_that_was_drawn(self, glidein):
+        lifetime = wait_for(lambda: glidein.status()["pool"]["lifetime"])
+        label = condor("condor_status", "-constraint", "IS_GLIDEIN", "-af", "PilotcgPilot").split("|")
+        assert 4990 < lifetime < 5030 and abs(int(label[2]) - lifetime) <= 1
+        assert glidein.main_slot()["PilotcgOverbookSource"] == "factory"
+
+    def test_a_resizable_job_takes_the_real_cores(self, glidein):
+        ads = [Job("exit:0", 256, lines).finished() for lines in (RESIZABLE, PLAINLY_RESIZABLE)]
+        assert [ad["CpusProvisioned"] for ad in ads] == [4, 4] and ads[0]["MemoryProvisioned"] == 1024
+
+    def test_requeued_jobs_share_an_autocluster(self, glidein):
+        Job("hold", 128, "+Go = true\nrequirements = MY.Go", count=4).await_event("Job executing", times=4)
+        condor("condor_qedit", "-constraint", "Go", "Go", "false")
+        condor("condor_vacate_job", "-all", "-fast")
+        idle = ["condor_q", "-constraint", f"JobStatus == {IDLE}"]
+        wait_for(lambda: len(ads(*idle)) == 4)
+        Job("exit:0", 128).finished()  # the negotiator has been through them
+        assert len({ad["AutoClusterId"] for ad in ads(*idle)}) == 1
+
+    def test_an_evicted_job_hears_first_that_it_was_evicted_and_makes_nothing_of_its_own_significant(
+        self, glidein
+    ):
+        glidein.payload_of(Job("alloc:500 hold", 640), at_least=500 * MIB)
+        job = Job("alloc:500 hold", 640).await_event("not its fault")
+        assert ("wrapper failed" in job.text("log")) == (VERSION < (25, 14)) and "held" not in job.text("log")
+        wait_for(lambda: "LastJobStatus" in job.ad.get("AutoClusterAttrs", ""), "the bar to reach the schedd")
+        Job("exit:0", 128).finished()
+        assert (job.ad["JobStatus"], job.ad["NumShadowStarts"]) == (IDLE, 1)
+        assert {"GlobalJobId", "LastPublicClaimId", "NumShadowStarts"}.isdisjoint(
+            job.ad["AutoClusterAttrs"].split(",")
+        )
+
+    def test_after_a_stop_its_ad_says_so(self, glidein):
+        subprocess.run([WORK / "pilotcg/bin/pilotcg", "stop", "--state-dir", STATE], check=True)
+        startd = ["condor_status", "-direct", glidein.main_slot()["MyAddress"], "-af", "PilotcgProblems"]
+        wait_for(lambda: "it was stopped" in condor(*startd))
+
+
+def test_a_slot_that_is_written_in_terms_of_the_machines_size_keeps_its_memory():
+    with Glidein(mib=1024, config="SLOT_TYPE_1 = cpus=$(NUM_CPUS)", PILOTCG_OVERBOOK_CPUS=2) as glidein:
+        assert (glidein.main_slot()["Cpus"], glidein.main_slot()["Memory"]) == (4, 1536)
