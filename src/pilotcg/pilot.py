@@ -18,6 +18,7 @@ from typing import IO, Any, Literal, TypeVar, Union
 
 from pilotcg import batch, boot
 from pilotcg.base import units
+from pilotcg.base.text import label
 from pilotcg.errors import (
     Denied,
     Incompatible,
@@ -35,7 +36,7 @@ from pilotcg.linux.signals import parse_signal
 from pilotcg.wire import client, protocol, statedir
 from pilotcg.wire import messages as m
 from pilotcg.wire.documents import Entry, Mode, Report, Status
-from pilotcg.wire.report import NOT_THE_JOBS_FAULT, needs_a_larger_pilot
+from pilotcg.wire.report import needs_a_larger_pilot, should_run_again
 
 __all__ = [
     "Denied",
@@ -58,12 +59,6 @@ T = TypeVar("T")
 Size = Union[int, str]  # MiB, or text such as "4G"
 Path = Union[str, "os.PathLike[str]"]
 Stream = Union[int, IO[Any], None]  # as for subprocess.Popen
-
-
-def should_run_again(report: Report) -> bool:
-    """Whether it ended through no fault of its own. That leaves out a command that could not be started."""
-    was_ended_for_others = report["outcome"] in NOT_THE_JOBS_FAULT and report["outcome"] != "refused"
-    return was_ended_for_others or report["cause"] in ("pilot_stopped", "supervisor_lost", "parent_ended")
 
 
 def _parsed(name: str, parse: Callable[[str], T], value: object) -> T:
@@ -204,6 +199,8 @@ class Pilot:
         salvage_dir: Path | None = None,
         seal: bool = False,
         soft: bool = False,
+        guaranteed: bool = False,
+        kind: str | None = None,
         cwd: Path | None = None,
         env: Mapping[str, str] | None = None,
         stdin: Stream = None,
@@ -216,6 +213,10 @@ class Pilot:
         """
         if isinstance(command, (str, bytes)) or not command or isinstance(salvage, str):
             raise Invalid('command and salvage are lists, such as ["./reco", "in.root"] and ["*.log"]')
+        if "" in salvage or (kind is not None and label(kind) is None):
+            raise Invalid(
+                "a salvage glob or the kind is empty, or the kind has a space, comma, quote or backslash"
+            )
         if name is not None and not 0 < len(name) <= protocol.MAX_NAME_LENGTH:
             raise Invalid(f"name: give 1 to {protocol.MAX_NAME_LENGTH} characters")
         flags = {
@@ -227,12 +228,14 @@ class Pilot:
             "wait": f"{_parsed('wait', units.parse_duration, wait):f}",
             "warn-signal": warn_signal
             and _parsed("warn_signal", parse_signal, getattr(warn_signal, "value", warn_signal)),
+            "kind": kind,
             "warn-target": warn_target,
             "on-warning": on_warning,
             "salvage-dir": salvage_dir and os.fspath(salvage_dir),
         }
         arguments = [f"--{flag}={value}" for flag, value in flags.items() if value]
         arguments += [f"--salvage={pattern}" for pattern in salvage] + ["--seal"] * seal + ["--soft"] * soft
+        arguments += ["--guaranteed"] * guaranteed
         with _typed_errors():
             ours, theirs = os.pipe()
             run = [*boot.command_for("pilotcg.cli"), "run", protocol.PROGRESS_FLAG, str(theirs), *arguments]

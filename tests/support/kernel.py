@@ -147,6 +147,7 @@ class Kernel(base.Backend):
         self.ceiling, self.has_brakes, self._cue, self._interval = ceiling, has_brakes, cue, interval
         self.pilots_use = self.pilot_wants = self.swap = self.left_behind = self.ooms = 0
         self.brake = self.backstop = self.swap_per_try = NONE
+        self.has_weights = False
         self.host_available, self.strain, self.counts_waits = 2**44, Strain(), True
         self.holds_the_pilot = self.is_in_doubt = self.has_lost_the_pilot = False
         self.enclosures, self.present, self.gone, self._by_pid = {}, {}, set(), {}
@@ -186,6 +187,9 @@ class Kernel(base.Backend):
     def thread_times(self, tids):
         threads = (self._by_pid[tid] for tid in tids if self.counts_waits)
         return {each.spec.main.pid: (each.cpu_seconds, each.waited) for each in threads}
+
+    def has_cpu_weights(self):
+        return self.has_weights
 
     def free_swap(self):
         return self.swap - sum(each.swapped for each in self.present.values()) if self.has_brakes else 0

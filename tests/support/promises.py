@@ -25,7 +25,11 @@ def check_moment(pilot):
         ]
         assert not held and kernel.brake > kernel.ceiling, "observing held something back"
     if pilot.driver:
-        assert books.booked == sum(p.demand.request for p in books.top_level()), "the books do not balance"
+        booked = [p for p in books.top_level() if not p.findings.would_have]
+        assert books.scheduler.extra == {p.id for p in booked if p.demand.is_extra}, "the classes differ"
+        assert books.scheduler.booked.memory == sum(p.demand.request for p in booked), (
+            "the books do not balance"
+        )
         for payload in books.payloads.values() if _enforces(pilot) else ():
             in_force = payload.enclosure.limits
             assert in_force in (payload.limits, None), f"{payload.demand.name} has outdated limits"
@@ -44,7 +48,13 @@ def check_victim(pilot, id):
         return
     assert kernel.pool_used() >= books.budget.limit, f"{victim.demand.name} was chosen without a shortage"
     for other in books.running():
-        is_lesser = other.demand.priority < victim.demand.priority and other.life.state not in _LEAVING
+        can_go = other.demand.is_extra and other.life.state not in _LEAVING and other.candidate.frees > 0
+        assert victim.demand.is_extra or not can_go, (
+            f"{victim.demand.name} was chosen while an extra payload ran"
+        )
+        is_lesser = (
+            other.candidate.standing[:2] < victim.candidate.standing[:2] and other.life.state not in _LEAVING
+        )
         is_as_large = other.enclosure.used >= enclosure.used + victims.relief(books.budget.limit)
         assert not (is_lesser and is_as_large), f"{victim.demand.name} was chosen before {other.demand.name}"
 
@@ -59,6 +69,8 @@ def check_report(pilot, job, report):
         assert is_its_own_doing or not is_owed_a_start, f"{job.name} was refused"
         return
     enclosure = job.enclosure
+    if job.options.get("needs_guarantee") and not job.inside and "join" not in job.options:
+        assert report["class"] == "guaranteed" or len(job.requests) > 1, f"{job.name} could be evicted twice"
     if job.is_open and job.exit_code == 0:
         assert outcome == "exited", f"{job.name} succeeded, and was reported as {outcome}"
     if outcome == "exited":

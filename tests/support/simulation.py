@@ -15,7 +15,7 @@ from support.model import Caller, Killed, Model
 USR1 = 10
 POLICIES = {
     "observe": ["false"] * 9 + ["true"],
-    "pool.overbook": ["1", "2", "3", "3", "auto"],
+    "pool.overbook": ["1", "2", "3", "3", "auto", "auto"],
     "pool.overbook_cpus": [None, None, "2", "auto"],
     "pool.prior": [None, {"memory": "0.3", "cpus": "0.5"}],
     "pool.on_shortage": ["evict", "pause"],
@@ -177,13 +177,22 @@ class Simulation(Model):
         Caller(self, job.peer.process).ask("aide", child=child, id=job.id)
 
     def submit_job(self):
-        extras = [{}, {}, {"wait": 3}, {"is_claimed": True, "job_id": f"{len(self.supervisors)}.0"}]
+        extras = [
+            {},
+            {},
+            {"wait": 3},
+            {"needs_guarantee": True},
+            {"is_claimed": True, "job_id": f"{len(self.supervisors)}.0"},
+        ]
         self.start("job", self.dice.choice([60, 400, 400, 700, 1000]), **self.dice.choice(extras))
 
     def take_the_advertised_room(self):
         if self.driver and (reply := self.ask("status")) and (mib := reply["status"]["pool"]["room"] // MIB):
             job = self.start("taking all the room, job", mib, cpus=0.01)
-            assert job.is_admitted or not self.driver, "room was advertised that could not be had"
+            is_by_kind = self.books.policy.is_learning
+            assert job.is_admitted or is_by_kind or not self.driver, (
+                "room was advertised that could not be had"
+            )
 
     def burst_in_the_pilot(self):
         self.note(f"the pilot heads for {(mib := self.dice.choice([0, 30, 300, 600]))} MiB")

@@ -84,7 +84,7 @@ def test_nested_runs_book_nothing_and_go_four_deep(model):
     for _ in range(5):
         jobs.append(model.launch(5000, inside=jobs[-1]))
     assert jobs[4].replies[0]["limit"] == model.books.budget.limit and jobs[4].replies[0]["caution"] is None
-    assert "nest at most 4 deep" in refusal(jobs[5])[1] and model.books.booked == 2000 * MIB
+    assert "nest at most 4 deep" in refusal(jobs[5])[1] and model.books.booked.memory == 2000 * MIB
     jobs[0].finish()
     assert "inside has ended" in refusal(model.launch(1, inside=jobs[0]))[1]
 
@@ -93,7 +93,7 @@ def test_a_payload_that_cannot_be_confined_is_refused_and_leaves_no_booking(mode
     model.backend.gone.add(next_main := model.new_process())
     model.new_process = iter([model.new_process(), next_main]).__next__
     assert "could not be confined" in refusal(model.launch(100))[1]
-    assert (model.books.booked, [report["outcome"] for report in model.journal()]) == (0, ["refused"])
+    assert (model.books.booked.memory, [report["outcome"] for report in model.journal()]) == (0, ["refused"])
 
 
 def test_refusals_are_all_counted_but_push_nothing_out_of_the_journal(model):
@@ -116,7 +116,7 @@ def test_one_eviction_makes_one_of_several_waiters_of_its_name_count_as_returnin
     grower.end()
     model.replace_manager()
     jobs = [model.launch(500, name="same") for _ in range(3)]
-    assert [job.payload.demand.is_returning for job in jobs] == [True, False, False]
+    assert [job.payload.demand.needs_guarantee for job in jobs] == [True, False, False]
 
 
 def test_a_job_that_checkpoints_restarts_in_its_slot_once_and_then_leaves(model):
@@ -143,7 +143,7 @@ def test_a_resize_must_fit_the_bookings_and_the_payloads_use(model):
             model.ask("resize", name="a", memory=mib * MIB)
     for mib in (1000, 301):
         assert model.ask("resize", name="a", memory=mib * MIB) == {}
-        assert (job.enclosure.limits.own, model.books.booked) == (mib * MIB, (1000 + mib) * MIB)
+        assert (job.enclosure.limits.own, model.books.booked.memory) == (mib * MIB, (1000 + mib) * MIB)
     assert model.log[-1] == "a: resized from 1000 MiB to 301 MiB"
     assert model.done(events.Audit)[-1].fields == {"payload": "a", "key": "memory", "value": 301 * MIB}
 
@@ -215,13 +215,15 @@ def test_a_payload_learns_its_own_figures(model):
 
 def test_a_watcher_hears_of_one_change_and_a_hold_lasts_as_long_as_its_connection(model):
     watcher, holder = Caller(model), Caller(model)
-    watcher.ask("watch")
+    with pytest.raises(PilotcgError, match="no startd"):
+        model.ask("hold", job_id="1.0", slot=None, reason="why", subcode=102, is_due=False)
+    watcher.ask("watch", is_startd_cron=True)
     watcher.ask("watch")
     model.pass_time(3)
     assert watcher.events == []
-    holder.ask("hold", job_id="1.0", slot='bad"name', reason="why")
+    holder.ask("hold", job_id="1.0", slot='bad"name', reason="why", subcode=102, is_due=True)
     assert (model.status["holds"], len(watcher.events)) == (
-        [{"job_id": "1.0", "slot": None, "reason": "why"}],
+        [{"job_id": "1.0", "slot": None, "reason": "why", "subcode": 102, "is_due": True}],
         1,
     )
     for change in (
@@ -254,4 +256,4 @@ def test_a_sites_bound_on_cores_holds_for_claims_and_for_a_pilot_that_books_none
     model = new_model("admin", plan={"slot_cpus": 4}, pool_overbook_cpus_max=1.5)
     jobs = [model.launch(10, cpus=cpus, is_claimed=True) for cpus in (64, 2, 1)]
     model.pass_time(0.1)
-    assert [job.is_admitted for job in jobs] == [True, True, False] and model.books.booked_cpus == 6
+    assert [job.is_admitted for job in jobs] == [True, True, False] and model.books.booked.cpus == 6

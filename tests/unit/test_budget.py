@@ -25,7 +25,6 @@ def test_the_pool_always_runs_out_first(allocation, ceiling, overbook, burst, su
     result = drawn(allocation, ceiling, policy, supervisors, pilots_use=pilots_use, others_use=pilots_use)
     assert result.backstop <= max(0, min(ceiling, allocation * burst) - result.reserve)
     assert result.backstop + pilots_use < ceiling and result.reserve > pilots_use
-    assert result.bookable == int(allocation * overbook)
     if result.backstop > 8 * MIB:
         assert 0.90 * result.backstop <= result.limit < result.last_call and (
             supervisors < 2 or result.limit <= 0.965 * result.backstop
@@ -79,16 +78,6 @@ def test_a_private_manager_leaves_its_payload_the_whole_limit(request, headroom)
     ).usable == budget.whole_pages(request * headroom)
 
 
-@given(st.lists(sizes, max_size=30), sizes, factors)
-def test_bookings_stay_within_the_overbooked_allocation(requests, allocation, overbook):
-    result, booked = drawn(allocation, policy=Policy(overbook=overbook)), 0
-    for request in requests:
-        is_admitted = budget.why_not_now(result, 0.9, budget.Load(booked, 0), request) is None
-        assert is_admitted == (booked + request <= int(allocation * overbook))
-        booked += request * is_admitted
-    assert budget.why_not_now(result, 0.9, budget.Load(0, result.limit * 0.9), 1)
-
-
 def test_weights_are_scaled_into_the_kernels_range():
     assert [shares.weight_for(cpus, 8) for cpus in (0.001, 1, 8, 500)] == [1, 100, 800, 10_000]
     assert [shares.weight_for(cpus, 128) for cpus in (1, 64, 128)] == [78, 5000, 10_000]
@@ -97,4 +86,4 @@ def test_weights_are_scaled_into_the_kernels_range():
 def test_two_pilots_that_each_claim_the_slot_book_half_of_it():
     slot = 1024 * MIB
     result = drawn(slot, slot, Policy(overbook=1.5), neighbours=(Neighbour(slot, 0),))
-    assert result.bookable == 768 * MIB
+    assert result.share == 512 * MIB

@@ -1,13 +1,11 @@
-"""Verdicts, warning phases, stalls, sampling and replays."""
+"""Verdicts, warning phases, stalls and sampling."""
 
 import pytest
 from support import MIB
 
-from pilotcg.analysis import advice, replay
 from pilotcg.decide import sampling, stalls, verdict, warnings
 from pilotcg.decide.life import State
 from pilotcg.decide.verdict import Ending, Evidence
-from pilotcg.policy.keys import Policy
 
 
 @pytest.mark.parametrize(
@@ -86,20 +84,3 @@ def test_a_bounded_profile_keeps_a_spike():
     for second in range(1000):
         sampling.extend_profile(profile, second, 900 if second == 321 else 100 + second % 3)
     assert len(profile) == sampling.PROFILE_POINTS and (321, 900) in profile
-
-
-def forecasts(use, cpu_seconds=0.0, cpus=100):
-    runs = [replay.Run(100 * MIB, 0, 100.0, cpu_seconds, (50.0,), (use * MIB,), succeeded=True)] * 120
-    slot = replay.Slot(allocation=400 * MIB, limit=360 * MIB, cpus=cpus, admit_below=0.9)
-    return {factor: replay.replay(runs, slot, Policy(overbook=factor)) for factor in advice.FACTORS}
-
-
-def test_a_replay_gains_until_memory_runs_out():
-    results = forecasts(use=55)
-    assert [results[factor].payloads_per_hour for factor in (1.0, 1.5)] == pytest.approx([144, 216], rel=0.01)
-    assert results[1.5].evictions == 0 and results[3.0].work_lost > 0.05
-    assert advice.recommend(list(results.values())).overbook == 1.5
-
-
-def test_a_replay_sees_no_gain_where_the_cpus_are_full():
-    assert advice.recommend(list(forecasts(use=20, cpu_seconds=100, cpus=4).values())).overbook == 1.0

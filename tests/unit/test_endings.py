@@ -81,6 +81,7 @@ def test_the_status_and_the_totals_add_up(new_model):
         "usable": True,
         "overbook": 2,
         "most_bookable": 2000 * MIB,
+        "openings": [],
         "cpus": 4,
         "overbook_cpus": 2,
         "booked_cpus": 3,
@@ -151,7 +152,7 @@ def test_a_finish_needs_a_status_and_may_be_repeated(model):
 
 def test_a_command_that_never_ran_is_a_refusal(model):
     report = model.launch(100).end(127, never_ran="not found")
-    assert (report["outcome"], model.journal(), model.books.booked) == ("refused", [report], 0)
+    assert (report["outcome"], model.journal(), model.books.booked.memory) == ("refused", [report], 0)
 
 
 def test_a_salvage_gets_a_draft_and_the_payloads_room(model):
@@ -180,7 +181,7 @@ def test_a_process_that_cannot_die_is_given_five_seconds_and_then_named(new_mode
     model.pass_time(4.8)
     assert job.report is None
     model.pass_time(0.3)
-    assert (job.report["outcome"], job.report["survivors"], model.books.booked) == (
+    assert (job.report["outcome"], job.report["survivors"], model.books.booked.memory) == (
         "stalled",
         [job.main.pid],
         0,
@@ -197,12 +198,12 @@ def test_a_login_keeps_its_jobs_booking_until_it_ends_too(model, restarts_after)
     for number, step in enumerate(
         (job.end, lambda: model.pass_time(2), login.finish, lambda: model.pass_time(1))
     ):
-        assert model.books.booked == 100 * MIB
+        assert model.books.booked.memory == 100 * MIB
         assert [each["id"] for each in model.status["payloads"]] == [job.id, login.id][bool(number) :]
         step()
         if number == restarts_after:
             model.replace_manager()
-    assert (model.journal(), model.books.booked) == ([job.report, login.report], 0)
+    assert (model.journal(), model.books.booked.memory) == ([job.report, login.report], 0)
 
 
 def test_a_login_that_outlives_its_job_answers_for_their_limit(model):

@@ -60,7 +60,7 @@ def test_a_successor_knows_a_payloads_changes_and_its_profile(model):
     model.ask("resize", name=job.id, memory=300 * MIB)
     model.ask("prioritise", name=job.id, priority=7)
     model.replace_manager()
-    assert (job.payload.demand.priority, job.enclosure.limits.own, model.books.booked) == (
+    assert (job.payload.demand.priority, job.enclosure.limits.own, model.books.booked.memory) == (
         7,
         300 * MIB,
         300 * MIB,
@@ -191,7 +191,11 @@ class Lives(RuleBasedStateMachine):
     @invariant()
     def the_books_balance(self):
         books = self.model.books
-        assert books.booked == sum(p.demand.request for p in books.payloads.values()) <= books.budget.bookable
+        assert (
+            books.booked.memory
+            == sum(p.demand.request for p in books.payloads.values())
+            <= books.budget.share * books.policy.overbook
+        )
 
     @invariant()
     def the_limits_in_force_are_the_derived_ones(self):

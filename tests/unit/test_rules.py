@@ -4,6 +4,7 @@ import attrs
 import pytest
 from support import MIB
 
+from pilotcg.base.text import label
 from pilotcg.decide import (
     budget,
     limits,
@@ -17,15 +18,15 @@ from pilotcg.decide import (
     victims,
     warnings,
 )
-from pilotcg.decide.budget import Budget, Load, Neighbour, Surroundings
-from pilotcg.decide.demand import Demand, label
+from pilotcg.decide.budget import Budget, Neighbour, Surroundings
+from pilotcg.decide.demand import Demand
 from pilotcg.decide.life import Life, State
 from pilotcg.decide.thrashing import Strain
 from pilotcg.decide.victims import Candidate
 from pilotcg.policy.keys import Policy
 
 GIB = 1024 * MIB
-POOL = Budget(1000 * MIB, 2000 * MIB, 0, backstop=1100 * MIB, limit=1000 * MIB)
+POOL = Budget(1000 * MIB, 0, backstop=1100 * MIB, limit=1000 * MIB)
 
 
 def drawn(mib, supervisors=0, policy=None, leftovers=0, **around):
@@ -82,22 +83,8 @@ def test_the_pilots_brake_lends_it_some_of_the_pools_idle_memory():
     assert budget.private_claim(Policy(headroom=2), 450 * MIB) == 1056 * MIB
 
 
-def test_cores_and_a_returning_payload_need_room_too():
-    pool = attrs.evolve(POOL, cpus=3.5, bookable_cpus=7, spare=300 * MIB)
-
-    def fits(booked, cpus_booked, request, cpus, **options):
-        return not budget.why_not_now(
-            pool, 0.9, Load(booked * MIB, 0, cpus_booked), request * MIB, cpus, **options
-        )
-
-    assert [fits(0, booked, 1, cpus) for booked, cpus in ((6, 1), (6, 1.1), (0, 9))] == [True, False, True]
-    assert [fits(*row, 0, is_returning=True) for row in ((600, 0, 400), (601, 0, 400), (900, 0, 300))] == [
-        True,
-        False,
-        True,
-    ]
-    assert [bool(budget.why_too_wide(pool, cpus)) for cpus in (4, 4.1)] == [False, True]
-    assert [bool(budget.why_past_the_most(Policy(), pool, 900 * MIB, n * MIB)) for n in (101, 102)] == [
+def test_a_sites_bound_allows_for_a_startds_rounding():
+    assert [bool(budget.why_past_the_most(Policy(), POOL, 900 * MIB, n * MIB)) for n in (101, 102)] == [
         False,
         True,
     ]

@@ -62,10 +62,10 @@ def test_a_ledger_hands_over_what_was_last_saved():
     for key in "abc":
         ledger.save(key, {"notes": [key]})
     ledger.save("b", None)
-    ledger.save("d", {"notes": [f"{n:0500}" for n in range(50)]})
+    ledger.save("d", {"timeline": [f"{n:0500}" for n in range(50)]})
     inherited = Ledger(fd).inherited
     assert sorted(inherited) == ["a", "c", "d"] and os.fstat(fd).st_size == 3 * 4096
-    assert [int(inherited["d"]["notes"][index]) for index in (0, -1)] == [0, 49]
+    assert [int(inherited["d"]["timeline"][index]) for index in (0, -1)] == [0, 49]
     os.close(fd)
 
 

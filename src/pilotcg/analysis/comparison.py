@@ -10,6 +10,19 @@ FEWEST_PILOTS = 10  # of each kind
 FEWEST_AT_A_SITE = 3
 _SAME_PERIOD_SECONDS = 6 * 3600
 _DAY = 24 * 3600
+# For a 95% interval, by degrees of freedom. Those in between take the wider one.
+_STUDENTS_T = {
+    1: 12.706,
+    2: 4.303,
+    3: 3.182,
+    4: 2.776,
+    5: 2.571,
+    7: 2.365,
+    10: 2.228,
+    15: 2.131,
+    30: 2.042,
+    120: 1.98,
+}
 
 
 class Yield(NamedTuple):
@@ -44,8 +57,8 @@ def _half_width(variances: Sequence[tuple[float, int]]) -> float:
     """Half the width of a sum's 95% interval, by Student's t with Welch's degrees of freedom."""
     if not (whole := sum(variance for variance, _ in variances)):
         return 0.0
-    per_freedom = sum((variance / whole) ** 2 / (count - 1) for variance, count in variances)
-    return (1.96 + 2.3 * per_freedom + 4.7 * per_freedom**2) * math.sqrt(whole)
+    freedom = 1 / sum((variance / whole) ** 2 / (count - 1) for variance, count in variances)
+    return next(t for least, t in reversed(_STUDENTS_T.items()) if freedom >= least - 1e-9) * math.sqrt(whole)
 
 
 def margin(pilots: Sequence[Yield]) -> float | None:

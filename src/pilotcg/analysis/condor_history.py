@@ -32,7 +32,7 @@ _READ = """
     memoryprovisioned requestcpus cpusprovisioned memoryusage residentsetsize residentsetsize_raw numjobstarts
     numshadowstarts remotewallclocktime lastremotewallclocktime committedtime completiondate jobcurrentstartdate
     remoteusercpu remotesyscpu cumulativeremoteusercpu cumulativeremotesyscpu chirppilotcgpeakmemory
-    chirppilotcgoutcome holdreasoncode holdreasonsubcode lastholdreasoncode lastholdreasonsubcode
+    chirppilotcgkind chirppilotcgoutcome holdreasoncode holdreasonsubcode lastholdreasoncode lastholdreasonsubcode
 """
 _NAMES = frozenset(_READ.split() + _LABELS)
 _Ad = dict[str, object]
@@ -175,6 +175,7 @@ def _job(ad: _Ad) -> Job:
         fits_a_pilot=_first(ad, "jobuniverse") not in _OFF_THE_WORKER_NODES,
         labels=[each for each in reversed(labels.values()) if each],
         is_last_run_labelled=bool(next(iter(labels.values()), None)),
+        kind_name=str(ad.get("chirppilotcgkind") or "") or None,
         earlier_seconds=max(0, (_first(ad, "remotewallclocktime") or 0) - (seconds or 0)),
         earlier_cpu_seconds=max(0, (_cpu_seconds(ad, "cumulative") or 0) - (cpu_seconds or 0)),
     )

@@ -28,6 +28,7 @@ class Job(NamedTuple):
     fits_a_pilot: bool = True  # it ran on one worker node
     labels: Sequence[Label] = ()  # of the pilots that it ran in, the earliest first
     is_last_run_labelled: bool = False
+    kind_name: str | None = None
     earlier_seconds: float = 0.0
     earlier_cpu_seconds: float = 0.0
 

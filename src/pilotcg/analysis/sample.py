@@ -14,8 +14,10 @@ import attrs
 
 from pilotcg.analysis.jobs import Job
 from pilotcg.analysis.reader import Found, Record
-from pilotcg.analysis.replay import Run, Slot
+from pilotcg.analysis.replayed_pilot import Slot
+from pilotcg.analysis.runs import Run
 from pilotcg.analysis.summaries import UNKNOWN
+from pilotcg.base.text import label
 from pilotcg.wire.documents import Entry
 from pilotcg.wire.report import has_succeeded
 
@@ -46,7 +48,7 @@ ASSUMED = {
 def _with_plateaus(profile: Sequence[tuple[float, int]]) -> list[tuple[float, int]]:
     """Release 0.1.0 recorded only changes, so a long time before a steep fall is a plateau, not a slope."""
     points: list[tuple[float, int]] = []
-    for age, used in sorted(dict(profile).items()):
+    for age, used in profile:
         if points and used < points[-1][1] / 2 and age > points[-1][0] + 1:
             points.append((age - 0.5, points[-1][1]))
         points.append((age, used))
@@ -57,7 +59,8 @@ def as_run(entry: Entry) -> Run | str:
     """A run to replay, or the reason for leaving it out. An evicted payload is left out, since its rerun stands for it."""
     report, request, cpus = entry["report"], entry["report"]["memory"]["request"] or 0, entry.get("cpus")
     paused, outcome, peak = report.get("paused_seconds"), report["outcome"], report["memory"]["peak"] or 0
-    seconds = (report["wall_seconds"] or 0) - (paused if isinstance(paused, float) else 0)
+    not_at_work = (each for each in (paused, report.get("cpu_wait_seconds")) if isinstance(each, float))
+    seconds = (report["wall_seconds"] or 0) - sum(not_at_work)
     is_over = report.get("would_have") == "memory_limit"
     if entry["nested"]:
         return "not_in_a_slot"
@@ -67,7 +70,8 @@ def as_run(entry: Entry) -> Run | str:
         return "interrupted" if report.get("cause") else "failed"
     if seconds <= 0 or request <= 0:
         return "no_request" if request <= 0 else "no_duration"
-    points = _with_plateaus(entry["profile"]) or [(0.0, peak)]
+    profile = sorted(dict(entry["profile"]).items())
+    points = (profile if "factors" in entry["pool"] else _with_plateaus(profile)) or [(0.0, peak)]
     if is_over:  # a profile may have lost its highest point
         highest = max(range(len(points)), key=lambda index: points[index][1])
         points[highest] = points[highest][0], max(points[highest][1], peak, request + 1)
@@ -81,6 +85,8 @@ def as_run(entry: Entry) -> Run | str:
         succeeded=has_succeeded(report),
         cpus=cpus if isinstance(cpus, (int, float)) and cpus > 0 else 1.0,
         is_killed=outcome == "memory_limit",
+        owner=label(entry.get("owner")),
+        kind_name=label(str(report.get("kind") or "")),
     )
 
 
@@ -112,6 +118,8 @@ def run_of_job(job: Job) -> Run | str:
         succeeded=job.ending in ("succeeded", None),
         cpus=cpus,
         is_killed=job.ending == "memory_limit",
+        owner=label(job.owner),
+        kind_name=label(job.kind_name),
     )
 
 
@@ -157,7 +165,7 @@ class Sample:
         self.overruns = Overruns()
         self.overruns_by_owner: dict[str, Overruns] = collections.defaultdict(Overruns)
         self.history_command: str | None = None  # if any history was read
-        self._given, self._seen = given, 0
+        self._given, self._seen, self._polled = given, 0, 0
         self._kept: list[tuple[int, Run]] = []
         self._random: Callable[[], float] = random.Random(0).random
         self._pools: collections.Counter[tuple[int, float, int, float]] = collections.Counter()
@@ -176,6 +184,7 @@ class Sample:
             pool = record.entry["pool"]
             if min(pool["allocation"], pool["limit"], pool["cpus"]) > 0:
                 self._pools[pool["allocation"], pool["cpus"], pool["limit"], pool["admit_below"]] += 1
+                self._polled += record.entry["report"]["mode"] == "polling"
             # Where a pilot was told no lifetime, its log says how long it lived.
             if (lifetime := pool.get("lifetime") or (record.pilot["seconds"] if record.pilot else 0)) > 0:
                 self._lifetimes[(record.pilot or pool)["id"]] = lifetime
@@ -211,9 +220,11 @@ class Sample:
         allocation, cpus = shapes.most_common(1)[0][0]
         alike = [key for key in pools if key[:2] == (allocation, cpus)]
         limit = statistics.median_low(key[2] for key in alike for _ in range(min(pools[key], MOST_RUNS)))
-        return Slot(
-            allocation, limit, cpus, alike[-1][3], statistics.median(self._lifetimes.values() or [A_DAY])
+        lifetime, polls = (
+            statistics.median(self._lifetimes.values() or [A_DAY]),
+            2 * self._polled > sum(pools.values()),
         )
+        return Slot(allocation, limit, cpus, alike[-1][3], lifetime, has_cpu_classes=not polls)
 
     def slot(self) -> Slot | None:
         """The slot to replay in. What the user did not give is taken from the journals."""

@@ -20,7 +20,7 @@ from pilotcg.linux.proc import Process
 from pilotcg.wire.documents import ProcessUse
 
 _OfThePilot = Literal["start", "tick", "stop", "drain", "wind down", "suspension", "score refused"]
-_OfThePool = Literal["survey", "shortage", "queue", "paused"]
+_OfThePool = Literal["survey", "shortage", "queue", "paused", "classes"]
 _OfAPayload = Literal["look", "brake", "measured", "inspect", "files", "stall", "side task", "supervisor"]
 Topic = Union[_OfThePilot, _OfThePool, _OfAPayload, Literal["clear out"]]
 
@@ -160,6 +160,10 @@ class Backend(Protocol):
     def unowned(self) -> int | None:
         """What the pool uses beyond its running payloads. None if only measuring them all can tell."""
         return None
+
+    def has_cpu_weights(self) -> bool:
+        """Whether a payload's share of the cores can be lowered, and raised again."""
+        return False
 
     def free_swap(self) -> int:
         """How much a paused payload could move to swap."""

@@ -22,3 +22,9 @@ def write_stderr(text: str) -> None:
 
 def tell(*lines: str) -> None:
     write_stderr("".join(f"pilotcg: {printable(line)}\n" for line in lines))
+
+
+def label(text: str | None) -> str | None:
+    """A job's or a slot's name in the batch system. One that could not be quoted back is dropped."""
+    is_plain = text and text.isascii() and text.isprintable() and not set(text) & set(' ,"\\')
+    return text if is_plain and len(text or "") <= 200 else None

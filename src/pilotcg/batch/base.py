@@ -70,6 +70,7 @@ class Job:
     own_request: int | None = None  # what its owner asked for, where the batch system may have given it more
     cpus: float | None = None
     joins: int | None = None  # for a login, the supervisor of the job that it belongs to
+    needs_guarantee = False  # it has run before, or says so
     is_claimed = False  # the batch system has set its resources aside, so it must not be refused
     checkpoint_status: int | None = None  # the exit code, or minus the signal, that means "restart me"
 
@@ -85,6 +86,9 @@ class Job:
         return named if os.path.commonpath([here, named]) == here else here
 
     def option(self, name: Option) -> str | None:
+        return None
+
+    def attribute(self, name: str) -> str | None:
         return None
 
     def evaluate(self, expression: str) -> float | None:

@@ -14,14 +14,22 @@ from pilotcg.analysis import advice, sample
 from pilotcg.analysis.fleet import Fleet
 from pilotcg.analysis.reader import Reader
 from pilotcg.base.text import tell
-from pilotcg.base.units import format_size, parse_cpus, parse_lifetime, parse_size
+from pilotcg.base.units import format_size, parse_cpus, parse_lifetime, parse_number, parse_size
 from pilotcg.cli import plots, terminal
 from pilotcg.cli.answer import Answer, jobs_that
 from pilotcg.cli.parsing import Parser, checked
 from pilotcg.errors import Invalid, PilotcgError, explain
+from pilotcg.policy.keys import Policy
 
 _POLICY_HEADING = "# Written by `pilotcg advise`.\n"
 _USUAL_REPLAYS = 25
+
+
+def _factors(text: str) -> Policy:
+    memory, comma, cpus = text.partition(",")
+    if not comma:
+        raise Invalid(f"{text!r} is not two factors. Write them as in 1.25,1.25")
+    return Policy(overbook=parse_number(memory, 1, 100), overbook_cpus=parse_number(cpus, 1, 100))
 
 
 def parser() -> Parser:
@@ -46,6 +54,8 @@ def parser() -> Parser:
         type=checked(parse_lifetime),
         help="a pilot's life (likewise, else 24h)",
     )
+    purpose = "the factors that you run today, which the gain is measured from (default: 1,1)"
+    add("--today", metavar="MEMORY,CORES", type=checked(_factors), default=Policy(), help=purpose)
     add("--swap", metavar="SIZE", type=size, help="also replay pausing, with this much swap")
     add("--write-policy", metavar="FILE", help="write the recommendation as a policy file")
     add("--plot", metavar="FILE", help="draw the gain and the loss; needs matplotlib")
@@ -71,7 +81,9 @@ def _write_policy(path: str, answer: Answer) -> None:
     notes = f"# {answer.method()}\n# {answer.recommendation()}\n"
     try:
         with open(path, "w") as file:
-            file.write(_POLICY_HEADING + notes + yaml.safe_dump(answer.advice.policy(), sort_keys=False))
+            file.write(
+                _POLICY_HEADING + notes + yaml.safe_dump(answer.advice.policy(), sort_keys=False, width=1000)
+            )
     except OSError as error:
         raise PilotcgError(f"--write-policy: cannot write {explain(error)}") from None
 
@@ -99,7 +111,7 @@ def _read(options: Namespace) -> tuple[sample.Sample, Fleet]:
 
 
 def _answer(
-    jobs: sample.Sample, pilots: Fleet, swap: int | None, after_replay: Callable[[], object]
+    jobs: sample.Sample, pilots: Fleet, options: Namespace, after_replay: Callable[[], object]
 ) -> Answer:
     if not (slot := jobs.slot()):
         return Answer(jobs, jobs.left_out)
@@ -114,7 +126,9 @@ def _answer(
     own_runs = jobs.runs_for(own_slot)[0]
     like_the_real_ones = functools.cache(lambda: advice.Replays(own_runs, own_slot, 1.0, after_replay))
     real = list(advice.checks(pilots, like_the_real_ones)) if own_runs else []
-    found = advice.advise(runs, slot, swap, jobs.overruns.modest_headroom, real, after_replay)
+    found = advice.advise(
+        runs, slot, options.swap, jobs.overruns.modest_headroom, real, after_replay, options.today
+    )
     return Answer(jobs, left_out, runs, slot, found, real)
 
 
@@ -126,7 +140,7 @@ def main(arguments: list[str]) -> int:
     jobs, pilots = _read(options)
     with terminal.progress() as bar:
         task = bar.add_task("replaying", total=_USUAL_REPLAYS * (1 + (jobs.overruns.modest_headroom > 1)))
-        answer = _answer(jobs, pilots, options.swap, lambda: bar.advance(task))
+        answer = _answer(jobs, pilots, options, lambda: bar.advance(task))
     if options.json:
         print(json.dumps(answer.document()))
     else:

@@ -9,7 +9,9 @@ import attrs
 
 from pilotcg.analysis import sample
 from pilotcg.analysis.advice import FEWEST_RUNS, MOST_WORK_LOST, Advice, Check
-from pilotcg.analysis.replay import Forecast, Run, Slot
+from pilotcg.analysis.replay import Forecast
+from pilotcg.analysis.replayed_pilot import Slot
+from pilotcg.analysis.runs import Run
 from pilotcg.base.units import format_duration, format_size
 from pilotcg.cli import terminal
 
@@ -161,7 +163,7 @@ class Answer:
             (f"headroom {found.headroom:g}", found.recommended if found.headroom > 1 else None),
         ]
         table = terminal.table(
-            "POLICY", ">OVERBOOK", ">CPUS", ">WORK", "", ">EVICTED", ">AT LIMIT", ">SLOWDOWN"
+            "POLICY", ">OVERBOOK", ">CPUS", ">USEFUL", ">WORK", "", ">EVICTED", ">AT LIMIT", ">SLOWDOWN"
         )
         for name, row in rows:
             if row:
@@ -169,6 +171,7 @@ class Answer:
                     name,
                     _factor(row.overbook),
                     _factor(row.overbook_cpus),
+                    f"{row.useful:.2f}",
                     f"{row.work:.2f}",
                     "" if row.margin is None else f"+-{row.margin * row.work:.2f}",
                     f"{row.work_lost - row.lost_at_limit:.1%}",
@@ -179,8 +182,9 @@ class Answer:
         terminal.console().print(table)
         print(
             "\nOVERBOOK, CPUS: the factors for memory and for cores. `auto` learns them in each pilot,\n"
-            "either from nothing or with a prior, which is a summary of these jobs.\n"
-            "WORK: what finishes, over what does without pilotcg, with its 95% interval.\n"
+            "either from nothing or with a prior, which is a summary of each kind of job.\n"
+            "USEFUL: the CPU time of the jobs that finish, over the core time that the pilots hold.\n"
+            "WORK: what finishes, over what does today, with its 95% interval.\n"
             "EVICTED, AT LIMIT: the shares of core time lost. SLOWDOWN: how many times as long jobs take.\n"
         )
 

@@ -78,14 +78,21 @@ def _factors(status: Status, width: int) -> list[Text]:
         return []
     rows = [("overbook", f"{pool['overbook']:.2f}x: {pool['overbook_reason']}")]
     if factor:
+        reason = (
+            None if pool["overbook_cpus_reason"] == pool["overbook_reason"] else pool["overbook_cpus_reason"]
+        )
         booked = f"{pool['booked_cpus']:g} of {pool['cpus']:g} cores x {factor:.2f}"
-        rows.append(("cores", ": ".join(filter(None, (booked, pool.get("overbook_cpus_reason"))))))
+        rows.append(("cores", ": ".join(filter(None, (booked, reason)))))
     lines = [(name, textwrap.wrap(printable(text), max(20, width - 11))) for name, text in rows]
     return [
         line(f"{'' if number else name:11}{text}")
         for name, texts in lines
         for number, text in enumerate(texts)
     ]
+
+
+def _state(payload: PayloadStatus) -> str:
+    return "extra" if (payload["state"], payload["class"]) == ("running", "extra") else payload["state"]
 
 
 def _payload_table(
@@ -100,7 +107,7 @@ def _payload_table(
         lifetime_cpu = (payload["cpu_seconds"] or 0) / max(payload["wall_seconds"], 0.01)
         result.add_row(
             line(("+" if payload["parent"] else "") + payload["name"]),
-            Text(payload["state"], STYLES[payload["state"]]),
+            Text(_state(payload), STYLES[payload["state"]]),
             pen.bar(memory["used"] / top, bar, _heat(memory["used"] / top)),
             short_size(memory["used"]),
             short_size(memory["limit"]),

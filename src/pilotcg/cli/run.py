@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from pilotcg import batch
-from pilotcg.base.text import tell
+from pilotcg.base.text import label, tell
 from pilotcg.base.units import parse_cpus, parse_duration, parse_integer, parse_size
 from pilotcg.batch import slurm
 from pilotcg.batch.base import Job
@@ -49,6 +49,12 @@ def _name(text: str) -> str:
     return _text(text)
 
 
+def _kind(text: str) -> str:
+    if label(text) is None:
+        raise Invalid("it must be 1 to 200 plain characters, with no space, comma, quote or backslash")
+    return text
+
+
 def _priority(text: str) -> int:
     return parse_integer(text, *PRIORITY_RANGE)
 
@@ -77,6 +83,9 @@ FLAGS: dict[str, tuple[str, Callable[[str], object], str]] = {
     ),
     "--cpus": ("N", parse_cpus, "sets its share of CPU (default: the slot's Cpus, or 1)"),
     "--priority": ("N", _priority, "higher is kept longer (default: 0)"),
+    "--guaranteed": ("", bool, "with auto, start only in a place within the allocation"),
+    "--kind": ("NAME", _kind, "with auto, expect of it what others of this name, request and width did"),
+    "--job-kind": ("ATTRIBUTE", _text, "take that name from this attribute of the HTCondor job"),
     "--job-priority": ("EXPR", _text, "take the priority from this ClassAd expression over the HTCondor job"),
     "--job-headroom": (
         "EXPR",

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import attrs
 
 from pilotcg.base.units import GIB, MIB, format_size
-from pilotcg.decide.overbooking import Offer
 from pilotcg.decide.thrashing import Strain
 from pilotcg.policy.keys import Policy
 
@@ -46,7 +44,6 @@ class Surroundings:
 @attrs.frozen
 class Budget:
     allocation: int
-    bookable: int
     reserve: int
     backstop: int
     limit: int
@@ -57,9 +54,6 @@ class Budget:
     is_usable: bool = True
     # The allocation, or less beside a neighbour.
     share: int = attrs.Factory(lambda self: self.allocation, takes_self=True)
-    cpus: float = 0.0
-    bookable_cpus: float | None = None  # None: cores are not booked
-    spare: float = math.inf  # the most that a payload may ask for, if it is not to be overbooked
 
     @property
     def attainable(self) -> int:
@@ -67,21 +61,9 @@ class Budget:
         return max(0, self.limit - self.leftovers)
 
     @property
-    def bookable_now(self) -> int:
-        return self.bookable - self.leftovers * self.bookable // self.allocation
-
-    @property
     def last_call(self) -> int:
         """Where the pool's brake sits while a victim has its grace."""
         return whole_pages((self.limit + self.backstop) / 2)
-
-
-class Load(NamedTuple):
-    """What the running payloads have booked, and what the pool uses."""
-
-    booked: int
-    used: int
-    cpus: float = 0.0
 
 
 def whole_pages(size: float) -> int:
@@ -178,7 +160,6 @@ def draw_up(
     return Budget(
         allocation=allocation,
         share=own_part,
-        bookable=int(own_part * (policy.overbook or 1)),
         reserve=reserve,
         backstop=backstop,
         limit=limit,
@@ -190,14 +171,9 @@ def draw_up(
     )
 
 
-def with_offer(budget: Budget, offer: Offer, cpus: float) -> Budget:
-    bookable, bookable_cpus = int(budget.share * offer.memory), offer.cpus and cpus * offer.cpus
-    return attrs.evolve(budget, bookable=bookable, cpus=cpus, bookable_cpus=bookable_cpus, spare=offer.spare)
-
-
 def largest_request(policy: Policy, budget: Budget) -> int:
     """The largest request that is ever admitted. It ignores a learnt factor, which may fall again."""
-    most = int(budget.share * (policy.overbook or 1))
+    most = int(budget.share * policy.sure_overbook)
     return min(most, policy.memory_max or most)
 
 
@@ -211,50 +187,8 @@ def why_never(policy: Policy, budget: Budget, request: int) -> str | None:
     return f"{format_size(request)} is more than {bound}, {format_size(largest)}. Ask for less"
 
 
-def why_too_wide(budget: Budget, cpus: float) -> str | None:
-    """Overbooking cores makes room for more payloads, never for a wider one."""
-    if budget.bookable_cpus is None or cpus <= math.ceil(budget.cpus):
-        return None
-    return f"{cpus:g} CPUs are more than all that this pilot has, {budget.cpus:g}. Ask for fewer"
-
-
 def why_past_the_most(policy: Policy, budget: Budget, booked: int, request: int) -> str | None:
     most = int(budget.share * policy.most_overbook)
     if booked + request <= most + MIB:  # a startd counts in whole MiB
         return None
     return f"there is no room for {format_size(request)}: the site lets this pilot book {format_size(most)}"
-
-
-def room(policy: Policy, budget: Budget, booked: int) -> int:
-    """The largest request that can be booked."""
-    bounds = [budget.bookable_now - booked, largest_request(policy, budget)]
-    return max(0, min(*bounds, budget.attainable) if budget.leftovers else min(bounds))
-
-
-def why_not_bookable(budget: Budget, booked: int, request: int) -> str | None:
-    fits = booked + request <= budget.bookable_now and not (budget.leftovers and request > budget.attainable)
-    lost = f", and ended payloads left {format_size(budget.leftovers)} behind" if budget.leftovers else ""
-    taken = f"{format_size(booked)} of {format_size(budget.bookable)} is booked"
-    return None if fits else f"there is no room for {format_size(request)}: {taken}{lost}"
-
-
-def why_not_now(
-    budget: Budget,
-    admit_below: float,
-    load: Load,
-    request: int,
-    cpus: float = 0,
-    *,
-    is_returning: bool = False,
-) -> str | None:
-    if not budget.is_usable:
-        return f"there is no room: the pilot has only {format_size(budget.attainable)} left for payloads"
-    if reason := why_not_bookable(budget, load.booked, request):
-        return reason
-    if is_returning and load.booked + request > budget.share and request > budget.spare:
-        return f"there is no room: it was evicted before, so all of its {format_size(request)} must be free"
-    if budget.bookable_cpus and load.cpus and load.cpus + cpus > budget.bookable_cpus + 1e-6:
-        return f"there is no room for {cpus:g} CPUs: {load.cpus:g} of {budget.bookable_cpus:.3g} are booked"
-    if load.used >= admit_below * budget.limit:
-        return f"there is no room: the pool is using {format_size(load.used)} of {format_size(budget.limit)}"
-    return None

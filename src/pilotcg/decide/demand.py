@@ -4,6 +4,10 @@ from __future__ import annotations
 
 import attrs
 
+from pilotcg.decide.kinds import kind_of
+from pilotcg.decide.snapshot import Ask
+from pilotcg.wire.documents import PayloadClass
+
 
 @attrs.frozen(kw_only=True)
 class Demand:
@@ -21,7 +25,9 @@ class Demand:
     expected_use: int = 0  # it is not admitted until this much fits beside what the pool uses
     warn_signal: int | None = None
     has_hook: bool = False
-    is_returning: bool = False  # it was evicted before
+    needs_guarantee: bool = False  # it says so, or it was evicted before
+    is_extra: bool = False
+    kind_name: str | None = None
     job_request: int | None = None  # a batch system rounds requests up, and reuses larger claims
     job_id: str | None = None
     claim: str | None = None
@@ -30,6 +36,21 @@ class Demand:
     is_claimed: bool = False  # a startd has given it a slot, and that claim is its booking
     checkpoint_status: int | None = None  # the exit code, or minus the signal, that means "restart me"
 
+    @property
+    def ask(self) -> Ask:
+        kind = kind_of(
+            self.owner, min(self.request, self.job_request or self.request), self.cpus, self.kind_name
+        )
+        # Outside a batch system, only its name and its request tell that a payload is back.
+        name = self.job_id or f"{self.name} {self.request}"
+        return Ask(
+            self.request, self.cpus, kind, self.priority, self.needs_guarantee, self.expected_use, name
+        )
+
+    @property
+    def payload_class(self) -> PayloadClass:
+        return "extra" if self.is_extra else "guaranteed"
+
     def with_weight(self, weight: int) -> Demand:
         relative = round(self.relative_weight * weight / self.weight, 9)
         return attrs.evolve(self, weight=weight, relative_weight=relative)
@@ -37,9 +58,3 @@ class Demand:
     @property
     def wants_warning(self) -> bool:
         return self.warn_signal is not None or self.has_hook
-
-
-def label(text: str | None) -> str | None:
-    """A job's or a slot's name in the batch system. One that could not be quoted back is dropped."""
-    is_plain = text and text.isascii() and text.isprintable() and not set(text) & set(' ,"\\')
-    return text if is_plain and len(text or "") <= 200 else None

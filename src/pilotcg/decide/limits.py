@@ -14,6 +14,7 @@ from pilotcg.policy.keys import Policy, file_value
 _VICTIMS_ALLOWANCE = 16 * MIB
 _SIDE_TASK_MEMORY = (32 * MIB, 256 * MIB)
 _WAKING_MEMORY = 24 * MIB
+_EXTRAS_WEIGHT_DIVISOR = 100
 _SECONDS_TO_HEAR = 0.1
 
 
@@ -78,7 +79,7 @@ def derive(
         own=own,
         usable=usable,
         backstop=_backstop(own) if own and kill_first else own,
-        weight=demand.weight,
+        weight=max(1, demand.weight // _EXTRAS_WEIGHT_DIVISOR) if demand.is_extra else demand.weight,
         relative_weight=demand.relative_weight,
         is_lifted=life.is_ending or life.state in (State.WARNED, State.DOOMED),
         swap=whole_pages(policy.swap_max),

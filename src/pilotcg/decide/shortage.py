@@ -16,6 +16,7 @@ from pilotcg.decide.victims import Candidate
 from pilotcg.wire.documents import Cause
 from pilotcg.wire.report import fills
 
+FOR_MEMORY: tuple[Cause, ...] = ("own_limit", "pool", "host_short")
 _DYING_SECONDS = 3.0  # after this, a killed payload's memory is no longer expected back
 _THRASHING_SECONDS = 3.0
 _THRASHING_SHARE_OF_LIMIT = 0.85
@@ -27,6 +28,9 @@ class Member:
 
     candidate: Candidate
     life: Life
+
+    def as_extra(self) -> Member:
+        return Member(attrs.evolve(self.candidate, is_extra=True), self.life)
 
 
 @attrs.frozen
@@ -53,7 +57,8 @@ def resolve(members: Sequence[Member], used: int, budget: Budget, grace: float, 
         is_urgent = staying >= budget.last_call
         is_due = member.life.has_had(min(grace, warnings.SHORTEST_GRACE) if is_urgent else grace, now)
         room_to_spare = 0 if is_due else victims.relief(budget.limit)
-        if member.life.paused_at is None and staying < budget.limit - room_to_spare:
+        is_for_memory = member.life.intent in FOR_MEMORY and member.life.paused_at is None
+        if is_for_memory and staying < budget.limit - room_to_spare:
             steps.append(Step("spare", member.candidate.id, member.life.intent))
         elif is_due:
             steps.append(Step("kill", member.candidate.id, member.life.intent))

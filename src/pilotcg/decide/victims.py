@@ -9,6 +9,7 @@ import attrs
 
 from pilotcg.base.units import MIB, format_size
 
+Standing = tuple[bool, int, bool]
 HIGHEST_SCORE = 1000
 _AGE_STEPS = 4  # few, so that one launch does not change every payload's score
 
@@ -23,15 +24,16 @@ class Candidate:
     lasting: int = 0  # the part of its use that would outlive it, in tmpfs or System V segments
     growth: int = 0  # what it gained in the last second or so, as far as its limit lets it go on
     unowned: int = 0  # what it alone keeps in the pool, without being charged for it
+    is_extra: bool = False
 
     @property
     def frees(self) -> int:
         return self.used - self.lasting + self.unowned
 
     @property
-    def standing(self) -> tuple[int, bool]:
+    def standing(self) -> Standing:
         """The payload with the lowest standing is evicted first."""
-        return self.priority, self.used <= self.request
+        return not self.is_extra, self.priority, self.used <= self.request
 
 
 def in_eviction_order(candidates: Iterable[Candidate]) -> list[Candidate]:
@@ -44,14 +46,14 @@ def relief(pool_limit: int) -> int:
 
 
 def choose(candidates: Iterable[Candidate], needed: int) -> list[Candidate]:
-    """The least valuable payloads that free `needed` bytes, with none that could be spared."""
+    """The least valuable payloads that free `needed` bytes, with none that could be spared in the last one's class."""
     chosen, freed = [], 0
     for candidate in in_eviction_order(candidates):
         if freed < needed and candidate.frees > 0:
             chosen.append(candidate)
             freed += candidate.frees
     for candidate in reversed(chosen[:-1]):
-        if freed - candidate.frees >= needed:
+        if freed - candidate.frees >= needed and candidate.is_extra == chosen[-1].is_extra:
             chosen.remove(candidate)
             freed -= candidate.frees
     return chosen
@@ -72,17 +74,20 @@ def choose_allowing_for_growth(candidates: Sequence[Candidate], needed: int) -> 
 
 def why_chosen(victim: Candidate, candidates: Iterable[Candidate]) -> str:
     others = [candidate for candidate in candidates if candidate.id != victim.id]
-    equals = [other for other in others if other.priority == victim.priority]
+    equals = [other for other in others if other.standing[:2] == victim.standing[:2]]
     if not others:
         return "it was the only payload"
+    if victim.is_extra and not equals:
+        return "it was an extra payload, and no other stood as low"
     if victim.used > victim.request and equals:
         return f"it used {format_size(victim.used)}, more than the {format_size(victim.request)} it asked for"
     if equals:
-        return f"it was the newest at priority {victim.priority} that was large enough to help"
+        which = "newest extra one" if victim.is_extra else "newest"
+        return f"it was the {which} at priority {victim.priority} that was large enough to help"
     return f"its priority, {victim.priority}, was the lowest among those large enough to help"
 
 
-def score_for(standing: tuple[int, bool], standings: list[tuple[int, bool]], age: float, floor: int) -> int:
+def score_for(standing: Standing, standings: list[Standing], age: float, floor: int) -> int:
     """oom_score_adj, above the pilot's `floor`. `age` is 0 for the newest of its standing, and below 1."""
     lowest = min(max(floor, 0) + 1, HIGHEST_SCORE)
     rank = standings.index(standing)

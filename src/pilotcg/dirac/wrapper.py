@@ -17,6 +17,7 @@ from DIRAC.Core.Utilities import DErrno
 from DIRAC.Core.Utilities.ObjectLoader import ObjectLoader
 
 from pilotcg import boot, dirac
+from pilotcg.base.text import label
 from pilotcg.wire.report import NOT_THE_JOBS_FAULT, read_report
 
 _PATIENCE = "1h"  # a job that finds no room in that time is rescheduled
@@ -37,6 +38,8 @@ def _run_command(job: dict[str, Any], element: dict[str, Any]) -> list[str]:
         "--exit-code",
         *(f"--exit-code-for={outcome}={_RESCHEDULE}" for outcome in NOT_THE_JOBS_FAULT),
         *["--soft"] * needs.is_estimate,
+        *([f"--kind={kind}"] if (kind := label(f"{job.get('Owner')}:{job.get('JobGroup')}")) else []),
+        *["--guaranteed"] * (str(job.get("RescheduleCounter", 0)) != "0"),
     ]
 
 

@@ -362,6 +362,6 @@ def host_memory() -> tuple[int, int]:
     if available < total // 4:
         # Pages that were just freed wait in lists of each CPU, which MemAvailable leaves out. Since Linux 6.7 those
         # can hold an eighth of the memory, so that an eviction would seem to have freed nothing.
-        rows = (line.split() for line in try_read("/proc/zoneinfo").splitlines())
+        rows = (line.split() for line in (try_read("/proc/zoneinfo") or "").splitlines())
         available += sum(int(row[1]) for row in rows if row[:1] == ["count:"]) * os.sysconf("SC_PAGE_SIZE")
     return total, available

@@ -23,7 +23,7 @@ from pilotcg.manager import watchdog
 from pilotcg.manager.access import Access
 from pilotcg.manager.core import Core
 from pilotcg.manager.core import events as e
-from pilotcg.manager.core.books import LASTING_KEYS, Books, Host
+from pilotcg.manager.core.books import Books, Host
 from pilotcg.manager.directory import Directory
 from pilotcg.manager.driver import Driver
 from pilotcg.manager.ranking import Ranking
@@ -144,7 +144,7 @@ class Manager:
         checkpoint = None
         if effect.entries or self._loop.now() >= self._checkpoint_due:
             checkpoint, self._checkpoint_due = (
-                self._ledger.read(LASTING_KEYS),
+                self._ledger.read_lasting(),
                 self._loop.now() + _CHECKPOINT_SECONDS,
             )
 
@@ -162,7 +162,7 @@ class Manager:
         self._beat(watchdog.DONE)
         self._disk.submit(
             lambda: self._directory.leave(
-                effect.status, self._ledger.read(LASTING_KEYS) if effect.is_dormant else None
+                effect.status, self._ledger.read_lasting() if effect.is_dormant else None
             )
         )
         self._disk.wait(_LAST_WRITE_SECONDS)

@@ -20,7 +20,7 @@ class Ranking:
         self._timers, self._books, self._floor = timers, books, books.plan["oom_floor"]
         self._update = Alarm(timers, self._rank_all, _SHARE_OF_TIME)
         self._report_refusal = Alarm(timers, lambda: submit(Cue("score refused")))
-        self._standings: list[tuple[int, bool]] = []
+        self._standings: list[victims.Standing] = []
         self._scores: dict[str, int] = {}
 
     def outdate(self, newcomer: Payload | None) -> None:

@@ -5,15 +5,18 @@ from __future__ import annotations
 import fnmatch
 import re
 from collections.abc import Callable, Mapping
-from typing import Any, Literal, NamedTuple
+from typing import Any, Final, Literal, Union
 
 import attrs
 
 from pilotcg.base.units import parse_duration, parse_integer, parse_number, parse_size
 from pilotcg.errors import Invalid
+from pilotcg.policy.prior import Prior
+from pilotcg.policy.prior import parse as prior_from_text
 from pilotcg.wire.documents import Factors, JobHooks, OnFailure, OnMemoryLimit, Settings, Value
 
-AUTO = 0.0  # stands for a factor that is learnt
+AUTO: Final = "auto"
+Factor = Union[float, Literal["auto"]]
 _MEMORY_LIMITS = ("memory.max", "memory.high", "memory.swap.max", "memory.oom.group")
 GUARDED_FILES = (*_MEMORY_LIMITS, "cpuset.cpus.partition", "cpuset.cpus.exclusive")
 _FILES_WITH_KEYS = (*_MEMORY_LIMITS, "pids.max", "cpu.weight")
@@ -69,7 +72,7 @@ def _boolean(text: str) -> bool:
     return text.lower() in ("true", "yes", "on")
 
 
-def _factor(text: str) -> float:
+def _factor(text: str) -> Factor:
     try:
         return AUTO if text.strip().lower() == "auto" else parse_number(text, 1, 100)
     except Invalid as error:
@@ -98,6 +101,12 @@ def _expression(text: str) -> str:
             'Write one such as ifThenElse(Owner == "production", 10, 0)'
         )
     return text.strip()
+
+
+def _attribute(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_]\w{0,63}", text, re.ASCII):
+        raise Invalid(f"{text[:80]!r} is not the name of a job attribute. Write one such as CMS_TaskType")
+    return text
 
 
 def _check_writable(pattern: str) -> None:
@@ -143,25 +152,6 @@ def _files(value: Value) -> tuple[tuple[str, str], ...]:
     return tuple((value or {}).items())
 
 
-class Prior(NamedTuple):
-    """What earlier pilots learnt of their payloads."""
-
-    memory: float  # the peak, as a share of the request
-    cpus: float  # the cores kept busy, as a share of those requested
-    duration: float | None = None  # that nearly all finish within
-
-
-def _prior(value: Value) -> Prior | None:
-    if value is None:
-        return None
-    if not (isinstance(value, dict) and {"memory", "cpus"} <= value.keys() <= set(Prior._fields)):
-        raise Invalid(
-            "it needs `memory` and `cpus`, and may have `duration`. `advise --write-policy` writes them"
-        )
-    duration = _positive_duration(value["duration"]) if "duration" in value else None
-    return Prior(parse_number(value["memory"], 0.001, 1), parse_number(value["cpus"], 0, 100), duration)
-
-
 def _groups(value: Value) -> tuple[Settings, ...]:
     groups: list[Settings] = [dict(group) for group in value or () if isinstance(group, dict)]
     if len(groups) != len(value or ()) or not all(group.get("site.users") for group in groups):
@@ -177,12 +167,13 @@ def _key(name: str, default: Value, parse: Callable[[Value], object]) -> Any:
 class Policy:
     version: int = _key("version", "1", _one(_version))
     observe: bool = _key("observe", "false", _one(_boolean))
-    overbook: float = _key("pool.overbook", "1.0", _one(_factor))
+    overbook: Factor = _key("pool.overbook", "1.0", _one(_factor))
     overbook_max: float = _key("pool.overbook_max", "6.0", _number(1, 100))
-    overbook_cpus: float = _key("pool.overbook_cpus", "1.0", _one(_factor))
+    overbook_cpus: Factor | None = _key("pool.overbook_cpus", None, _one(_factor, nullable=True))
     overbook_cpus_max: float = _key("pool.overbook_cpus_max", "4.0", _number(1, 100))
     slowdown_max: float = _key("pool.slowdown_max", "1.1", _number(1, 100))
-    prior: Prior | None = _key("pool.prior", None, _prior)
+    loss_max: float = _key("pool.loss_max", "0.02", _number(0, 1))
+    prior: Prior | None = _key("pool.prior", None, prior_from_text)
     on_shortage: Literal["evict", "pause"] = _key("pool.on_shortage", "evict", _choice("evict", "pause"))
     pause_max: float = _key("pool.pause_max", "30m", _one(_positive_duration))
     burst: float = _key("pool.burst", "1.0", _number(1, 100))
@@ -210,6 +201,7 @@ class Policy:
     on_memory_limit: OnMemoryLimit = _key("htcondor.on_memory_limit", "hold", _choice("hold", "finish"))
     priority: str | None = _key("htcondor.priority", None, _one(_expression, nullable=True))
     job_headroom: str | None = _key("htcondor.headroom", None, _one(_expression, nullable=True))
+    kind: str | None = _key("htcondor.kind", None, _one(_attribute, nullable=True))
     job_hooks: JobHooks = _key("htcondor.job_hooks", "contained", _choice("contained", "anywhere", "never"))
     site_users: tuple[str, ...] = _key("site.users", [], _many(_check_user))
     site_slots: tuple[str, ...] = _key("site.slots", [], _many(_check_slot))
@@ -217,15 +209,29 @@ class Policy:
 
     @property
     def most_overbook(self) -> float:
-        return self.overbook or self.overbook_max
+        return self.overbook_max if self.overbook == AUTO else self.overbook
 
     @property
-    def most_overbook_cpus(self) -> float:
-        return self.overbook_cpus or self.overbook_cpus_max
+    def sure_overbook(self) -> float:
+        """The factor that holds whatever is learnt."""
+        return 1.0 if self.overbook == AUTO else self.overbook
+
+    @property
+    def most_overbook_cpus(self) -> float | None:
+        """None: cores are not booked, and the pilot decides for itself how many payloads share them."""
+        return self.overbook_cpus_max if self.overbook_cpus == AUTO else self.overbook_cpus
+
+    @property
+    def learns_memory(self) -> bool:
+        return self.overbook == AUTO
+
+    @property
+    def learns_cpus(self) -> bool:
+        return self.overbook_cpus == AUTO
 
     @property
     def is_learning(self) -> bool:
-        return AUTO in (self.overbook, self.overbook_cpus)
+        return self.learns_memory or self.learns_cpus
 
     @property
     def job_expressions(self) -> dict[str, str]:
@@ -234,8 +240,8 @@ class Policy:
 
     @property
     def factors(self) -> Factors:
-        factors = (1, 1) if self.observe else (self.overbook, self.overbook_cpus)
-        memory, cpus = ("auto" if factor == AUTO else f"{factor:g}" for factor in factors)
+        factors = (1, 1) if self.observe else (self.overbook, self.overbook_cpus or 1)
+        memory, cpus = (factor if isinstance(factor, str) else f"{factor:g}" for factor in factors)
         return {"observing": self.observe, "overbook": memory, "overbook_cpus": cpus}
 
     @classmethod

@@ -6,6 +6,7 @@ from pilotcg.policy.keys import AUTO, DEFAULTS, parse_value
 from pilotcg.wire.documents import Settings
 
 PILOT_MAY_LOWER = {"pool.overbook_max", "pool.overbook_cpus_max", "pool.slowdown_max", "pool.burst"}
+PILOT_MAY_LOWER |= {"pool.loss_max"}
 PILOT_MAY_LOWER |= {"payload.memory_max", "payload.headroom", "payload.swap_max", "payload.pids_max"}
 SITE_ONLY = {"observe", "pool.on_shortage", "payload.files", "user_writable", "pool.burst", "payload.strict"}
 
@@ -13,12 +14,12 @@ SITE_ONLY = {"observe", "pool.on_shortage", "payload.files", "user_writable", "p
 def _cap_factor(merged: Settings, site: Settings, pilot: Settings, key: str) -> None:
     """The pilot chooses a number or auto, within the site's number and the site's most."""
     most = f"{key}_max"
-    bounds = [site[name] for name in (key, most) if name in site and parse_value(name, site[name]) != AUTO]
-    if key in site and not bounds:
+    bounds = [site[name] for name in (key, most) if site.get(name) and parse_value(name, site[name]) != AUTO]
+    if site.get(key) and not bounds:
         bounds = [DEFAULTS[most]]
-    if key in pilot:
+    if pilot.get(key):
         merged[key] = pilot[key]
-    if bounds and key in merged:
+    if bounds and merged.get(key):
         capped = most if parse_value(key, merged[key]) == AUTO else key
         bounds.insert(0, merged.get(capped, DEFAULTS[capped]))
         merged[capped] = min(bounds, key=lambda text: parse_value(most, text))
@@ -36,6 +37,6 @@ def merge(site: Settings, pilot: Settings) -> Settings:
             merged[key] = pilot[key]
     for key in ("pool.overbook", "pool.overbook_cpus"):
         _cap_factor(merged, site, pilot, key)
-        if key in merged and _observes(pilot) and not _observes(site):
+        if merged.get(key) and _observes(pilot) and not _observes(site):
             merged[key] = "1"  # it cannot switch the limits off, but it gets no overbooking with them
     return {key: value for key, value in merged.items() if not key.startswith("site.")}

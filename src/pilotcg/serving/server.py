@@ -177,8 +177,8 @@ class Client:
         except OSError:
             data = b""
         *lines, self._received = (self._received + data).split(b"\n")
-        if any(len(line) > protocol.MAX_REQUEST_BYTES for line in (*lines, self._received)):
-            self.send(protocol.failure(Invalid(f"the request is over {protocol.MAX_REQUEST_BYTES} bytes")))
+        if any(len(line) > self._server.most_bytes for line in (*lines, self._received)):
+            self.send(protocol.failure(Invalid(f"the request is over {self._server.most_bytes} bytes")))
             self.close()
         for line in lines:
             if self.is_open:
@@ -195,9 +195,10 @@ class Server:
         routes: Iterable[Route[Any]],
         admit: Callable[[Peer], Quota],
         on_hang_up: Callable[[Caller], object] = lambda _: None,
+        most_bytes: int = protocol.MAX_REQUEST_BYTES,
     ) -> None:
         """`admit` raises Denied for a caller who may not ask at all. Only kept callers reach `on_hang_up`."""
-        self.loop, self.on_hang_up = loop, on_hang_up
+        self.loop, self.on_hang_up, self.most_bytes = loop, on_hang_up, most_bytes
         self._routes = {route.op: route for route in routes}
         self._admit = admit
         self._listener: socket.socket | None = None

@@ -32,6 +32,7 @@ from pilotcg.wire import messages as m
 from pilotcg.wire import protocol, statedir
 from pilotcg.wire.documents import Settings
 
+_MOST_REQUEST_BYTES = 512 * 1024  # a pilot's policy may have a large prior
 CONNECTIONS_PER_USER = 64
 REQUESTS_PER_SECOND = 50
 PILOTS_PER_USER = 512
@@ -84,7 +85,7 @@ class Service:
         _also_to_stderr(line)
 
     def run(self, listener: socket.socket, on_ready: Callable[[], object] = lambda: None) -> None:
-        Server(self._loop, self.routes(), self._admit).serve(listener)
+        Server(self._loop, self.routes(), self._admit, most_bytes=_MOST_REQUEST_BYTES).serve(listener)
         numbers = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
         self._loop.on_signals(numbers, lambda n: self._reload() if n == signal.SIGHUP else self._loop.stop())
         self._loop.every(1, self._clear_up)

@@ -96,7 +96,7 @@ def supervise(request: Request, job: Job) -> int:
         try:
             if obstacle := streams.rewind():
                 raise PilotcgError(obstacle)
-            request.retry_evicted -= 1
+            request.retry_evicted, request.guaranteed = request.retry_evicted - 1, True
             request.wait, request.expected_use = (
                 request.wait or LONGEST_DURATION,
                 report["memory"]["peak"] or None,

@@ -19,6 +19,9 @@ class Request:
         self.job_priority: str | None = None
         self.job_headroom: str | None = None
         self.headroom: float | None = None  # what that gave
+        self.kind: str | None = None
+        self.job_kind: str | None = None
+        self.guaranteed = False
         self.wait = 0.0
         self.report: str | None = None
         self.warn_signal: int | None = None
@@ -53,6 +56,8 @@ class Request:
             "wait": self.wait,
             "warn_signal": self.warn_signal,
             "hook": self.on_warning is not None,
+            "kind": self.kind or (self.job_kind and job.attribute(self.job_kind)),
+            "needs_guarantee": self.guaranteed or job.needs_guarantee,
             "is_soft": self.soft,
             "expected_use": self.expected_use,
             "job_request": job.own_request,

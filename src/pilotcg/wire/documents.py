@@ -10,7 +10,8 @@ Outcome = Literal[
     "exited", "signaled", "memory_limit", "evicted", "host_oom", "stalled", "refused", "unknown"
 ]
 _ForMemory = Literal["own_limit", "nested_limit", "pool", "host_short", "host"]
-Cause = Literal[_ForMemory, "stall", "pilot_stopped", "supervisor_lost", "parent_ended"]
+PayloadClass = Literal["guaranteed", "extra"]
+Cause = Literal[_ForMemory, "starved", "stall", "pilot_stopped", "supervisor_lost", "parent_ended"]
 StallKind = Literal["d_state", "memory_thrash"]
 ShownState = Literal["running", "warned", "stalled", "paused"]
 OnFailure = Literal["refuse", "run_unmanaged"]
@@ -41,7 +42,10 @@ class Signalled(TypedDict):
     name: str
 
 
-class Report(TypedDict):
+_Classed = TypedDict("_Classed", {"class": PayloadClass})
+
+
+class Report(_Classed):
     """How one payload ended."""
 
     schema: int
@@ -72,6 +76,8 @@ class Report(TypedDict):
     paused_seconds: float
     job_id: Optional[str]
     would_have: Optional[Outcome]
+    kind: Optional[str]
+    cpu_wait_seconds: Optional[float]
     checkpointed: bool
     terminated: bool
 
@@ -89,7 +95,7 @@ class StallStatus(TypedDict):
     detail: str
 
 
-class PayloadStatus(TypedDict):
+class PayloadStatus(_Classed):
     id: str
     name: str
     cgroup: Optional[str]
@@ -110,6 +116,17 @@ class PayloadStatus(TypedDict):
     job_id: Optional[str]
     slot: Optional[str]
     ends_claim: bool
+
+
+class Opening(_Classed):
+    """What more may be booked in one class."""
+
+    kind: Optional[str]  # None: any, or as an extra payload any that is not listed
+    memory: int
+    cpus: Optional[float]
+    least_cpus: Optional[
+        float
+    ]  # how wide a payload must be to get it; None: it must also fit as an extra one
 
 
 class PoolStatus(TypedDict):
@@ -135,6 +152,7 @@ class PoolStatus(TypedDict):
     overbook_cpus_reason: Optional[str]
     booked_cpus: float
     slowdown: Optional[float]
+    openings: list[Opening]
     lifetime: Optional[float]
 
 

@@ -17,7 +17,13 @@ if TYPE_CHECKING:
 
 PAGE_BYTES = 4096
 VERSION = 4
+_HISTORIES = ("profile", "timeline", "largest", "signalled", "listeners")
 _encode = json.JSONEncoder(separators=(",", ":")).encode
+
+
+def is_lasting(key: str) -> bool:
+    """Whether the record is the pilot's, and not a payload's or a journal entry."""
+    return key.partition(" ")[0] in ("totals", "learnt", "kind", "barred")
 
 
 class Ledger:
@@ -34,15 +40,14 @@ class Ledger:
             else:
                 self._free.append(page)
 
-    def read(self, keys: tuple[str, ...]) -> dict[str, dict[str, Any]]:
-        """Those of these records that have been saved."""
-        pages = (self._page_of[key] for key in keys if key in self._page_of)
+    def read_lasting(self) -> dict[str, dict[str, Any]]:
+        pages = [page for key, page in list(self._page_of.items()) if is_lasting(key)]
         return dict(json.loads(os.pread(self._fd, PAGE_BYTES, page * PAGE_BYTES)) for page in pages)
 
     def save(self, key: str, record: dict[str, Any] | None) -> None:
         """Save a record, or erase it with None.
 
-        If it does not fit its page, its longest lists lose items from their middle.
+        If it does not fit its page, the longest of a payload's histories lose items from their middle.
         """
         if record is None:
             if (page := self._page_of.pop(key, None)) is not None:
@@ -51,7 +56,7 @@ class Ledger:
             return
         record = {**record, "version": VERSION}
         while len(text := _encode([key, record])) > PAGE_BYTES:
-            lists = (name for name, value in record.items() if isinstance(value, list))
+            lists = (name for name in _HISTORIES if record.get(name))
             longest = max(lists, key=lambda name: len(_encode(record[name])))
             record[longest] = items = list(record[longest])
             del items[len(items) // 2]

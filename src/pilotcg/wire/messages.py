@@ -37,6 +37,8 @@ class _LaunchOptions(TypedDict, total=False):
     headroom: Optional[Annotated[float, Within(1, 100)]]
     warn_signal: Optional[Signal]
     hook: bool
+    kind: Optional[str]
+    needs_guarantee: bool
     job_request: Optional[Size]
     job_id: Optional[str]
     claim: Optional[str]

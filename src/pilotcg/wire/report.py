@@ -45,6 +45,9 @@ def new_report(name: str, mode: Mode | None, request: int | None, outcome: Outco
         "paused_seconds": 0.0,
         "job_id": None,
         "would_have": None,
+        "class": "guaranteed",
+        "kind": None,
+        "cpu_wait_seconds": None,
         "checkpointed": False,
         "terminated": False,
     }
@@ -58,6 +61,12 @@ def has_succeeded(report: Report) -> bool:
 def is_work(report: Report) -> bool:
     """What a job did before a checkpoint is kept, and its next run counts only the rest."""
     return has_succeeded(report) or bool(report.get("checkpointed"))
+
+
+def should_run_again(report: Report) -> bool:
+    """Whether it ended through no fault of its own. That leaves out a command that could not be started."""
+    was_ended_for_others = report["outcome"] in NOT_THE_JOBS_FAULT and report["outcome"] != "refused"
+    return was_ended_for_others or report["cause"] in ("pilot_stopped", "supervisor_lost", "parent_ended")
 
 
 def fills(used: int, room: int) -> bool:

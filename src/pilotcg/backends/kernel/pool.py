@@ -88,6 +88,9 @@ class KernelBackend(base.Backend):
     def _braked_use(self) -> int:
         return self._pilot_brake.used() if self._pilot_brake else 0
 
+    def has_cpu_weights(self) -> bool:
+        return "cpu" in self._context.controllers
+
     def pool_used(self) -> int:
         return self._gauge.read(self._brake).used
 

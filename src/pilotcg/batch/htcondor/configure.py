@@ -55,6 +55,7 @@ def _wrapper(state_dir: str, policy: Policy, chain: list[str]) -> str:
         "--batch-job",
     ]
     flags += [f"--job-{key.partition('.')[2]}={text}" for key, text in policy.job_expressions.items()]
+    flags += [f"--job-kind={policy.kind}"] if policy.kind else []
     flags += [f"--wrapper={path}" for path in chain]
     unmanaged = shlex.join(["exec", *chain]) + ' "$@"'
     return _WRAPPER_TEXT.format(

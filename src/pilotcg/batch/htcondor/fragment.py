@@ -127,7 +127,7 @@ PILOTCG_CAN_BOOK = MY.PartitionableSlot =!= true || MY.SlotID != 1 || ( \\
   $(PILOTCG_ASKED_MEMORY) <= MY.PilotcgFreeMemory && $(PILOTCG_ASKED_CPUS) <= MY.PilotcgFreeCpus && \\
   (!($(PILOTCG_IS_UNMANAGED)) || MY.TotalSlotMemory - MY.Memory + TARGET.RequestMemory <= {allocation}))
 START = ($(START)) && ($(PILOTCG_CAN_BOOK))
-# A booking is taken back between two jobs, so that none is turned away.
+{classes}# A booking is taken back between two jobs, so that none is turned away.
 CLAIM_WORKLIFE = ifThenElse((MY.DynamicSlot && MY.PilotcgEndsClaim) =?= true, 0, $(CLAIM_WORKLIFE))
 
 STARTD_CRON_JOBLIST = $(STARTD_CRON_JOBLIST) PILOTCG_OFFER
@@ -136,6 +136,16 @@ STARTD_CRON_PILOTCG_OFFER_MODE = OneShot
 STARTD_CRON_PILOTCG_OFFER_PREFIX =
 # With its cache of expressions, the startd would send references in place of that job's numbers.
 STARTD.ENABLE_CLASSAD_CACHING = false
+"""
+
+_CLASSES = """\
+# With auto, the cron job's PilotcgTakes says which jobs there is room for. It is written in these terms.
+PilotcgCpusSpare = MY.PilotcgFreeCpus - $(PILOTCG_ASKED_CPUS)
+PilotcgMemorySpare = MY.PilotcgFreeMemory - $(PILOTCG_ASKED_MEMORY)
+PilotcgMayBeExtra = TARGET.LastJobStatus =!= 2 && TARGET.PilotcgGuaranteed =!= true
+PilotcgJobsKind = strcat(TARGET.Owner, "/", quantize(TARGET.RequestMemory, 128), "/", TARGET.RequestCpus, "/"{name})
+STARTD_ATTRS = $(STARTD_ATTRS) PilotcgCpusSpare PilotcgMemorySpare PilotcgMayBeExtra PilotcgJobsKind
+START = ($(START)) && (MY.PartitionableSlot =!= true || MY.SlotID != 1 || MY.PilotcgTakes =!= false)
 """
 
 _CORES = """\
@@ -240,11 +250,11 @@ def _enforcing(scripts: str, status: Status, policy: Policy, memory_factor: floa
     pool = status["pool"]
     # Root's manager books no more than the policy allows, whatever slots the pilot adds.
     extra = "0" if status["mode"] == "admin" else "$(EXTRA_MEMORY_MB:0)"
-    books_cores = "pool.overbook_cpus" in status["policy"]
-    most = max(1, int(pool["cpus"] * policy.most_overbook_cpus + 0.01))
-    sure = max(1, int(pool["cpus"] * (policy.overbook_cpus or 1) + 0.01))
+    books_cores = policy.overbook_cpus is not None
+    most = max(1, int(pool["cpus"] * (policy.most_overbook_cpus or 1) + 0.01))
+    sure = max(1, int(pool["cpus"] + 0.01)) if policy.learns_cpus else most
     share = pool["most_bookable"] / policy.most_overbook / MIB
-    certain = share * (policy.overbook or 1)
+    certain = share * policy.sure_overbook
     one_slot = _ONE_SLOT.format(
         scripts=scripts,
         memory=round(pool["most_bookable"] // MIB * memory_factor),
@@ -252,6 +262,9 @@ def _enforcing(scripts: str, status: Status, policy: Policy, memory_factor: floa
         bookable=int(certain),
         allocation=pool["allocation"] // MIB,
         extra=extra,
+        classes=_CLASSES.format(name=f', TARGET.{policy.kind} ?: ""' if policy.kind else "")
+        if policy.is_learning
+        else "",
         cores=_cores(most, math.ceil(pool["cpus"])) if books_cores else "",
         bookable_cpus=sure if books_cores else "MY.TotalSlotCpus",
     )

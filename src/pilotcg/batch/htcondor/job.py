@@ -11,7 +11,7 @@ from pilotcg.batch.htcondor.ads import Ad, Expression
 from pilotcg.batch.htcondor.chirp import Chirp, split_value
 from pilotcg.linux import proc
 from pilotcg.wire.protocol import ID_VARIABLE
-from pilotcg.wire.report import LOST_TO_A_SHORTAGE, NOT_THE_JOBS_FAULT
+from pilotcg.wire.report import LOST_TO_A_SHORTAGE, should_run_again
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -59,6 +59,8 @@ class HTCondorJob(Job):
         self.claim = (self._ad.string("PublicClaimId") or "")[-_CLAIM_KEY_LENGTH:] or None
         self.slot = machine.string("Name") if self.id else None
         self.is_claimed = is_certain and self.slot is not None
+        has_run_before = (self._ad.positive_number("NumShadowStarts") or 0) > 1
+        self.needs_guarantee = has_run_before or self._ad.is_true("PilotcgGuaranteed")
         self.checkpoint_status = _checkpoint_status(self._ad)
         cluster, process = self._ad.text("ClusterId"), self._ad.text("ProcId")
         self.name = f"{cluster}.{process}" if cluster and process else None
@@ -79,6 +81,9 @@ class HTCondorJob(Job):
 
     def option(self, name: Option) -> str | None:
         return self._ad.text(_ATTRIBUTES[name])
+
+    def attribute(self, name: str) -> str | None:
+        return self._ad.text(name)
 
     def evaluate(self, expression: str) -> float | None:
         from pilotcg.batch.htcondor import expressions
@@ -120,6 +125,9 @@ class HTCondorJob(Job):
                 "ChirpPilotcgWarnings": report["warnings"],
                 "ChirpPilotcgStalled": outcome == "stalled",
                 "ChirpPilotcgStallKind": report["stall_kind"],
+                "ChirpPilotcgClass": report["class"],
+                "ChirpPilotcgKind": report["kind"],
+                "ChirpPilotcgCpuWaitSeconds": report["cpu_wait_seconds"],
                 **self._losses(report),
             }
             # Without a new suggestion, that of an earlier run stands.
@@ -133,11 +141,11 @@ class HTCondorJob(Job):
     def conclude(self, report: Report, *, is_jobs_fault: bool) -> None:
         self.publish(report)
         outcome = report["outcome"]
-        should_rerun = outcome in NOT_THE_JOBS_FAULT or report["cause"] == "pilot_stopped"
         # The starter uploads no checkpoint if it finds the error file, and runs such a job again by itself.
         if report.get("checkpointed") or is_jobs_fault:
             return
-        if self._error_file and should_rerun and not os.path.lexists(self._error_file):
+        goes_back = should_run_again(report) or outcome == "refused"
+        if self._error_file and goes_back and not os.path.lexists(self._error_file):
             flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
             with open(os.open(self._error_file, flags, 0o644), "w", errors="backslashreplace") as file:
                 # The starter puts "The job wrapper failed to execute the job:" before this.

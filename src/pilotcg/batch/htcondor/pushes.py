@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from pilotcg.batch.htcondor.openings import bookable_cpus
 from pilotcg.wire.documents import Status
 
 BURST = 3
@@ -36,8 +37,12 @@ class Pushes:
         offer, notable = _Offer(), 0.0
         if status:
             pool = status["pool"]
-            cores = int(pool["cpus"] * (pool["overbook_cpus"] or 0) + 0.01)
-            gates = (pool["usable"], pool.get("admitting"), cores)
+            kinds = {
+                (each["class"], each["kind"], each["least_cpus"])
+                for each in pool["openings"]
+                if each["memory"]
+            }
+            gates = (pool["usable"], pool["admitting"], bookable_cpus(pool), kinds)
             offer = _Offer(gates, pool["bookable"] - pool["leftovers"], frozenset(status["barred_jobs"]))
             notable = _NOTABLE_SHARE * pool["allocation"]
         earned = (now - self._counted_at) / _SECONDS_PER_PUSH

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Literal
 
 from pilotcg.base.units import MIB
+from pilotcg.batch.htcondor import openings
 from pilotcg.batch.htcondor.ads import Expression, format_ad, literal
 from pilotcg.wire.documents import Status
 from pilotcg.wire.report import OUTCOMES
@@ -24,6 +25,7 @@ _BARS_RETURNED = (
 )
 _IDLE_SLOT: dict[str, object] = {
     "PilotcgState": "idle",
+    "PilotcgClass": None,
     "PilotcgMemoryUsed": None,
     "PilotcgMemoryLimit": None,
     "PilotcgStallReason": None,
@@ -52,8 +54,9 @@ def pilot_attributes(status: Status) -> dict[str, object]:
         "PilotcgAdmitting": pool["admitting"] and not pool["waiting"],
         "PilotcgOverbook": round(pool["overbook"], 2),
         "PilotcgOverbookReason": pool["overbook_reason"],
-        "PilotcgPoolBookableCpus": pool["overbook_cpus"]
-        and max(1, int(pool["cpus"] * pool["overbook_cpus"] + 0.01)),
+        "PilotcgPoolBookableCpus": openings.bookable_cpus(pool),
+        "PilotcgTakes": openings.takes(pool),
+        "PilotcgExtra": sum(payload["class"] == "extra" for payload in payloads),
         "PilotcgPaused": sum(payload["state"] == "paused" for payload in payloads),
         "PilotcgPayloads": len(payloads),
         "PilotcgWarned": sum(payload["state"] == "warned" for payload in payloads),
@@ -99,6 +102,7 @@ class Publisher:
                 ads[payload["slot"]] = {
                     **_IDLE_SLOT,
                     "PilotcgState": payload["state"],
+                    "PilotcgClass": payload["class"],
                     "PilotcgMemoryUsed": memory["used"] // MIB,
                     "PilotcgMemoryLimit": memory["limit"] and memory["limit"] // MIB,
                     "PilotcgStallReason": payload["stall"] and payload["stall"]["detail"],

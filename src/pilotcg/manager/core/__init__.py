@@ -15,6 +15,7 @@ from pilotcg.manager.core import (
     adjustments,
     admission,
     arbiter,
+    booking,
     finishing,
     inspector,
     journalling,
@@ -61,6 +62,7 @@ _POOL_CUES: dict[Topic, Callable[[Books], object]] = {
     "shortage": arbiter.review,
     "queue": admission.serve_queue,
     "paused": pauser.tend,
+    "classes": booking.review_classes,
     "score refused": lambda books: books.notice(_SCORE_REFUSED),
 }
 _PAYLOAD_CUES: dict[Topic, Callable[[Books, Payload], object]] = {

@@ -8,8 +8,8 @@ from pilotcg.base.units import format_size, parse_integer
 from pilotcg.decide import budget, limits
 from pilotcg.decide.shares import WEIGHT_RANGE
 from pilotcg.errors import Denied, Invalid, NoRoom, NotFound, PilotcgError
-from pilotcg.manager.core import booking, inspector, monitor, payloads
 from pilotcg.manager.core import events as e
+from pilotcg.manager.core import inspector, measuring, monitor, payloads
 from pilotcg.manager.core.books import Books
 from pilotcg.manager.core.payload import Payload
 from pilotcg.wire import messages as m
@@ -32,8 +32,10 @@ def resize(books: Books, asked: e.Asked) -> m.Done:
     if (more := request - payload.demand.request) > 0:
         if reason := budget.why_never(policy, books.budget, request):
             raise (Invalid if request > (policy.memory_max or request) else NoRoom)(reason)
-        reason = budget.why_not_bookable(booking.bookable(books), books.booked, more)
-        if reason and not payload.parent:
+        is_booked = payload.id in books.scheduler.asks
+        if is_booked and (
+            reason := books.scheduler.why_not_grow(payload.id, more, measuring.snapshot(books))
+        ):
             raise NoRoom(f"{reason}. Try again when a payload has ended")
     resized = attrs.evolve(payload.demand, request=request, users_limit=None)
     limit = limits.own_limit(policy, resized) or request

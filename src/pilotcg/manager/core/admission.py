@@ -6,9 +6,10 @@ import signal
 
 import attrs
 
+from pilotcg.base.text import label
 from pilotcg.base.units import format_size
 from pilotcg.decide import budget, returns, shares
-from pilotcg.decide.demand import Demand, label
+from pilotcg.decide.demand import Demand
 from pilotcg.decide.life import Life
 from pilotcg.errors import Busy, Invalid, NoRoom, PilotcgError
 from pilotcg.manager.core import arbiter, booking, finishing, journalling, monitor, payloads
@@ -43,6 +44,8 @@ def record_for(books: Books, asked: e.Asked) -> Record:
         expected_use=request.get("expected_use") or 0,
         warn_signal=request.get("warn_signal"),
         has_hook=request.get("hook", False),
+        needs_guarantee=request.get("needs_guarantee", False),
+        kind_name=label(request.get("kind")),
         job_request=request.get("job_request"),
         job_id=label(request.get("job_id")),
         claim=label((request.get("claim") or "")[:32]),
@@ -109,9 +112,8 @@ def _eviction_to_complete(books: Books, demand: Demand) -> Report | None:
 
 def _why_never(books: Books, record: Record) -> str | None:
     if record.origin.parent_id is None:
-        demand, drawn = record.demand, booking.bookable(books)
-        too_wide = None if demand.is_claimed else budget.why_too_wide(drawn, demand.cpus)
-        return too_wide or budget.why_never(books.policy, drawn, demand.request)
+        too_large = budget.why_never(books.policy, books.budget, record.demand.request)
+        return booking.why_too_wide(books, record.demand) or too_large
     parent = books.payloads[record.origin.parent_id]
     if parent.life.is_ending:
         return "the payload that it would run inside has ended"
@@ -158,14 +160,15 @@ def _answer_refused(books: Books, caller: Caller, report: Report, kind: str) -> 
 
 def admit(books: Books, record: Record, caller: Caller) -> Payload:
     findings = Findings(pool_ooms_seen=books.backend.pool_ooms(), clock_lag=books.host.clock.lag)
-    demand, life = booking.take_in(books, record.demand), Life(books.now())
+    origin, life = record.origin, Life(books.now())
+    demand = record.demand if origin.parent_id else booking.take_in(books, origin.id, record.demand)
     payload = payloads.add(books, attrs.evolve(record, demand=demand, life=life, findings=findings))
     books.has_unsaved_totals = True
     # An empty pilot has no brake, and may have grown unseen. So the first payload needs a fresh survey.
     arbiter.rebudget(books, survey=len(books.payloads) == 1)
     limit = format_size(payload.limits.shown) if payload.limits.shown else "none of its own"
     text = f"started: request {format_size(demand.request)}, limit {limit}, priority {demand.priority}"
-    payloads.note(books, payload, text)
+    payloads.note(books, payload, f"{text}, as an extra payload" if demand.is_extra else text)
     _confine(books, payload, caller)
     monitor.plan_look(books, payload)
     return payload

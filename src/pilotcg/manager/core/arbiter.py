@@ -57,7 +57,7 @@ def rebudget(books: Books, *, survey: bool = True) -> None:
         books.remind("shortage")
     # The host has no brake, so it is watched closely while memory is borrowed, or could run out within a second.
     seconds = 0 if books.policy.burst > 1 else books.around.host_available / FASTEST_GROWTH_PER_SECOND
-    if books.booked and seconds < 1 and (drawn.host_is_short or books.policy.burst > 1):
+    if books.payloads and seconds < 1 and (drawn.host_is_short or books.policy.burst > 1):
         books.remind("survey", max(_SOONEST_SURVEY_SECONDS, seconds))
 
 
@@ -148,7 +148,7 @@ def _weigh(books: Books, members: list[Payload], drawn: Budget, *, exact: bool) 
         payloads.measure(books, payload, exact=exact)
     totals.note_peaks(books.totals, used=(used := books.backend.pool_used()))
     weighed = [shortage.Member(pauser.as_candidate(books, payload), payload.life) for payload in members]
-    return shortage.resolve(weighed, used, drawn, books.policy.grace, books.now())
+    return books.scheduler.victims(weighed, used, drawn, books.policy.grace, books.now())
 
 
 def _take(books: Books, step: shortage.Step, kind: str) -> None:

@@ -14,6 +14,7 @@ from pilotcg.decide import budget, shortage
 from pilotcg.decide.experience import Experience
 from pilotcg.decide.life import State
 from pilotcg.decide.returns import SentBack
+from pilotcg.decide.scheduler import Scheduler, Size
 from pilotcg.linux.proc import Process
 from pilotcg.manager.core import events as e
 from pilotcg.manager.core import records, totals
@@ -21,10 +22,11 @@ from pilotcg.manager.core.left_behind import LeftBehind
 from pilotcg.manager.core.payload import Payload, Record
 from pilotcg.policy.keys import Policy
 from pilotcg.serving.server import Caller
+from pilotcg.wire import ledger
 from pilotcg.wire import messages as m
 from pilotcg.wire.documents import Entry, Happening, Hold, Plan
 
-LASTING_KEYS = TOTALS_KEY, LEARNT_KEY = "totals", "learnt"
+TOTALS_KEY = "totals"
 
 
 class Host(NamedTuple):
@@ -50,23 +52,22 @@ class Books:
         """`inherited` is what earlier managers left in the ledger."""
         self.plan, self.backend, self.host = plan, backend, host
         self.policy = self.written_policy = Policy.of(plan["settings"])  # they differ only when observing
-        saved, learnt = inherited.pop(TOTALS_KEY, {}), inherited.pop(LEARNT_KEY, {})
-        self.inherited = inherited
+        lasting = {key: record for key, record in inherited.items() if ledger.is_lasting(key)}
+        self.inherited = {key: record for key, record in inherited.items() if key not in lasting}
+        saved = lasting.get(TOTALS_KEY, {})
         # No deadline runs while there is no manager, so the clock goes on from its last reading.
         host.clock.read_at, host.clock.lag = saved.get("clock", (host.clock.read_at, 0.0))
         self.now = host.clock.now
 
         # Only `payloads` changes these.
         self.payloads: dict[str, Payload] = {}  # in the order of admission
-        self.booked, self.booked_cpus = 0, 0.0
         self.around = backend.survey()
         self.left_behind = LeftBehind(is_unknown=bool(saved))
         self.budget = self.draw_up_budget()
 
         # `admission` and `booking`
         self.queue: list[Waiter] = []
-        self.learnt = records.rebuild(Experience, learnt)
-        self.evicted = collections.deque[str](learnt.get("evicted", ()), maxlen=32)
+        self.scheduler = Scheduler(self.policy, Experience(self.policy.prior, lasting))
 
         # `arbiter`
         self.thrashing = shortage.Thrashing()
@@ -79,7 +80,8 @@ class Books:
 
         # `finishing` and `journalling`
         self.remains: list[Enclosure] = []  # of ended payloads whose processes cannot die
-        self.sent_back = [records.rebuild(SentBack, job) for job in saved.get("sent_back", ())]
+        barred = (records.rebuild(SentBack, job) for key, job in lasting.items() if key.startswith("barred "))
+        self.sent_back = sorted(barred, key=lambda job: job.since)
         self.entries: dict[str, tuple[int, Entry]] = {}  # the latest, by payload, each with its number
         self.supervisor_of: dict[str, Process] = {}  # for each of those
         self.entries_made: int = saved.get("entries_made", 0)
@@ -111,6 +113,20 @@ class Books:
         self.has_unsaved_totals = self.has_changed = False
         self._effects: list[e.Effect] = []
         self.emit = self._effects.append
+
+    @property
+    def booked(self) -> Size:
+        """What runs. When observing, that may be more than the scheduler would have booked."""
+        demands = [payload.demand for payload in self.top_level()]
+        return Size(sum(each.request for each in demands), sum(each.cpus for each in demands))
+
+    def bar(self, jobs: list[SentBack]) -> None:
+        """Keep exactly these away."""
+        for number in range(max(len(jobs), len(self.sent_back))):
+            self.emit(
+                e.Save(f"barred {number}", records.flatten(jobs[number]) if number < len(jobs) else None)
+            )
+        self.sent_back, self.has_changed = jobs, True
 
     def top_level(self) -> list[Payload]:
         return [payload for payload in self.payloads.values() if payload.parent is None]
@@ -187,7 +203,6 @@ class Books:
             "sentinel": self.sentinel and self.sentinel.identity,
             "lifetime": self.lifetime,
             "spares_terminated": self.spares_terminated,
-            "sent_back": list(map(records.flatten, self.sent_back)),
             "entries_made": self.entries_made,
             "entries_written": self.entries_written,
             "journalled_refusals": self.journalled_refusals,

@@ -133,7 +133,7 @@ def _record(books: Books, record: Record, report: Report, lacked_room: bool) -> 
         event = {"evicted": "eviction", "refused": "refusal"}.get(outcome, "kill")
         peak = report["memory"]["peak"]
         books.audit(event, payload=name, job_id=record.demand.job_id, outcome=outcome, cause=cause, peak=peak)
-    entry = reporting.journal_entry(books, booking.bookable(books), record, report)
+    entry = reporting.journal_entry(books, record, report)
     journalling.append(books, record.origin, entry)
     _count(books, record, report, lacked_room)
 
@@ -145,7 +145,7 @@ def _count(books: Books, record: Record, report: Report, lacked_room: bool) -> N
     if demand.job_id and (outcome := report["outcome"]) in NOT_THE_JOBS_FAULT and not is_nested:
         peak, request = report["memory"]["peak"] or 0, demand.job_request or demand.request
         job = returns.SentBack(demand.job_id, outcome, books.now(), peak, request, demand.claim, lacked_room)
-        books.sent_back, books.has_changed = [*books.sent_back, job][-returns.MOST_REMEMBERED :], True
+        books.bar([*books.sent_back, job][-returns.MOST_REMEMBERED :])
 
 
 def _lift_bars(books: Books) -> None:
@@ -157,8 +157,7 @@ def _lift_bars(books: Books) -> None:
         now, used, below = books.now(), books.backend.pool_used(), books.policy.warn_at
         barred = [job for job in books.sent_back if returns.is_barred(job, now, books.budget, below, used)]
         if barred != books.sent_back:
-            books.sent_back = barred
-            books.has_unsaved_totals = books.has_changed = True
+            books.bar(barred)
 
 
 def tend(books: Books) -> None:
@@ -182,8 +181,8 @@ def check_supervisor(books: Books, payload: Payload) -> None:
     is_pilots_doing = books.is_stopping or is_shutting_down or books.pilot_has_gone()
     if is_pilots_doing or not payload.origin.is_in_place:
         abandon(books, payload, "pilot_stopped" if is_pilots_doing else "supervisor_lost")
-    elif (gone_since := payload.notes.gone_since) is None:
-        payload.notes.gone_since = books.now()
+    elif (gone_since := (notes := payload.notes).gone_since) is None:
+        notes.gone_since = books.now()
     elif books.now() > gone_since + _EXIT_HOOKS_SECONDS and payload.life.state is not State.ENDED:
         payloads.update(books, payload, life=payload.life.ended(gone_since, None, None))
         finish(books, payload, None, None, salvaged=[])

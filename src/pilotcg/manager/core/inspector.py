@@ -6,8 +6,8 @@ import attrs
 
 from pilotcg.decide import stalls, thrashing
 from pilotcg.decide.life import State
-from pilotcg.manager.core import booking, payloads
 from pilotcg.manager.core import events as e
+from pilotcg.manager.core import measuring, payloads
 from pilotcg.manager.core.books import Books
 from pilotcg.manager.core.payload import Payload
 
@@ -68,7 +68,7 @@ def _progress(books: Books, payload: Payload) -> stalls.History:
         return stalls.History()
     threads = notes.threads_to_go or payload.enclosure.thread_ids()
     now_due, notes.threads_to_go = threads[:_THREADS_AT_A_TIME], threads[_THREADS_AT_A_TIME:]
-    booking.time_threads(books, payload, now_due)
+    measuring.time_threads(books, payload, now_due)
     suspects = list(notes.history.blocked_since)[:_THREADS_AT_A_TIME]
     blocked = books.backend.blocked_threads({*suspects, *now_due})
     on_nfs = next((tid for tid, wait in blocked.items() if stalls.waits_for_nfs(wait)), None)

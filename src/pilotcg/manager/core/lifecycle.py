@@ -70,6 +70,7 @@ def tick(books: Books) -> None:
     finishing.tend(books)
     arbiter.forget_old_ooms(books)
     arbiter.tend(books)
+    books.follow_up("classes")
     journalling.forget_old(books)
     journalling.store(books)
     _meter(books)
@@ -95,7 +96,9 @@ def _is_unwanted(books: Books) -> bool:
 def _meter(books: Books) -> None:
     before, books.metered_at = books.metered_at, books.now()
     used = sum(payload.used for payload in books.top_level())
-    totals.add_time(books.totals, books.metered_at - before, books.booked, books.booked_cpus, used)
+    totals.add_time(
+        books.totals, books.metered_at - before, int(books.booked.memory), books.booked.cpus, used
+    )
     books.has_unsaved_totals = True
 
 

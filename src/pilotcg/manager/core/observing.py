@@ -13,13 +13,17 @@ import attrs
 from pilotcg.backends.base import Topic
 from pilotcg.decide import budget, limits, shortage
 from pilotcg.errors import PilotcgError
-from pilotcg.manager.core import adjustments, admission, booking, finishing, payloads, reporting
+from pilotcg.manager.core import adjustments, admission, finishing, measuring, payloads, reporting
 from pilotcg.manager.core import events as e
 from pilotcg.manager.core.books import Books
 from pilotcg.manager.core.payload import Payload
 from pilotcg.policy.keys import Policy
 from pilotcg.wire import messages as m
 from pilotcg.wire.documents import Outcome, Status
+
+_BOOKKEEPING = (e.Save, e.Remind, e.Answer, e.Tell, e.Log, e.Audit, e.Store, e.Leave)
+# A payload is killed only because its pilot, its supervisor or the payload that it runs in has ended.
+_ALLOWED = (*_BOOKKEEPING, e.Confine, e.Apply, e.Repair, e.WriteFile, e.Kill, e.Remove)
 
 
 def harmless_policy(policy: Policy) -> Policy:
@@ -28,28 +32,29 @@ def harmless_policy(policy: Policy) -> Policy:
 
 
 def harmless_effects(books: Books, effects: list[e.Effect]) -> list[e.Effect]:
-    kept: list[e.Effect] = []
-    for effect in effects:
-        if isinstance(effect, (e.Apply, e.Confine)):
-            effect = effect._replace(limits=limits.unlimited(effect.limits.usable))
-        elif isinstance(effect, e.Leave):
-            _show_no_overbooking(books, effect.status)
-        elif isinstance(effect, e.Answer):
-            reply: Any = effect.reply
-            if "status" in reply:
-                _show_no_overbooking(books, reply["status"])
-            elif "caution" in reply:
-                reply["caution"] = None
-        if not isinstance(effect, (e.SetPool, e.RestrainPilot, e.Rank, e.Sweep)):
-            kept.append(effect)
-    return kept
+    return [_made_harmless(books, effect) for effect in effects if isinstance(effect, _ALLOWED)]
+
+
+def _made_harmless(books: Books, effect: e.Effect) -> e.Effect:
+    if isinstance(effect, (e.Apply, e.Confine)):
+        return effect._replace(limits=limits.unlimited(effect.limits.usable))
+    if isinstance(effect, e.Leave):
+        _show_no_overbooking(books, effect.status)
+    elif isinstance(effect, e.Answer):
+        reply: Any = effect.reply
+        if "status" in reply:
+            _show_no_overbooking(books, reply["status"])
+        elif "caution" in reply:
+            reply["caution"] = None
+    return effect
 
 
 def _show_no_overbooking(books: Books, status: Status) -> None:
     pool, allocation = status["pool"], books.budget.allocation
     pool["bookable"], pool["most_bookable"], pool["room"] = allocation, books.budget.share, allocation
-    pool["unbooked"] = allocation - books.budget.leftovers - books.booked
+    pool["unbooked"] = allocation - books.budget.leftovers - int(books.booked.memory)
     pool["overbook"], pool["overbook_cpus"], pool["overbook_reason"] = 1.0, None, "only observing"
+    pool["openings"] = []
     pool["admitting"] = pool["usable"] = True
     for payload in status["payloads"]:
         payload["ends_claim"] = False
@@ -74,11 +79,10 @@ def _launch(books: Books, asked: e.Asked) -> None:
     elif is_repeat or record.origin.parent_id or books.is_stopping:
         admission.launch(books, asked)
     else:
-        others, drawn, request = _survivors(books), booking.bookable(books), record.demand.request
-        load = budget.Load(sum(p.demand.request for p in others), sum(p.used for p in others))
+        pilot = attrs.evolve(measuring.snapshot(books), used=sum(each.used for each in _survivors(books)))
+        no_room = books.scheduler.obstacle(record.demand.ask, pilot)
         payload = admission.admit(books, record, asked.caller)
-        no_room = budget.why_not_now(drawn, policy.warn_at, load, request)
-        if no_room or budget.why_never(policy, drawn, request):
+        if no_room or budget.why_never(policy, books.budget, record.demand.request):
             _note(books, payload, "refused")
 
 
@@ -95,7 +99,7 @@ def _review_pool(books: Books) -> None:
     if books.backend.pool_used() >= books.budget.limit:
         members = [shortage.Member(survivor.candidate, survivor.life) for survivor in _survivors(books)]
         used = sum(member.candidate.used for member in members)
-        for step in shortage.resolve(members, used, books.budget, 0, books.now()):
+        for step in books.scheduler.victims(members, used, books.budget, 0, books.now()):
             _note(books, books.payloads[step.id], "memory_limit" if step.cause == "own_limit" else "evicted")
 
 

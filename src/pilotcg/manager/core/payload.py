@@ -73,6 +73,7 @@ class Measurements:
     peak: int | None = None
     most_reclaimable: int = 0
     most_with_mapped: int = 0  # its highest use together with the files that it had mapped
+    cpu_wait: float | None = None  # how much longer it has taken for want of a core
     reread: int = 0  # bytes of files that it read again because of its own limit
     files_size: int = 0  # of the files that it used meanwhile
     largest: list[ProcessUse] = attrs.field(factory=list)
@@ -175,9 +176,8 @@ class Payload(Record):
         demand, started, usage = self.demand, self.life.started, self.measured.usage
         growth = min(self.measured.growth, max(0, self.limits.usable - self.used))
         lasting = usage.used + usage.unowned if self.findings.is_out_of_reach else usage.lasting
-        return Candidate(
-            self.id, demand.priority, demand.request, usage.used, started, lasting, growth, usage.unowned
-        )
+        figures = demand.priority, demand.request, usage.used, started, lasting, growth, usage.unowned
+        return Candidate(self.id, *figures, is_extra=self.lineage()[-1].demand.is_extra)
 
     @property
     def logins(self) -> list[Payload]:

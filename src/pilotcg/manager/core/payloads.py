@@ -10,7 +10,7 @@ from pilotcg.decide.budget import Budget
 from pilotcg.decide.demand import Demand
 from pilotcg.decide.life import Life, State
 from pilotcg.manager.core import events as e
-from pilotcg.manager.core import totals
+from pilotcg.manager.core import measuring, totals
 from pilotcg.manager.core.books import Books
 from pilotcg.manager.core.payload import Payload, Record
 from pilotcg.serving.server import Caller
@@ -40,17 +40,17 @@ def add(books: Books, record: Record) -> Payload:
     )
     if parent:
         parent.nested.append(payload)
-    _book(books, payload, payload.demand.request, payload.demand.cpus)
+    _book(books, payload)
     return payload
 
 
 def remove(books: Books, payload: Payload) -> None:
+    _release(books, payload)
     del books.payloads[payload.id]
     books.unsaved.pop(payload.id, None)  # so that it leaves the ledger after those nested in it
     books.unsaved[payload.id] = None
     if payload.parent:
         payload.parent.nested.remove(payload)
-    _book(books, payload, -payload.demand.request, -payload.demand.cpus)
     books.emit(e.Remove(payload.enclosure, payload))
     books.has_changed = True
 
@@ -65,11 +65,13 @@ def update(
     **findings: object,
 ) -> None:
     was = payload.life.state
-    if demand:
-        _book(books, payload, demand.request - payload.demand.request, 0)
     payload.demand, payload.life = demand or payload.demand, life or payload.life
     if findings:
         payload.findings = attrs.evolve(payload.findings, **findings)  # type: ignore[arg-type]
+    if findings.get("would_have"):
+        _release(books, payload)
+    elif demand:
+        _book(books, payload)
     if event:
         note(books, payload, event)
         books.announce(event, payload.demand.name)
@@ -154,8 +156,15 @@ def _derive_again(books: Books, payload: Payload) -> None:
             books.emit(e.Apply(member.enclosure, derived))
 
 
-def _book(books: Books, payload: Payload, more: int, more_cpus: float) -> None:
-    if payload.parent is None:
-        books.booked += more
-        books.booked_cpus = round(books.booked_cpus + more_cpus, 6)
-        totals.note_peaks(books.totals, booked=books.booked)
+def _book(books: Books, payload: Payload) -> None:
+    if payload.parent is None and not payload.findings.would_have:
+        books.scheduler.book(payload.id, payload.demand.ask, is_extra=payload.demand.is_extra)
+        if books.scheduler.extra:
+            books.remind("classes")
+    totals.note_peaks(books.totals, booked=int(books.booked.memory))
+
+
+def _release(books: Books, payload: Payload) -> None:
+    books.scheduler.release(payload.id, measuring.pilots_age(books), books.lifetime, is_matched=payload.demand.is_claimed)
+    if books.scheduler.extra:
+        books.follow_up("classes")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pilotcg.decide import limits, verdict
-from pilotcg.decide.budget import Budget
+from pilotcg.decide.shortage import FOR_MEMORY
 from pilotcg.manager.core.books import Books
 from pilotcg.manager.core.payload import Measurements, Payload, Record
 from pilotcg.wire.documents import Cause, Entry, Report
@@ -11,7 +11,6 @@ from pilotcg.wire.report import fills, leftovers_sentence
 
 _LISTED_SURVIVORS = 100
 _REREADINGS_THAT_MATTER = 3
-_FOR_MEMORY: tuple[Cause, ...] = ("own_limit", "pool", "host_short")
 
 
 def _shortage_above(books: Books, payload: Payload) -> Cause | None:
@@ -25,7 +24,7 @@ def _ending(books: Books, payload: Payload) -> verdict.Ending:
     life, findings, evidence = payload.life, payload.findings, payload.enclosure.evidence()
     if kills := findings.limit_kills + findings.nested_kills:
         evidence = verdict.Evidence(kills, own_ooms=findings.limit_kills, nested_ooms=findings.nested_kills)
-    if life.exit_code == 0 and life.killed_at and life.intent in _FOR_MEMORY and not evidence.oom_kills:
+    if life.exit_code == 0 and life.killed_at and life.intent in FOR_MEMORY and not evidence.oom_kills:
         evidence = verdict.Evidence(oom_kills=1)  # the kill came while it lingered, and took what was left
     return verdict.Ending(
         exit_code=life.exit_code,
@@ -118,12 +117,18 @@ def judge(books: Books, payload: Payload) -> Report:
         "paused_seconds": round(life.paused_seconds(life.ended_at), 3),
         "job_id": demand.job_id,
         "would_have": findings.would_have,
+        "class": demand.payload_class,
+        "kind": demand.kind_name,
+        "cpu_wait_seconds": None
+        if payload.measured.cpu_wait is None
+        else round(payload.measured.cpu_wait, 3),
         "checkpointed": demand.checkpoint_status == (-life.signal if life.signal else life.exit_code),
         "terminated": findings.was_terminated,
     }
 
 
-def journal_entry(books: Books, budget: Budget, record: Record, report: Report) -> Entry:
+def journal_entry(books: Books, record: Record, report: Report) -> Entry:
+    budget = books.budget
     return {
         "schema": 1,
         "ended_at": round(books.host.time_of_day(), 3),
@@ -138,7 +143,13 @@ def journal_entry(books: Books, budget: Budget, record: Record, report: Report) 
             "id": books.plan["id"],
             "allocation": budget.allocation,
             "limit": budget.limit,
-            "overbook": books.policy.overbook or round(budget.bookable / max(budget.share, 1), 3),
+            "overbook": round(
+                max(
+                    books.policy.sure_overbook,
+                    books.policy.learns_memory * books.booked.memory / max(budget.share, 1),
+                ),
+                3,
+            ),
             "cpus": books.plan["cpus"],
             "admit_below": books.policy.warn_at,
             "factors": books.policy.factors,

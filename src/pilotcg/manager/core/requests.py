@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from pilotcg.decide.demand import label
+from pilotcg.base.text import label
 from pilotcg.decide.life import State
 from pilotcg.errors import Invalid, PilotcgError
+from pilotcg.manager.core import booking, finishing, inspector, journalling, monitor, pauser, payloads, warner
 from pilotcg.manager.core import events as e
-from pilotcg.manager.core import finishing, inspector, journalling, monitor, pauser, payloads, warner
 from pilotcg.manager.core.books import Books
 from pilotcg.manager.core.status import describe
 from pilotcg.serving.server import Caller
@@ -95,7 +95,8 @@ def hold(books: Books, asked: e.Asked) -> m.Done:
 def watch(books: Books, asked: e.Asked) -> None:
     if asked.request.get("is_startd_cron"):
         books.sentinel = asked.caller.peer.process
-        books.has_fixed_slots |= asked.request.get("has_fixed_slots", False)
+        if asked.request.get("has_fixed_slots"):
+            booking.keep_to_fixed_slots(books)
         if (lifetime := round(asked.request.get("ends_at", 0) - books.totals["started_at"])) > 0:
             books.lifetime = min(lifetime, books.lifetime or lifetime)
     if asked.caller not in books.watchers:

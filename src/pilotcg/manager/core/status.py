@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from pilotcg import __version__
 from pilotcg.decide import budget, returns, victims
-from pilotcg.decide.demand import Demand
 from pilotcg.decide.life import State
-from pilotcg.decide.overbooking import Offer
-from pilotcg.manager.core import arbiter, booking
+from pilotcg.decide.offer import FIXED, Offer
+from pilotcg.decide.snapshot import Snapshot
+from pilotcg.manager.core import arbiter, booking, measuring
 from pilotcg.manager.core.books import Books
 from pilotcg.manager.core.payload import Payload
-from pilotcg.policy.keys import AUTO
-from pilotcg.wire.documents import PayloadStatus, PoolStatus, ShownState, Status
+from pilotcg.wire.documents import PayloadStatus, PoolStatus, Settings, ShownState, Status
 
 
 def _shown_state(payload: Payload) -> ShownState:
@@ -36,7 +35,8 @@ def _describe_payload(payload: Payload, now: float, with_pressure: bool, is_over
         "state": _shown_state(payload),
         "stall": {"kind": kind, "detail": detail} if payload.findings.is_stalled and kind else None,
         "priority": demand.priority,
-        "cpu_weight": demand.weight,
+        "class": demand.payload_class,
+        "cpu_weight": payload.limits.weight or demand.weight,
         "cpu_seconds": measured.usage.cpu_seconds,
         "wall_seconds": round(now - payload.life.started, 3),
         "pressure": payload.enclosure.pressure() if with_pressure else None,
@@ -52,46 +52,65 @@ def _describe_payload(payload: Payload, now: float, with_pressure: bool, is_over
         "terminated": payload.findings.was_terminated,
         "job_id": demand.job_id,
         "slot": demand.slot_name,
+        # The next job on an extra payload's claim might be of a kind that does not fit.
         # HTCondor 25 would not restart a job after its checkpoint on a claim that has ended.
-        "ends_claim": is_overfull and demand.is_claimed and demand.checkpoint_status is None,
+        "ends_claim": (is_overfull or demand.is_extra)
+        and demand.is_claimed
+        and demand.checkpoint_status is None,
     }
 
 
-def _describe_pool(books: Books, offer: Offer, drawn: budget.Budget) -> PoolStatus:
-    booked, slowdown = books.booked, booking.slowdown(books) if books.policy.overbook_cpus == AUTO else None
-    smallest = Demand(name="", request=0, cpus=0.01)
-    is_open = not (books.queue or booking.why_not_now(books, smallest))
+def _describe_pool(books: Books, pilot: Snapshot, offer: Offer) -> PoolStatus:
+    drawn, policy, booked, cpus = books.budget, books.scheduler.policy, books.booked, books.plan["cpus"]
+    is_admitting = not (books.is_stopping or books.scheduler.why_closed(pilot))
+    unbooked, has_cores = int(offer.bookable.memory - booked.memory), booked.cpus < offer.bookable.cpus
+    largest = min(budget.largest_request(policy, drawn), drawn.attainable if drawn.leftovers else unbooked)
+    # The factor is that of the allocation, of which ended payloads may have left a part unusable.
+    factor = offer.bookable.memory / max(1, drawn.share - drawn.leftovers * drawn.share // drawn.allocation)
+    factor = max(1.0, factor) if policy.learns_memory else policy.sure_overbook
+    is_timed = policy.learns_cpus and pilot.can_time_waits
     return {
         "cgroup": books.backend.pool_path,
         "allocation": drawn.allocation,
         "limit": drawn.limit,
         "backstop": drawn.backstop,
         "reserve": drawn.reserve,
-        "bookable": drawn.bookable,
-        "booked": booked,
-        "unbooked": drawn.bookable_now - booked,
+        "bookable": round(drawn.share * factor) if policy.learns_memory else int(drawn.share * factor),
+        "booked": int(booked.memory),
+        "unbooked": unbooked,
         "used": books.backend.pool_used(),
-        "room": budget.room(books.policy, drawn, booked) if is_open else 0,
-        "admitting": not booking.why_not(books, smallest, booked=0, booked_cpus=0),
+        "room": max(0, min(unbooked, largest)) if is_admitting and has_cores and not books.queue else 0,
+        "admitting": is_admitting,
         "waiting": len(books.queue),
         "leftovers": books.left_behind.size,
         "usable": drawn.is_usable,
-        "overbook": round(offer.memory, 3),
-        "overbook_reason": offer.reason,
+        "overbook": round(factor, 3),
+        "overbook_reason": offer.reason if policy.learns_memory or books.has_fixed_slots else FIXED,
         "most_bookable": int(drawn.share * books.policy.most_overbook),
-        "cpus": books.plan["cpus"],
-        "overbook_cpus": offer.cpus and round(offer.cpus, 3),
-        "overbook_cpus_reason": offer.cpus_reason if offer.cpus else None,
-        "booked_cpus": books.booked_cpus,
-        "slowdown": slowdown and round(slowdown, 3),
+        "cpus": cpus,
+        "overbook_cpus": round(offer.bookable.cpus / cpus, 3) if policy.overbook_cpus else None,
+        "overbook_cpus_reason": (offer.reason if policy.learns_cpus else FIXED)
+        if policy.overbook_cpus
+        else None,
+        "booked_cpus": booked.cpus,
+        "slowdown": round(books.scheduler.slowdown(pilot), 3) if is_timed else None,
+        "openings": offer.openings,
         "lifetime": books.lifetime,
     }
 
 
+def _without_kinds(settings: Settings) -> Settings:
+    """A prior's kinds would outweigh the rest of the status."""
+    if not isinstance(prior := settings.get("pool.prior"), dict):
+        return settings
+    return {**settings, "pool.prior": {name: value for name, value in prior.items() if name != "kinds"}}
+
+
 def describe(books: Books, *, with_pressure: bool = False) -> Status:
     running = [payload.candidate for payload in books.running() if payload.life.state is not State.PAUSED]
-    drawn = budget.with_offer(books.budget, offer := booking.offer(books), books.plan["cpus"])
-    is_overfull = booking.is_overfull(books, drawn)
+    drawn, offer = books.budget, booking.present_offer(books, pilot := measuring.snapshot(books))
+    most, booked = books.scheduler.most(pilot), books.booked
+    is_overfull = pilot.has_paused or booked.memory > most.memory or booked.cpus > max(1, most.cpus + 0.01)
     no_room = None if drawn.is_usable else arbiter.no_usable_room(drawn)
     stopping = "the pilot is stopping, and admits nothing" if books.is_stopping else None
     next_victims = victims.choose(running, victims.relief(drawn.limit))
@@ -104,7 +123,7 @@ def describe(books: Books, *, with_pressure: bool = False) -> Status:
         "observing": books.policy.observe,
         "manager_pid": books.host.manager_pid,
         "watchdog_pid": books.host.watchdog_pid,
-        "pool": _describe_pool(books, offer, drawn),
+        "pool": _describe_pool(books, pilot, offer),
         "payloads": [_describe_payload(each, books.now(), with_pressure, is_overfull) for each in shown],
         "next_victim": next_victims[0].id if next_victims else None,
         "totals": books.totals,
@@ -115,5 +134,5 @@ def describe(books: Books, *, with_pressure: bool = False) -> Status:
         "barred_claims": [job.claim for job in books.sent_back if job.claim],
         "barred_requests": returns.barred_requests(books.sent_back, books.now()),
         "holds": list(books.holds.values()),
-        "policy": books.plan["settings"],
+        "policy": _without_kinds(books.plan["settings"]),
     }

@@ -16,7 +16,7 @@ from pilotcg import dirac
 from pilotcg.base.units import MIB
 from pilotcg.pilot import Pilot, PilotcgError
 from pilotcg.policy.keys import Policy
-from pilotcg.wire.report import NOT_THE_JOBS_FAULT, take_report
+from pilotcg.wire.report import should_run_again, take_report
 
 
 class PilotcgComputingElement(PoolComputingElement):
@@ -53,7 +53,7 @@ class PilotcgComputingElement(PoolComputingElement):
         )
         status = pilot.status()
         self._pilot, mib = pilot, status["pool"]["allocation"] // MIB
-        self._most_processors = int(self._cores * Policy.of(status["policy"]).most_overbook_cpus)
+        self._most_processors = int(self._cores * (Policy.of(status["policy"]).most_overbook_cpus or 1))
         parameters[dirac.STATE_DIR] = pilot.state_dir
         parameters[dirac.LARGEST_MIB], parameters[dirac.MIB_PER_CORE] = mib, max(1, mib // self._cores)
         self.log.info("pilotcg has started:", "; ".join([f"{status['mode']} mode", *pilot.notes]))
@@ -111,7 +111,7 @@ class PilotcgComputingElement(PoolComputingElement):
         if job := self._jobs.pop(taskID, None):
             report = take_report(dirac.report_path(self.ceParameters, job[0]))
             if report and (result := future.result())["OK"]:
-                if report["outcome"] in NOT_THE_JOBS_FAULT:
+                if should_run_again(report) or report["outcome"] == "refused":
                     result.update(S_OK(RESCHEDULED))
                 elif report["outcome"] == "memory_limit":
                     result.update(S_OK(0))

@@ -1,20 +1,13 @@
-"""Pausing and advice, on the test's clock and in replay."""
-
-import json
-import random
+"""Pausing, on the test's clock."""
 
 import pytest
-from support import MIB, ROOT
+from support import MIB
 from support.model import Model
 
-from pilotcg.analysis import advice, replay, sample
-from pilotcg.analysis.reader import Found
 from pilotcg.decide import pausing
 from pilotcg.decide.life import Life
 from pilotcg.policy.keys import AUTO, Policy
 from pilotcg.policy.merge import merge
-
-ENTRY = json.loads((ROOT / "tests/data/release-0.1.0/journal.jsonl").read_text().splitlines()[0])
 
 
 @pytest.fixture
@@ -76,36 +69,6 @@ def test_a_site_caps_a_number_and_auto_alike(site, pilot, factor, most):
     )
 
 
-def entry(request, profile, seconds=100, cpu_share=0.0, cpus=1, pool=(1000, 64)):
-    report = {**ENTRY["report"], "wall_seconds": seconds, "cpu_seconds": cpu_share * seconds * cpus}
-    report["memory"] = {**report["memory"], "request": request * MIB}
-    shape = {**ENTRY["pool"], "allocation": pool[0] * MIB, "limit": int(pool[0] * 0.9) * MIB, "cpus": pool[1]}
-    return {
-        **ENTRY,
-        "report": report,
-        "cpus": cpus,
-        "pool": shape,
-        "profile": [(age, mib * MIB) for age, mib in profile],
-    }
-
-
-def sampled(entries):
-    jobs = sample.Sample(sample.Size())
-    for each in entries:
-        jobs.add(Found(each, None))
-    return jobs.runs_for(jobs.slot())[0], jobs.slot()
-
-
-def advised(entries):
-    found = advice.advise(*sampled(entries))
-    return found, {row.overbook: row.work for row in found.forecasts}
-
-
-def test_a_plateau_in_an_old_journal_is_no_slope():
-    run = sample.as_run(entry(300, [(18, 252), (88, 0)], seconds=88))
-    assert run.use_at(80) == 252 * MIB
-
-
 def test_a_new_profile_keeps_both_ends_of_a_plateau():
     model = Model()
     job = model.launch(300).use(252)
@@ -116,40 +79,6 @@ def test_a_new_profile_keeps_both_ends_of_a_plateau():
         (0, 252),
         (70, 252),
     ]
-
-
-def test_memory_alone_gains_nothing_where_the_cores_are_booked():
-    found, gains = advised([entry(2000, [(0, 1000)], cpu_share=0.7, pool=(16_000, 8))] * 200)
-    best = advice.recommend(found.forecasts + found.cpu_forecasts)
-    assert gains[1.5] == 1 and (best.overbook, best.overbook_cpus) == (1.5, 1.5)
-    assert found.auto.cores_at_work / found.forecasts[0].cores_at_work == pytest.approx(1.35, abs=0.08)
-
-
-def test_advice_goes_as_far_as_there_is_gain_and_counts_loss_in_core_seconds():
-    assert max(advised([entry(100, [(0, 12)], pool=(1000, 999))] * 300)[1]) >= 8
-    runs = [replay.Run(60 * MIB, 0, 100, 0, (0, 100), (0, 60 * MIB), True, cpus) for cpus in (1, 9)]
-    lost = replay.replay(runs, replay.Slot(100 * MIB, 90 * MIB, 99, 0.9), Policy(overbook=2)).work_lost
-    assert lost == pytest.approx(9 * 75 / (9 * 75 + 1000), abs=0.02)
-
-
-def test_the_sample_spans_the_whole_journal(monkeypatch):
-    monkeypatch.setattr(sample, "MOST_RUNS", 100)
-    runs, _ = sampled(entry(100, [(0, 1)], seconds=number + 1) for number in range(2000))
-    seconds = [run.seconds for run in runs]
-    assert len(runs) == 100 and seconds == sorted(seconds) and 800 < sum(seconds) / 100 < 1200
-
-
-@pytest.mark.parametrize("scale", [1, 86_400])
-def test_in_replay_auto_gains_at_little_loss(scale):
-    dice = random.Random(1)
-
-    def one():
-        seconds, peak = dice.uniform(1, 3) * scale, dice.uniform(10, 70) * MIB
-        return replay.Run(100 * MIB, 0, seconds, 0, (0, seconds / 2), (0, peak), True)
-
-    runs, slot = [one() for _ in range(600)], replay.Slot(1000 * MIB, 900 * MIB, 999, 0.9)
-    plain, auto = (replay.replay(runs, slot, Policy(overbook=factor)) for factor in (1, AUTO))
-    assert auto.cores_at_work > 2 * plain.cores_at_work and auto.work_lost < 0.01
 
 
 def test_a_pause_is_given_up_only_when_swap_is_late():
