@@ -1,86 +1,79 @@
-"""`live.py WORKLOAD [FACTOR]...`: a pilot of a day, scaled down in size and time, beside its replay.
+"""`live.py [SECONDS]`: a pilot of one core whose payloads really compute, beside the replay of the same queue.
 
-WORKLOAD is a trace's file or a name in shapes.py. A FACTOR for memory is `auto` or a number.
-The payloads follow their memory profiles, but sleep, since there are not eight cores to keep busy. So cores are booked
-by a fixed factor, both here and in the replay.
+It runs once without overbooking, and once with both factors on `auto`. SECONDS is the pilot's life.
 """
 
 import collections
-import concurrent.futures
+import os
 import random
 import statistics
 import sys
 import time
-from pathlib import Path
 
-import attrs
-import shapes
-import traces
 from results import Results
 from support import IN_GUEST, MIB
 from support.pilots import Pilot
 
-from pilotcg.analysis import replay
+from pilotcg.analysis.negotiator import Negotiator
+from pilotcg.analysis.replayed_pilot import ReplayedPilot, Slot
+from pilotcg.analysis.runs import Run
 from pilotcg.policy.keys import Policy
 
-SHRINK, CORES, CORE_FACTOR, LIFETIME, SEEDS = 8, 8, "1.25", 240, (1, 2, 3)
-SLOT_MIB, INTERPRETER_MIB, WAITING = 16384 // SHRINK, 3, 2
+LIFETIME = float(sys.argv[1]) if sys.argv[1:] else 900 if IN_GUEST else 180
+SLOT_MIB, REQUEST_MIB, INTERPRETER_MIB, RETIRES_AT = 1024, 512, 5, 0.85 * LIFETIME
+KINDS = {"reader": (0.2, 60), "fitter": (0.4, 120)}  # the share of a core, and MiB
 
 
-def scaled(workload, seed):
-    if workload in shapes.SHAPES:
-        runs = shapes.queue(workload, seed)
-    else:
-        runs = random.Random(seed).sample(traces.load(workload, 16, seed=0), 200)
-    for run in runs:
-        faster, request = 24 * 3600 / LIFETIME, run.request // SHRINK // MIB * MIB
-        uses = [min(0.97 * request, max(INTERPRETER_MIB * MIB, use / SHRINK)) for use in run.uses]
-        times = [age / faster for age in run.times]
-        yield attrs.evolve(
-            run, request=request, seconds=run.seconds / faster, cpu_seconds=0, times=times, uses=uses
-        )
+def queue():
+    dice = random.Random(1)
+    for name in dice.choices(list(KINDS), k=200):
+        (busy, mib), seconds = KINDS[name], LIFETIME / 12 * dice.uniform(0.8, 1.2)
+        yield Run(REQUEST_MIB * MIB, 0, seconds, busy * seconds, (0, 1), (0, mib * MIB), True, kind_name=name)
 
 
-def steps_of(run):
-    points = [*zip(run.times, run.uses), (run.seconds, run.uses[-1])]
-    return "follow:" + ":".join(f"{age:.2f}={use / MIB - INTERPRETER_MIB:.0f}" for age, use in points)
+def drive(pilot):
+    """The runs that succeeded with their processes, and for how long the pilot held its slot. One always waits."""
+    start, runs, started = time.monotonic(), collections.deque(queue()), []
+    while (left := start + RETIRES_AT - time.monotonic()) > 0:
+        if sum(process.is_running for _, process in started) <= len(pilot.status(fresh=False)["payloads"]):
+            run = runs.popleft()
+            steps = f"alloc:{run.peak // MIB - INTERPRETER_MIB} work:{run.cpu_seconds:.3f}:{run.seconds:.3f}"
+            started.append((run, pilot.launch(steps, REQUEST_MIB, kind=run.kind_name, wait=f"{left:.2f}")))
+        time.sleep(LIFETIME / 900)
+    while any(process.is_running for _, process in started) and time.monotonic() < start + LIFETIME:
+        time.sleep(0.1)
+    ended = [(run, process) for run, process in started if not process.is_running]
+    return [each for each in ended if each[1].outcome == "exited"], time.monotonic() - start
 
 
-def drive(pilot, runs):
-    """The core-seconds of those that succeeded within the pilot's life. A few wait in line until it retires."""
-    start, queue, started = time.monotonic(), collections.deque(runs), []
-    retires_at = start + LIFETIME - min(replay.nearly_all_within(runs), LIFETIME / 2)
-    while (now := time.monotonic()) < retires_at:
-        alive = sum(process.is_running for _, process in started)
-        if alive < len(pilot.status(fresh=False)["payloads"]) + WAITING:
-            run = queue.popleft()
-            started.append(
-                (run, pilot.launch(steps_of(run), run.request // MIB, wait=f"{retires_at - now:.2f}"))
-            )
-        else:
-            time.sleep(0.1)
-    time.sleep(max(0, start + LIFETIME - time.monotonic()))
-    ended = [(run, process.outcome) for run, process in started if not process.is_running]
-    work = sum(run.seconds * run.cpus for run, outcome in ended if outcome == "exited")
-    return work, collections.Counter(outcome for _, outcome in ended)
-
-
-def trial(workload, factor, seed):
-    runs, settings = list(scaled(workload, seed)), {"overbook": factor, "overbook_cpus": CORE_FACTOR}
-    with Pilot("delegated" if IN_GUEST else "polling", mib=SLOT_MIB) as pilot:
-        pilot.start({"pool": settings}, "--cpus", CORES, "--lifetime", LIFETIME)
-        work, outcomes = drive(pilot, runs)
-        limit = statistics.median_low(entry["pool"]["limit"] for entry in pilot.entries())
-    slot = replay.Slot(SLOT_MIB * MIB, limit, CORES, 0.9, LIFETIME)
-    policies = Policy(), Policy.of({f"pool.{key}": value for key, value in settings.items()})
-    base, forecast = (replay.replay(runs, slot, policy, queues=[runs]).cores_at_work for policy in policies)
-    return {"live": work / LIFETIME / base, "replay": forecast / base, "evicted": outcomes["evicted"]}
+def trial(mode, factor):
+    settings = {"overbook": factor, "overbook_cpus": factor}
+    with Pilot(mode, mib=SLOT_MIB) as pilot:
+        pilot.start({"pool": settings}, "--cpus", 1, "--lifetime", LIFETIME)
+        done, seconds = drive(pilot)
+        entries = pilot.entries()
+    slot = Slot(
+        SLOT_MIB * MIB, entries[0]["pool"]["limit"], 1, 0.9, LIFETIME, has_cpu_classes=mode != "polling"
+    )
+    policy = Policy.of({f"pool.{key}": value for key, value in settings.items()})
+    replayed = ReplayedPilot(slot, policy, Negotiator(queue(), 1)).live(RETIRES_AT, LIFETIME / 1000)
+    were_extra = {
+        each["report"]["id"] for each in entries if any("extra" in text for _, text in each["timeline"])
+    }
+    slowdowns = [
+        each.report["wall_seconds"] / run.seconds for run, each in done if each.report["id"] not in were_extra
+    ]
+    return {
+        "live": round(sum(run.cpu_seconds for run, _ in done) / seconds, 3),
+        "replay": round(replayed.cpu_seconds / replayed.seconds, 3),
+        "guaranteed take": round(statistics.fmean(slowdowns), 3),
+        "evicted": sum(each["report"]["outcome"] == "evicted" for each in entries),
+    }
 
 
 if __name__ == "__main__":
-    name = Path(sys.argv[1]).stem
-    for factor in sys.argv[2:] or ["auto"]:
-        with concurrent.futures.ProcessPoolExecutor(len(SEEDS)) as workers:  # they mostly sleep
-            trials = list(workers.map(trial, *zip(*((sys.argv[1], factor, seed) for seed in SEEDS))))
-        means = {key: round(statistics.fmean(each[key] for each in trials), 3) for key in trials[0]}
-        Results(f"live-{name}-{factor}").add(f"{name} {factor}", {**means, "runs": trials})
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    mode = "delegated" if IN_GUEST else "polling"
+    results = Results(f"live-{mode}")
+    for factor in ("1", "auto"):
+        results.add(factor, trial(mode, factor))

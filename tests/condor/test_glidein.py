@@ -144,14 +144,16 @@ class TestAuto:
 
     @pytest.fixture
     def glidein(self, swap):
-        policy = {"pool": {"overbook_cpus": "auto", "on_shortage": "pause"}}
+        kind = "pilot/512/1/ = 8 0.01; 900; " + "; ".join(" ".join([mib] * 10) for mib in ("30", "0"))
+        prior = {"memory": 0.1, "cpus": 0.1, "kinds": [kind]}
+        policy = {"pool": {"overbook_cpus": "auto", "on_shortage": "pause", "prior": prior}}
         glidein = Glidein(policy, config=WITHOUT_PUSHES, PILOTCG_OVERBOOK="auto")
         (Path(glidein.status()["pool"]["cgroup"]).parent / "memory.swap.max").write_text("max")
         yield glidein
         glidein.remove()
 
     def test_it_learns_to_run_more_than_its_allocation_and_a_paused_job_starts_only_once(self, glidein):
-        Job("sleep:3", 256, count=5).await_event("Job terminated", times=5)
+        Job("alloc:10 sleep:3", 512).await_event("Job terminated")  # it bears the prior out
         first = Job("alloc:10 until:/tmp/grow alloc:400 until:/tmp/done", 512)
         glidein.payload_of(first)
         second = Job("alloc:10 until:/tmp/fill alloc:340 until:/tmp/done check", 512)

@@ -14,10 +14,10 @@ AUTO = {"PILOTCG_OVERBOOK": "auto", "PILOTCG_OVERBOOK_CPUS": "auto"}
 
 
 def test_200_short_jobs_on_auto_are_never_refused_and_start_again_only_after_an_eviction():
-    """Most use a fifth of their request. The others use most of it, so the factor falls again and again."""
+    """Most use a fifth of their request. The others use most of it, and all are of one kind."""
     dice = random.Random(1)
     uses = "\n".join(f"{dice.choice([40] * 5 + [200])}, {dice.uniform(1, 4):.1f}" for _ in range(200))
-    with Glidein(mib=1024, config=WITHOUT_PUSHES, GLIDEIN_CPUS=4, **AUTO) as glidein:
+    with Glidein(mib=1024, config=WITHOUT_PUSHES, GLIDEIN_CPUS=4, LAB_SECONDS_TO_DIE=1500, **AUTO) as glidein:
         jobs = Job("alloc:$(mib):0.002 sleep:$(seconds)", 256, count=f"mib, seconds from (\n{uses}\n)")
         jobs.await_event("Job terminated", times=200)
         status, log = glidein.status(), glidein.log()

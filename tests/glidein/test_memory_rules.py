@@ -5,8 +5,10 @@ from pathlib import Path
 
 import pytest
 from support import MIB, wait_for
-from support.condor import COMPLETED, HELD, VERSION, Glidein, Job, ads, condor, recipe
+from support.condor import COMPLETED, HELD, STATE, VERSION, Glidein, Job, ads, condor, recipe
 from support.pilots import steps
+
+from pilotcg.wire import journal
 
 PROMPT = "POLLING_INTERVAL = 1\nSTARTER_UPDATE_INTERVAL = 2\nSTARTER_INITIAL_UPDATE_INTERVAL = 2\nPID_SNAPSHOT_INTERVAL = 1"
 GREEDY = "alloc:150 sleep:12"
@@ -89,11 +91,12 @@ def test_with_finish_it_leaves_the_queue_and_its_usage_is_above_its_limit():
 def test_observing_adds_nothing_to_a_jobs_memory_and_still_learns_how_it_ended():
     seen = []
     for how in ({"before": "true"}, {"PILOTCG_OBSERVE": "True"}):
-        with Glidein(config=PROMPT, **how) as glidein:
+        with Glidein(config=PROMPT, **how):
             ad = Job("alloc:110 sleep:6 exit:3", 128).finished()
             seen.append(int(condor("condor_q", ad["ClusterId"], "-af", "ResidentSetSize_RAW")))
             if "PILOTCG_OBSERVE" in how:
-                assert 110 <= ad["ChirpPilotcgPeakMemory"] < 128 and ad["ChirpPilotcgOutcome"] == "exited"
-                assert glidein.status()["totals"]["outcomes"] == {"exited": 1}
+                assert 110 <= ad["ChirpPilotcgPeakMemory"] < 128
+                (entry,) = wait_for(lambda: list(journal.entries_at(str(STATE))), "its journal entry")
+                assert entry["report"]["exit_code"] == 3 and entry["report"]["wall_seconds"] >= 6
             assert [each["JobStatus"] for each in ads("condor_q")] == [COMPLETED] and ad["ExitCode"] == 3
     assert abs(seen[0] - seen[1]) < 1024

@@ -51,6 +51,7 @@ def test_history_from_before_pilotcg_gives_a_policy():
 def test_observing_gives_exact_peaks():
     glidein = Glidein(GLIDEIN_CPUS=4, PILOTCG_OBSERVE="True", GLIDEIN_Entry_Name="first")
     finish(30)
+    wait_for(lambda: not glidein.status()["payloads"], "the startd to say how they ended")
     (DESK / "logs/job.1.0.err").write_text(glidein.shut_down())
     summary, _, advice = follow(2)
     assert "would have ended none" in summary

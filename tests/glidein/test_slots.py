@@ -4,7 +4,9 @@ import time
 
 import pytest
 from support import MIB, wait_for
-from support.condor import IDLE, WORK, Glidein, Job, ads
+from support.condor import IDLE, STATE, WITHOUT_PUSHES, WORK, Glidein, Job, ads, condor
+
+from pilotcg.wire import journal
 
 AUTO = {"PILOTCG_OVERBOOK": "auto", "PILOTCG_OVERBOOK_CPUS": "auto", "GLIDEIN_OVERLOAD_ENABLED": "False"}
 COUNTED = ("Cpus", "Memory", "TotalSlotCpus", "TotalSlotMemory", "TotalCpus", "TotalMemory")
@@ -38,14 +40,60 @@ class TestPartitionableOnAuto:
         (tmp_path / "end").touch()
         first.finished(), rest.await_event("Job terminated", times=2)
 
-    def test_with_room_for_more_cores_it_still_takes_no_job_wider_or_larger_than_itself(self, glidein):
-        Job("sleep:2", 1024, count=8).await_event("Job terminated", times=8)
-        wait_for(
-            lambda: (slot := glidein.main_slot())["Cpus"] > 2 and slot["Memory"] > 8500, "what it has learnt"
-        )
+
+class TestOnceItKnowsAKind:
+    """The pilot's life is so short that a few jobs prove their kind."""
+
+    @pytest.fixture(scope="class")
+    def glidein(self):
+        with Glidein(
+            {"htcondor": {"kind": "Task"}}, mib=8192, config=WITHOUT_PUSHES, LAB_SECONDS_TO_DIE=600, **AUTO
+        ) as glidein:
+            Job("sleep:4", 4096, '+Task = "small"', count=4).await_event("Job terminated", times=4)
+            wait_for(
+                lambda: (slot := glidein.main_slot())["Cpus"] > 2 and slot["Memory"] > 8500,
+                "what it has learnt",
+            )
+            yield glidein
+
+    def test_it_still_takes_no_job_wider_or_larger_than_itself(self, glidein):
         too_wide, too_large = Job("exit:0", 128, "request_cpus = 3"), Job("exit:0", 8500)
         assert Job("exit:0", 8192, "request_cpus = 2").finished()["ExitCode"] == 0
         assert [job.ad.get("NumShadowStarts", 0) for job in (too_wide, too_large)] == [0, 0]
+
+    def test_that_kind_is_matched_beyond_the_allocation_and_no_other_is(self, glidein, tmp_path):
+        wait_for(lambda: len(glidein.slots()) == 1, "the last claim to end")
+        Job(f"until:{tmp_path}/end", 4096, '+Task = "small"', count=2).await_event("Job executing", times=2)
+        others = [
+            Job("exit:0", 8000, '+Task = "small"'),
+            Job("exit:0", 4096, '+Task = "small"\n+PilotcgGuaranteed = true'),
+        ]
+        ad = Job("sleep:1", 4096, '+Task = "small"').finished()
+        assert (ad["ChirpPilotcgClass"], ad["ChirpPilotcgKind"]) == ("extra", "small")
+        assert [job.ad.get("NumShadowStarts", 0) for job in others] == [0, 0]
+        (tmp_path / "end").touch()
+        assert others[1].finished()["ChirpPilotcgClass"] == "guaranteed"
+
+
+def test_wide_jobs_with_the_best_fair_share_keep_the_allocation_while_small_ones_fill_their_idle_cores(
+    tmp_path,
+):
+    with Glidein(
+        mib=2048,
+        config="CLAIM_WORKLIFE = 1\n" + WITHOUT_PUSHES,
+        GLIDEIN_CPUS=4,
+        LAB_SECONDS_TO_DIE=600,
+        **AUTO,
+    ) as glidein:
+        wide = Job("sleep:8", 512, "request_cpus = 4\naccounting_group = wide", count=4).await_event(
+            "Job executing"
+        )
+        condor("condor_userprio", "-setfactor", "wide.pilot@localhost", "1")
+        Job(f"until:{tmp_path}/never", 128, "accounting_group = small", count=30)
+        wide.await_event("Job terminated", times=4)
+        entries = list(journal.entries_at(str(STATE)))
+        assert [(each["cpus"], each["report"]["class"]) for each in entries] == [(4, "guaranteed")] * 4
+        assert glidein.status()["payloads"]
 
 
 class TestWholeSlot:

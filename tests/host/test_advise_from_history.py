@@ -16,7 +16,7 @@ def desk(new_pilot):
 
 def queue(**changes):
     return [
-        ad(number, **{"peak": 1500 + 9 * number, "seconds": 9000 + 170 * number, **changes})
+        ad(number, **{"peak": 1100 + 9 * number, "seconds": 9000 + 170 * number, **changes})
         for number in range(60)
     ]
 
@@ -38,8 +38,8 @@ def test_the_policy_that_it_writes_starts_a_pilot(new_pilot, desk, tmp_path):
         found["auto_warm"]["work"] > found["auto"]["work"] * 0.99 > 1.7 and found["auto"]["slowdown"] <= 1.1
     )
     assert found["recommendation"]["forecast"] == found["auto_warm"]
-    status = new_pilot("polling", None, "--config", policy, "--lifetime", "24h").status()
-    assert status["policy"]["pool.prior"] == {"memory": "0.45", "cpus": "0.8", "duration": "18690"}
+    status = new_pilot("polling", None, "--config", policy, "--lifetime", "24h", "--memory", "16G").status()
+    assert status["pool"]["openings"][1]["kind"].endswith("/4096/1/")
     assert status["policy"]["pool.overbook"] == "auto" and status["pool"]["overbook"] > 1
 
 

@@ -158,9 +158,9 @@ def test_children_born_while_the_order_changes_get_their_parents_new_place(idle)
 
 def test_doctor_explains_each_mode_and_warns_of_an_old_htcondor(idle):
     environment = {"_CONDOR_MACHINE_AD": ROOT / "tests/data/machine.ad"}
-    findings = json.loads(idle.cli("doctor", "--json", env=environment).stdout)
-    assert findings["modes"]["polling"]["available"] and "site serve" in findings["modes"]["admin"]["reason"]
-    assert "23.9.6" in findings["warnings"][0] and "24.0.7" in findings["warnings"][0]
+    facts = json.loads(idle.cli("doctor", "--json", env=environment).stdout)
+    assert facts["modes"]["polling"]["available"] and "site serve" in facts["modes"]["admin"]["reason"]
+    assert "23.9.6" in facts["warnings"][0] and "24.0.7" in facts["warnings"][0]
     assert "not admin" in idle.cli("doctor").stdout
 
 

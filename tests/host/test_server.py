@@ -35,7 +35,7 @@ OPS = [
     "find",
     "launch",
     "attach",
-    "aide",
+    "side_task",
     "finish",
     "hold",
     "own",
@@ -199,7 +199,7 @@ def test_each_field_of_a_managers_request_is_reached_and_survived(pilot, shape):
             good = {
                 "Launch": launch_of(pid),
                 "Finish": finish_of(id),
-                "SideTask": {"op": "aide", "id": id, "pid": None},
+                "SideTask": {"op": "side_task", "id": id, "pid": None},
                 "SetFile": {"op": "set", "name": id, "file": "cpu.weight", "value": "5"},
                 "SetPriority": {"op": "prioritise", "name": id, "priority": 1},
                 "Resize": {"op": "resize", "name": id, "memory": 9 * MIB},

@@ -70,9 +70,9 @@ def test_nothing_above_the_parent_is_ever_taken_for_the_slot(new_pilot):
         os.chown(slot.path.parent / name, slot.uid, slot.uid)
     pilot = new_pilot("delegated", slot=slot, start=False)
     assert "nor its parent belongs to" in pilot.cli(*pilot.start_arguments(), expect=1).stderr
-    findings = json.loads(pilot.cli("doctor", "--json").stdout)
-    assert (findings["mode"], findings["allocation"]) == ("polling", 512 * MIB)
-    assert findings["suggested_slot_glob"] == "/sys/fs/cgroup/slurm/job_*/step_*/user/task_*"
+    facts = json.loads(pilot.cli("doctor", "--json").stdout)
+    assert (facts["mode"], facts["allocation"]) == ("polling", 512 * MIB)
+    assert facts["suggested_slot_glob"] == "/sys/fs/cgroup/slurm/job_*/step_*/user/task_*"
 
 
 def test_root_must_name_its_slot(new_pilot):
@@ -86,8 +86,8 @@ def test_read_only_cgroups_give_polling_and_no_claim_of_more(new_pilot):
     join = f"echo 0 >{pilot.slot.path}/cgroup.procs; mount -o remount,bind,ro /sys/fs/cgroup"
     user = f'exec setpriv --reuid {pilot.slot.uid} --regid {pilot.slot.uid} --clear-groups "$@"'
     command = ["unshare", "-m", "sh", "-ec", f"{join}; {user}", "sh", *PILOTCG, "doctor", "--json"]
-    findings = json.loads(subprocess.check_output(command, env=pilot.environment))
-    assert findings["mode"] == "polling" and "read-only" in findings["modes"]["delegated"]["reason"]
+    facts = json.loads(subprocess.check_output(command, env=pilot.environment))
+    assert facts["mode"] == "polling" and "read-only" in facts["modes"]["delegated"]["reason"]
 
 
 def test_memory_without_other_controllers_is_enough_and_is_reported(new_pilot):
@@ -162,6 +162,6 @@ def test_a_pilot_that_outgrows_its_reserve_shrinks_the_pool(new_pilot):
 def test_doctor_and_start_agree_about_a_pilot_in_its_own_pid_namespace(new_pilot):
     pilot = new_pilot("delegated", start=False)
     inside = ["unshare", "--map-current-user", "--pid", "--fork", "--mount-proc", *PILOTCG]
-    findings = json.loads(pilot.call([*inside, "doctor", "--json"]).stdout)
-    assert findings["mode"] == "polling" and "without --pid" in findings["modes"]["delegated"]["reason"]
+    facts = json.loads(pilot.call([*inside, "doctor", "--json"]).stdout)
+    assert facts["mode"] == "polling" and "without --pid" in facts["modes"]["delegated"]["reason"]
     assert "without --pid" in pilot.call([*inside, *map(str, pilot.start_arguments())]).stderr

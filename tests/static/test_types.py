@@ -9,7 +9,7 @@ from support import ROOT
 MISSPELLINGS = [
     ("manager/core/admission.py", 'request["memory"],', 'request["memroy"],'),
     ("manager/access.py", '== "admin"', '== "admn"'),
-    ("manager/core/inspector.py", 'kill(books, payload, "stall")', 'kill(books, payload, "stal")'),
+    ("manager/core/inspector.py", 'kill(state, payload, "stall")', 'kill(state, payload, "stal")'),
     ("manager/core/reporting.py", '"oom_kills":', '"oomkills":'),
     ("supervisor/supervise.py", '"waited":', '"wated":'),
     ("supervisor/unattended.py", '"memory_limit", "own_limit"', '"memory_limit", "own_limt"'),

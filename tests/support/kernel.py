@@ -10,7 +10,7 @@ from support import MIB
 NONE = 2**62
 
 
-class Enclosure(base.Enclosure):
+class PayloadGroup(base.PayloadGroup):
     """One process, which uses `own` bytes and is on its way to `wanted`, and the enclosures nested in it."""
 
     def __init__(self, kernel, spec):
@@ -143,25 +143,25 @@ class Enclosure(base.Enclosure):
 class Kernel(base.Backend):
     """Without `has_brakes` it is as polling mode finds it."""
 
-    def __init__(self, ceiling, has_brakes, cue, interval):
-        self.ceiling, self.has_brakes, self._cue, self._interval = ceiling, has_brakes, cue, interval
+    def __init__(self, ceiling, has_brakes, wakeup, interval):
+        self.ceiling, self.has_brakes, self._wake, self._interval = ceiling, has_brakes, wakeup, interval
         self.pilots_use = self.pilot_wants = self.swap = self.left_behind = self.ooms = 0
         self.brake = self.backstop = self.swap_per_try = NONE
         self.has_weights = False
         self.host_available, self.strain, self.counts_waits = 2**44, Strain(), True
         self.holds_the_pilot = self.is_in_doubt = self.has_lost_the_pilot = False
-        self.enclosures, self.present, self.gone, self._by_pid = {}, {}, set(), {}
+        self.groups, self.present, self.gone, self._by_pid = {}, {}, set(), {}
         self.stopped = set()
 
-    def enclosure(self, spec):
-        if spec.id not in self.enclosures:
-            self.enclosures[spec.id] = self.present[spec.id] = self._by_pid[spec.main.pid] = Enclosure(
+    def group(self, spec):
+        if spec.id not in self.groups:
+            self.groups[spec.id] = self.present[spec.id] = self._by_pid[spec.main.pid] = PayloadGroup(
                 self, spec
             )
-            self.enclosures[spec.id].is_dead = spec.main in self.gone
-        return self.enclosures[spec.id]
+            self.groups[spec.id].is_dead = spec.main in self.gone
+        return self.groups[spec.id]
 
-    def survey(self):
+    def measure_pool(self):
         pilots = self.pilots_use
         return Surroundings(
             self.ceiling, 2**33, self.host_available, self.pool_used(), pilots, pilots, (), self.strain
@@ -195,8 +195,8 @@ class Kernel(base.Backend):
         return self.swap - sum(each.swapped for each in self.present.values()) if self.has_brakes else 0
 
     def is_alive(self, process):
-        enclosure = self._by_pid.get(process.pid)
-        return process not in self.gone and not (enclosure and enclosure.is_dead)
+        group = self._by_pid.get(process.pid)
+        return process not in self.gone and not (group and group.is_dead)
 
     def is_stopped(self, process):
         return process in self.stopped
@@ -218,9 +218,9 @@ class Kernel(base.Backend):
         return {tid: ("io_schedule", 0) for tid in tids if self._by_pid[tid].is_stuck}
 
     def sweep(self, known_ids):
-        for id, enclosure in list(self.present.items()):
-            if id not in known_ids and enclosure.limits and not enclosure.parent:
-                enclosure.kill()
+        for id, group in list(self.present.items()):
+            if id not in known_ids and group.limits and not group.parent:
+                group.kill()
 
     def limitations(self):
         return []
@@ -234,45 +234,45 @@ class Kernel(base.Backend):
     def lift_brakes(self):
         """As the watchdog does."""
         self.brake = NONE if self.has_brakes else self.brake
-        for enclosure in self.present.values():
-            enclosure.is_released = self.has_brakes
+        for group in self.present.values():
+            group.is_released = self.has_brakes
 
-    def set_use(self, enclosure, size):
+    def set_use(self, group, size):
         """All at once, past any brake."""
-        if enclosure.is_dead or enclosure.is_frozen or enclosure.is_stuck:
+        if group.is_dead or group.is_frozen or group.is_stuck:
             return
-        enclosure.own, enclosure.wanted, enclosure.swapped = size, size, 0
+        group.own, group.wanted, group.swapped = size, size, 0
         if self.has_brakes:
-            self._enforce(enclosure)
+            self._enforce(group)
 
-    def _enforce(self, enclosure):
-        for each in enclosure.lineage():
+    def _enforce(self, group):
+        for each in group.lineage():
             if each.limits and each.used > (each.limits.backstop or NONE):
                 each.own_ooms += 1
                 each.lose_to_the_oom_killer()
             elif each.used >= each.brake:
-                self._cue(base.Cue("brake", each.spec.id))
+                self._wake(base.Wakeup("brake", each.spec.id))
         if self.pool_used() >= self.brake:
-            self._cue(base.Cue("shortage"))
+            self._wake(base.Wakeup("shortage"))
 
     def run(self):
         """Each process, and the pilot, goes towards the use that it wants, as far as the brakes let it."""
-        for enclosure in list(self.present.values()):
-            if enclosure.wanted != enclosure.own and not (enclosure.is_frozen or enclosure.is_stuck):
-                self._move(enclosure)
+        for group in list(self.present.values()):
+            if group.wanted != group.own and not (group.is_frozen or group.is_stuck):
+                self._move(group)
         if self.pilot_wants != self.pilots_use:
             self._move_the_pilot()
 
-    def _move(self, enclosure):
-        more, lineage = enclosure.wanted - enclosure.own, enclosure.lineage()
-        if enclosure.is_dead or not enclosure.limits:
+    def _move(self, group):
+        more, lineage = group.wanted - group.own, group.lineage()
+        if group.is_dead or not group.limits:
             return
         if more > 0 and self.has_brakes:
             gaps = [min(self.brake, self.backstop) - self.pool_used()]
             gaps += [min(each.brake, each.limits.backstop or NONE) - each.used for each in lineage]
             more = max(0, min(more, min(gaps) + MIB // 4))  # it is stopped just past the first of them
-        enclosure.own += more
-        enclosure.swapped = max(0, min(enclosure.swapped, enclosure.wanted - enclosure.own))
+        group.own += more
+        group.swapped = max(0, min(group.swapped, group.wanted - group.own))
         for each in lineage:
             each.most_used = max(each.most_used, each.measure().size)
         if not self.has_brakes:
@@ -281,7 +281,7 @@ class Kernel(base.Backend):
             self.ooms += 1
             top = (each for each in self.present.values() if not each.parent)
             max(top, key=lambda each: each.used).lose_to_the_oom_killer()
-        self._enforce(enclosure)
+        self._enforce(group)
 
     def _move_the_pilot(self):
         if self.holds_the_pilot and self.has_brakes:
@@ -290,4 +290,4 @@ class Kernel(base.Backend):
             room = self.ceiling - sum(e.own for e in self.present.values() if e.killed_by) - self.left_behind
         self.pilots_use = min(self.pilot_wants, max(self.pilots_use, room))
         if self.pilots_use < self.pilot_wants:
-            self._cue(base.Cue("survey"))
+            self._wake(base.Wakeup("measure pool"))

@@ -4,11 +4,11 @@ import itertools
 import os
 import types
 
-from pilotcg.backends.base import Cue
+from pilotcg.backends.base import Wakeup
 from pilotcg.base.clock import Clock
 from pilotcg.linux.proc import Process
 from pilotcg.manager.core import Core, events
-from pilotcg.manager.core.books import Books, Host
+from pilotcg.manager.core.state import Host, ManagerState
 from pilotcg.manager.driver import Driver
 from pilotcg.serving.timers import Timers
 from pilotcg.wire import protocol
@@ -36,7 +36,7 @@ class Caller:
         (self.replies if "error" in message else self.events).append(message)
 
     def ask(self, op, inside=None, child=None, **fields):
-        inside = inside and self._model.books.payloads.get(inside.id)
+        inside = inside and self._model.state.payloads.get(inside.id)
         self._model.submit(events.Asked(self, {"op": op, **fields}, inside, child))
 
 
@@ -80,18 +80,18 @@ class Supervisor(Caller):
 
     @property
     def payload(self):
-        return self._model.books.payloads.get(self.id)
+        return self._model.state.payloads.get(self.id)
 
     @property
-    def enclosure(self):
-        return self._model.backend.enclosures[self.id]
+    def group(self):
+        return self._model.backend.groups[self.id]
 
     @property
     def state(self):
         return self.payload.life.state.value
 
     def use(self, mib):
-        self._model.backend.set_use(self.enclosure, int(mib * MIB))
+        self._model.backend.set_use(self.group, int(mib * MIB))
         return self
 
     def finish(self, exit_code=0, **fields):
@@ -104,7 +104,7 @@ class Supervisor(Caller):
 
     def end(self, exit_code=0, **fields):
         """Its report."""
-        self.enclosure.end("itself")
+        self.group.end("itself")
         self.finish(exit_code, **fields)
         self._model.pass_time(0.01)
         return self.report
@@ -170,11 +170,11 @@ class Model:
     def replace_manager(self):
         clock, ledger = Clock(lambda: self.now), Ledger(self._ledger)
         self.timers, self._storing = Timers(clock.now, cpu_seconds=float), None
-        self.books = Books(
+        self.state = ManagerState(
             self._plan, self.backend, Host(clock, lambda: self.epoch + self.now, 100, 2, 1), ledger.inherited
         )
-        self.driver = _Driver(self, Core(self.books), self.timers, ledger, self)
-        self.submit(Cue("start"))
+        self.driver = _Driver(self, Core(self.state), self.timers, ledger, self.backend, self)
+        self.submit(Wakeup("start"))
         for supervisor in list(self.supervisors):
             supervisor.repeat()
 
@@ -212,7 +212,7 @@ class Model:
 
     def tend_supervisors(self):
         for each in self.supervisors:
-            if each.is_admitted and not each.is_finishing and each.is_open and each.enclosure.is_dead:
+            if each.is_admitted and not each.is_finishing and each.is_open and each.group.is_dead:
                 each.finish(None)
 
     def pass_time(self, seconds=0.1, step=0):
@@ -221,9 +221,9 @@ class Model:
         while not self.has_stopped:
             self.tend_supervisors()
             self.finish_storing()
-            due = max(self.now + step, self.timers.next_due + self.books.host.clock.lag + 1e-9)
+            due = max(self.now + step, self.timers.next_due + self.state.host.clock.lag + 1e-9)
             slept, self.now = min(due, until) - self.now, min(due, until)
-            self.books.now(slept)
+            self.state.now(slept)
             if due > until and not step:
                 return
             self.timers.run_due()
@@ -240,7 +240,7 @@ class Model:
 
     @property
     def limit(self):
-        return self.books.budget.limit // MIB
+        return self.state.budget.limit // MIB
 
     def done(self, kind):
         """The effects of this kind so far."""

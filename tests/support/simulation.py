@@ -82,7 +82,7 @@ class Simulation(Model):
         for _ in range(max(1, round(seconds / STEP_SECONDS))):
             self.now += (step := min(seconds, STEP_SECONDS))
             if self.driver:
-                self.books.now(step)
+                self.state.now(step)
             elif self.now >= self.back_at:
                 self.note("a new manager starts")
                 self.effects_to_live = self.dice.randrange(12) if self.dice.random() < 0.1 else None
@@ -102,11 +102,11 @@ class Simulation(Model):
         for job in self.supervisors:
             if not job.is_open or job.report:
                 continue
-            if job.inside and job.inside.enclosure.is_dead:  # a nested run is among its parent's processes
+            if job.inside and job.inside.group.is_dead:  # a nested run is among its parent's processes
                 job.die()
             elif not job.is_admitted or job.is_finishing:
                 continue
-            elif job.enclosure.is_dead or {"event": "give_up"} in job.events:
+            elif job.group.is_dead or {"event": "give_up"} in job.events:
                 job.finish(None)
 
     def running(self):
@@ -124,7 +124,7 @@ class Simulation(Model):
         self.note(f"{what} {len(self.supervisors) + 1} asks for {mib} MiB, {shown}")
         job = self.launch(mib, name=f"job{len(self.supervisors) + 1}", **options)
         if job.is_admitted:
-            job.enclosure.wanted = int(mib * choose([0.1, 0.6, 0.8]) * MIB)
+            job.group.wanted = int(mib * choose([0.1, 0.6, 0.8]) * MIB)
         return job
 
     # What can happen. Each of the first kind befalls a running job.
@@ -132,17 +132,17 @@ class Simulation(Model):
     def grow(self, job):
         share = self.dice.choice([0.1, 0.5, 0.8, 0.92, 0.99, 1.3, 4])
         self.note(f"{job.name} heads for {share:.0%} of its request")
-        job.enclosure.wanted = int(job.requests[-1] * share)
+        job.group.wanted = int(job.requests[-1] * share)
 
     def finish(self, job):
-        if not (job.enclosure.is_frozen or job.enclosure.is_stuck or job.enclosure.is_dead):
+        if not (job.group.is_frozen or job.group.is_stuck or job.group.is_dead):
             self.note(f"{job.name} exits")
             if self.dice.random() < 0.8:  # or it leaves processes behind
-                job.enclosure.end("itself")
+                job.group.end("itself")
             job.finish(self.dice.choice([0, 0, 0, 1]))
 
     def nest(self, job):
-        if not (job.enclosure.is_frozen or job.enclosure.is_dead):
+        if not (job.group.is_frozen or job.group.is_dead):
             self.start(f"inside {job.name}, job", self.dice.choice([50, 300]), inside=job)
 
     def log_in(self, job):
@@ -165,7 +165,7 @@ class Simulation(Model):
 
     def get_stuck(self, job):
         self.note(f"{job.name} hangs in the kernel")
-        job.enclosure.is_stuck = job.enclosure.was_stuck = not job.enclosure.is_dead
+        job.group.is_stuck = job.group.was_stuck = not job.group.is_dead
 
     def signal(self, job):
         self.note(f"{job.name} gets a signal")
@@ -174,7 +174,7 @@ class Simulation(Model):
     def run_hook(self, job):
         self.note(f"{job.name}'s supervisor starts or ends a hook")
         child = self.dice.choice([None, self.new_process()])
-        Caller(self, job.peer.process).ask("aide", child=child, id=job.id)
+        Caller(self, job.peer.process).ask("side_task", child=child, id=job.id)
 
     def submit_job(self):
         extras = [
@@ -189,7 +189,7 @@ class Simulation(Model):
     def take_the_advertised_room(self):
         if self.driver and (reply := self.ask("status")) and (mib := reply["status"]["pool"]["room"] // MIB):
             job = self.start("taking all the room, job", mib, cpus=0.01)
-            is_by_kind = self.books.policy.is_learning
+            is_by_kind = self.state.policy.is_learning
             assert job.is_admitted or is_by_kind or not self.driver, (
                 "room was advertised that could not be had"
             )
@@ -238,8 +238,8 @@ class Simulation(Model):
     def calm_down(self):
         self.note("all mishaps end")
         self.disk.state = "fine"
-        for enclosure in self.backend.enclosures.values():
-            enclosure.come_unstuck()
+        for group in self.backend.groups.values():
+            group.come_unstuck()
         for _ in range(120):
             self.effects_to_live = None
             self.advance(STEP_SECONDS)

@@ -175,19 +175,14 @@ def check():
     say("intact" if all(block[:: mmap.PAGESIZE].strip(b"x") == b"" for block in held) else "damaged")
 
 
-def follow(*points):
-    """Holds each `seconds=MiB` in turn, climbing between them. Time spent frozen is no progress."""
-    age, before = 0.0, (0.0, 0.0)
-    longest_step = max(0.5, float(points[-1].split("=")[0]) / 60)
-    for until_age, mib in (map(float, point.split("=")) for point in points):
-        while age < until_age:
-            started, step = time.monotonic(), min(longest_step, until_age - age)
-            wanted = round(before[1] + (mib - before[1]) * (age + step - before[0]) / (until_age - before[0]))
-            alloc(max(0, wanted - len(held)))
-            del held[wanted:]
-            time.sleep(max(0, started + step - time.monotonic()))
-            age += max(step, min(time.monotonic() - started, 2 * step))
-        before = until_age, mib
+def work(cpu_seconds, seconds):
+    """Computes and sleeps in turns. With a core to itself, that takes `seconds`."""
+    busy, idle = float(cpu_seconds) / 40, (float(seconds) - float(cpu_seconds)) / 40
+    for _ in range(40):
+        done_at = time.process_time() + busy
+        while time.process_time() < done_at:
+            pass
+        time.sleep(idle)
 
 
 def until(path):
@@ -239,7 +234,7 @@ STEPS = {
     **{step.__name__: step for step in (rewrite_for_ever, thrash, until, block, spin, burn, half_asleep)},
     **{
         step.__name__: step
-        for step in (check, follow, mapped, lazy, shared, segment, posix, peek, touch, miss, forks, threads)
+        for step in (check, work, mapped, lazy, shared, segment, posix, peek, touch, miss, forks, threads)
     },
     "await": await_line,
     "pid": lambda: say(os.getpid()),

@@ -19,8 +19,8 @@ def test_an_admission_gives_the_limit_and_the_policy_after_the_payload_is_saved_
     assert job.replies == [expected | {"on_memory_limit": "hold", "linger_max": 120}]
     kinds = [type(e) for e in model.effects if type(e) is not events.Save or e.key == job.id]
     assert kinds.index(events.Save) < kinds.index(events.Confine) < kinds.index(events.Answer)
-    assert model.done(events.Rank)[-2].newcomer is job.payload and job.enclosure.limits.weight == 200
-    assert model.backend.holds_the_pilot and model.backend.brake == model.books.budget.limit
+    assert model.done(events.Rank)[-2].newcomer is job.payload and job.group.limits.weight == 200
+    assert model.backend.holds_the_pilot and model.backend.brake == model.state.budget.limit
 
 
 def test_a_request_above_the_allocation_is_cautioned_unless_the_job_itself_asked_for_less(new_model):
@@ -63,7 +63,7 @@ def test_a_wait_ends_at_its_deadline_or_with_its_supervisor(model):
     model.pass_time(4.7)
     assert patient.report is None and ["cancelled" in r["message"] for r in model.journal()] == [True]
     model.pass_time(0.6)
-    assert refusal(patient)[1].endswith("is booked. Try again later.") and len(model.books.queue) == 1
+    assert refusal(patient)[1].endswith("is booked. Try again later.") and len(model.state.queue) == 1
 
 
 def test_a_stopping_pilot_refuses_waiters_and_claims(model):
@@ -83,8 +83,8 @@ def test_nested_runs_book_nothing_and_go_four_deep(model):
     jobs = [model.launch(2000)]
     for _ in range(5):
         jobs.append(model.launch(5000, inside=jobs[-1]))
-    assert jobs[4].replies[0]["limit"] == model.books.budget.limit and jobs[4].replies[0]["caution"] is None
-    assert "nest at most 4 deep" in refusal(jobs[5])[1] and model.books.booked.memory == 2000 * MIB
+    assert jobs[4].replies[0]["limit"] == model.state.budget.limit and jobs[4].replies[0]["caution"] is None
+    assert "nest at most 4 deep" in refusal(jobs[5])[1] and model.state.booked.memory == 2000 * MIB
     jobs[0].finish()
     assert "inside has ended" in refusal(model.launch(1, inside=jobs[0]))[1]
 
@@ -93,7 +93,7 @@ def test_a_payload_that_cannot_be_confined_is_refused_and_leaves_no_booking(mode
     model.backend.gone.add(next_main := model.new_process())
     model.new_process = iter([model.new_process(), next_main]).__next__
     assert "could not be confined" in refusal(model.launch(100))[1]
-    assert (model.books.booked.memory, [report["outcome"] for report in model.journal()]) == (0, ["refused"])
+    assert (model.state.booked.memory, [report["outcome"] for report in model.journal()]) == (0, ["refused"])
 
 
 def test_refusals_are_all_counted_but_push_nothing_out_of_the_journal(model):
@@ -143,7 +143,7 @@ def test_a_resize_must_fit_the_bookings_and_the_payloads_use(model):
             model.ask("resize", name="a", memory=mib * MIB)
     for mib in (1000, 301):
         assert model.ask("resize", name="a", memory=mib * MIB) == {}
-        assert (job.enclosure.limits.own, model.books.booked.memory) == (mib * MIB, (1000 + mib) * MIB)
+        assert (job.group.limits.own, model.state.booked.memory) == (mib * MIB, (1000 + mib) * MIB)
     assert model.log[-1] == "a: resized from 1000 MiB to 301 MiB"
     assert model.done(events.Audit)[-1].fields == {"payload": "a", "key": "memory", "value": 301 * MIB}
 
@@ -180,13 +180,13 @@ def test_only_the_policys_files_can_be_set_and_only_by_the_pilot_or_the_payload(
     with pytest.raises(Denied):
         model.ask("set", inside=other, name="a", file="cpu.weight", value="5")
     assert model.ask("set", inside=job, name="a", file="cpu.weight", value="0400") == {}
-    assert (job.enclosure.limits.weight, model.log[-1]) == (400, "a: cpu.weight set to 400")
+    assert (job.group.limits.weight, model.log[-1]) == (400, "a: cpu.weight set to 400")
     assert model.done(events.Audit)[-1].fields["value"] == "400"
 
 
 def test_a_value_that_the_kernel_refuses_is_an_error(model):
     model.launch(100, name="a")
-    model.books.policy = type(model.books.policy)(user_writable=("io",))
+    model.state.policy = type(model.state.policy)(user_writable=("io",))
     with pytest.raises(PilotcgError, match="refused"):
         model.ask("set", name="a", file="io.max", value="refused")
 
@@ -194,7 +194,7 @@ def test_a_value_that_the_kernel_refuses_is_an_error(model):
 @pytest.mark.parametrize(("written", "limit"), [(str(300 * MIB), 300 * MIB), ("max", None), ("0", 1)])
 def test_what_the_user_writes_to_a_writable_file_is_followed(model, written, limit):
     job = model.launch(100)
-    job.enclosure.files = {"memory.max": written, "cpu.weight": "7"}
+    job.group.files = {"memory.max": written, "cpu.weight": "7"}
     (shown,) = model.ask("status", fresh=True)["status"]["payloads"]
     assert (shown["memory"]["limit"], shown["cpu_weight"]) == (limit, 7)
 
@@ -256,4 +256,4 @@ def test_a_sites_bound_on_cores_holds_for_claims_and_for_a_pilot_that_books_none
     model = new_model("admin", plan={"slot_cpus": 4}, pool_overbook_cpus_max=1.5)
     jobs = [model.launch(10, cpus=cpus, is_claimed=True) for cpus in (64, 2, 1)]
     model.pass_time(0.1)
-    assert [job.is_admitted for job in jobs] == [True, True, False] and model.books.booked.cpus == 6
+    assert [job.is_admitted for job in jobs] == [True, True, False] and model.state.booked.cpus == 6

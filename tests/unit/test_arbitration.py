@@ -24,7 +24,7 @@ def test_an_eviction_is_saved_before_the_kill_and_explained(model):
         model.launch(500, name="victim", job_id="7.0").use(400),
         model.launch(900, priority=1).use(495),
     )
-    assert not victim.enclosure.is_dead
+    assert not victim.group.is_dead
     del model.effects[:]
     grower.use(496)
     saved, killed = model.done(events.Save)[0], model.done(events.Kill)[0]
@@ -46,12 +46,15 @@ def test_a_victim_has_its_grace_under_its_own_brake_while_the_pools_is_raised(mo
     model.launch(900, priority=1).use(500)
     warning = {"event": "warning", "reason": "eviction", "used": 400 * MIB, "limit": 500 * MIB}
     assert victim.events == [warning | {"hook_seconds": 5, "pids": [victim.main.pid], "listeners": []}]
-    assert (model.backend.brake, victim.enclosure.limits.brake // MIB) == (model.books.budget.last_call, 408)
+    assert (model.backend.brake, victim.group.limits.brake // MIB) == (
+        model.state.budget.high_during_grace,
+        408,
+    )
     model.pass_time(9.9)
     assert victim.state == "doomed"
     model.pass_time(0.2)
     assert (victim.report["outcome"], round(victim.report["grace_seconds"])) == ("evicted", 10)
-    assert (model.backend.brake, model.status["totals"]["warnings"]) == (model.books.budget.limit, 1)
+    assert (model.backend.brake, model.status["totals"]["warnings"]) == (model.state.budget.limit, 1)
 
 
 def test_at_the_last_call_a_grace_is_cut_to_a_second(model):
@@ -118,7 +121,7 @@ def test_borrowed_memory_is_given_back_within_a_tenth_of_a_second(new_model):
 
 def test_what_an_ended_payload_left_comes_off_the_room_until_it_is_deleted(model):
     job = model.launch(900, name="careless").use(300)
-    job.enclosure.extras["tmpfs"] = 300 * MIB
+    job.group.extras["tmpfs"] = 300 * MIB
     assert job.end()["memory"]["left_behind"] == 300 * MIB
     for _ in range(2):
         pool, (problem,) = model.status["pool"], model.status["problems"]
@@ -146,27 +149,27 @@ def test_a_pilot_without_usable_room_says_so_and_recovers(model):
 def test_a_payload_is_frozen_for_its_hook_and_no_longer_than_its_grace(model, warn_signal, seconds):
     job = model.launch(100, has_hook=True, warn_signal=warn_signal).use(91)
     model.pass_time(seconds - 0.1)
-    assert job.enclosure.is_frozen
+    assert job.group.is_frozen
     model.pass_time(0.25)
-    assert not job.enclosure.is_frozen
+    assert not job.group.is_frozen
 
 
 def test_a_hook_runs_under_a_limit_and_thaws_its_payload_as_it_ends(new_model):
     model = new_model("polling")
     job, caller, hook = model.launch(100, has_hook=True), Caller(model), model.new_process()
-    caller.ask("aide", child=hook, id=job.id)
+    caller.ask("side_task", child=hook, id=job.id)
     job.use(91)
     model.pass_time(0.6)
-    caller.ask("aide", child=hook, id=job.id)
-    enclosure = model.backend.enclosures[f"{hook.pid}-1-side"]
-    assert (enclosure.limits.own, enclosure.is_frozen) == (32 * MIB, False)
+    caller.ask("side_task", child=hook, id=job.id)
+    group = model.backend.groups[f"{hook.pid}-1-side"]
+    assert (group.limits.own, group.is_frozen) == (32 * MIB, False)
     model.pass_time(0.1)
-    enclosure.own = 33 * MIB
+    group.own = 33 * MIB
     model.pass_time(0.03)
-    assert enclosure.is_dead and job.enclosure.is_frozen
-    caller.ask("aide", id=job.id)
+    assert group.is_dead and job.group.is_frozen
+    caller.ask("side_task", id=job.id)
     assert [reply.get("kind") for reply in caller.replies] == ["denied", None, None]
-    assert not job.enclosure.is_frozen and list(model.backend.present) == [job.id]
+    assert not job.group.is_frozen and list(model.backend.present) == [job.id]
 
 
 def test_polling_gives_a_warned_runaway_a_second_and_then_kills_it(new_model):
@@ -205,23 +208,23 @@ def test_in_polling_a_nested_runaway_is_blamed_only_if_its_parent_is_within_its_
 def test_a_site_that_marks_kernel_kills_gets_a_backstop_above_the_limit(new_model):
     model = new_model(plan={"kill_first": True})
     job = model.launch(200)
-    assert job.enclosure.limits.backstop == 212 * MIB
+    assert job.group.limits.backstop == 212 * MIB
     job.use(201)
     model.pass_time(0.1)
-    assert (job.enclosure.killed_by, job.report["memory"]["peak"]) == ("manager", 200 * MIB)
+    assert (job.group.killed_by, job.report["memory"]["peak"]) == ("manager", 200 * MIB)
 
 
 def test_a_pause_costs_no_work_and_is_reported(pausing):
     model, victim, grower = pausing
     model.pass_time(20)
-    assert (victim.enclosure.is_frozen, victim.enclosure.swapped) == (True, 400 * MIB)
+    assert (victim.group.is_frozen, victim.group.swapped) == (True, 400 * MIB)
     assert model.status["payloads"][0]["state"] == "paused" and model.status["next_victim"] == grower.id
     grower.use(459)
     model.pass_time(1)
     assert victim.state == "paused"
     grower.use(450)
     model.pass_time(0.3)
-    assert (victim.enclosure.is_frozen, victim.enclosure.limits.swap) == (False, 0)
+    assert (victim.group.is_frozen, victim.group.limits.swap) == (False, 0)
     assert model.log[-1].startswith("victim: resumed after 21.") and not model.status["pool"]["admitting"]
     report = victim.end()
     assert (report["pauses"], round(report["paused_seconds"])) == (1, 21)
@@ -230,7 +233,7 @@ def test_a_pause_costs_no_work_and_is_reported(pausing):
 def test_a_signal_wakes_a_paused_payload_under_a_tight_brake(pausing):
     _, victim, _ = pausing
     victim.ask("wake", id=victim.id, terminated=False)
-    assert (victim.enclosure.is_frozen, victim.enclosure.limits.brake // MIB) == (False, 30)
+    assert (victim.group.is_frozen, victim.group.limits.brake // MIB) == (False, 30)
 
 
 @pytest.mark.parametrize(
@@ -238,11 +241,11 @@ def test_a_signal_wakes_a_paused_payload_under_a_tight_brake(pausing):
 )
 def test_a_pending_signal_wakes_it_only_for_as_long_as_that_needs(pausing, number, is_frozen):
     model, victim, _ = pausing
-    victim.enclosure.signals = {number}
+    victim.group.signals = {number}
     seen = []
     for seconds in (9, 60):
         model.pass_time(seconds)
-        seen.append(victim.enclosure.is_frozen)
+        seen.append(victim.group.is_frozen)
     assert (seen, victim.state) == (is_frozen, "paused")
 
 
@@ -250,7 +253,7 @@ def test_a_pause_that_the_kernel_refuses_ends_at_once(new_model):
     model = new_model(pool_on_shortage="pause")
     model.backend.swap, model.backend.swap_per_try = 1000 * MIB, 0
     victim = model.launch(500).use(400)
-    victim.enclosure.extras = {"is_refused_swap": True}
+    victim.group.extras = {"is_refused_swap": True}
     model.launch(900, priority=1).use(510)
     model.pass_time(0.5)
     assert victim.report["outcome"] == "evicted" and "will swap no more" in str(model.log)
@@ -260,14 +263,14 @@ def test_a_pause_takes_tmpfs_and_opens_the_swap_of_nested_runs(new_model):
     model = new_model(pool_on_shortage="pause")
     model.backend.swap = 1000 * MIB
     victim = model.launch(400).use(200)
-    victim.enclosure.extras = {"lasting": 300 * MIB}
+    victim.group.extras = {"lasting": 300 * MIB}
     nested = model.launch(150, inside=victim).use(100)
     other, grower = model.launch(400, priority=1).use(300), model.launch(900, priority=2).use(320)
     model.pass_time(1)
-    assert (victim.state, other.state) == ("paused", "running") and nested.enclosure.limits.swap > 400 * MIB
+    assert (victim.state, other.state) == ("paused", "running") and nested.group.limits.swap > 400 * MIB
     grower.end()
     model.pass_time(1)
-    assert nested.enclosure.limits.swap == 0
+    assert nested.group.limits.swap == 0
 
 
 @pytest.mark.parametrize(("mib", "outcome"), [(5, "exited"), (90, "stalled")])
@@ -277,8 +280,8 @@ def test_a_payload_that_rereads_its_files_is_told_and_is_killed_only_if_its_own_
     model = new_model(stall_after="4s", stall_action="kill")
     job = model.launch(100).use(mib)
     for half in range(1, 20):
-        job.enclosure.strained = Strain(None, 0, half, half * 150 * MIB, 90 * MIB, 80 * MIB)
-        job.enclosure.cpu_seconds += 0.1
+        job.group.strained = Strain(None, 0, half, half * 150 * MIB, 90 * MIB, 80 * MIB)
+        job.group.cpu_seconds += 0.1
         model.pass_time(0.5)
     report = job.report or job.end()
     assert (report["outcome"], report["stall_kind"]) == (outcome, "memory_thrash")
@@ -292,7 +295,7 @@ def test_a_payload_that_rereads_its_files_is_told_and_is_killed_only_if_its_own_
 def test_observing_predicts_the_rereading_of_mapped_files(new_model, mapped, suggested):
     model = new_model(observe=True)
     job = model.launch(100).use(50)
-    job.enclosure.extras = {"mapped": mapped * MIB}
+    job.group.extras = {"mapped": mapped * MIB}
     model.pass_time(1)
     report = job.end()
     assert (report["suggested_request"], "would not have fitted" in report["message"]) == (
@@ -315,10 +318,10 @@ def test_a_new_manager_gives_an_old_pause_time_to_reach_swap_again(pausing):
     model, victim, grower = pausing
     model.pass_time(60)
     model.backend.lift_brakes()
-    victim.enclosure.own, victim.enclosure.swapped, model.backend.swap_per_try = 390 * MIB, 10 * MIB, 10 * MIB
+    victim.group.own, victim.group.swapped, model.backend.swap_per_try = 390 * MIB, 10 * MIB, 10 * MIB
     model.replace_manager()
     model.pass_time(30)
-    assert (victim.state, victim.enclosure.own, grower.state) == ("paused", 0, "running")
+    assert (victim.state, victim.group.own, grower.state) == ("paused", 0, "running")
 
 
 def test_a_pause_that_swap_does_not_take_ends_in_an_eviction(new_model):
@@ -327,7 +330,7 @@ def test_a_pause_that_swap_does_not_take_ends_in_an_eviction(new_model):
     victim = model.launch(500, warn_signal=USR1).use(400)
     model.launch(900, priority=1).use(500)
     model.pass_time(39.5)
-    assert (victim.state, model.backend.brake) == ("paused", model.books.budget.last_call)
+    assert (victim.state, model.backend.brake) == ("paused", model.state.budget.high_during_grace)
     model.pass_time(1)
     assert victim.state == "doomed"
     model.replace_manager()
@@ -345,20 +348,20 @@ def test_a_victim_that_cannot_be_paused_is_evicted_at_once(new_model, swap, comp
     victim = model.launch(1000).use(400 if company else 905)
     if company:
         model.launch(900, priority=1).use(500)
-    assert victim.enclosure.is_dead and words in model.log[0]
+    assert victim.group.is_dead and words in model.log[0]
 
 
 def test_a_stall_is_told_when_it_begins_and_ends(new_model):
     model = new_model(stall_after="5s")
     job = model.launch(100).use(10)
-    job.enclosure.is_stuck = True
+    job.group.is_stuck = True
     model.pass_time(5)
     assert job.events == []
     model.pass_time(2)
     detail = f"thread {job.main.pid} is stuck in the kernel, in io_schedule"
     (shown,) = model.status["payloads"]
     assert (shown["state"], shown["stall"]) == ("stalled", {"kind": "d_state", "detail": detail})
-    job.enclosure.come_unstuck()
+    job.group.come_unstuck()
     model.pass_time(2)
     assert [(event["stalled"], event["detail"]) for event in job.events] == [(True, detail), (False, detail)]
     assert model.status["payloads"][0]["stall"] is None and job.end()["stall_kind"] == "d_state"
@@ -367,7 +370,7 @@ def test_a_stall_is_told_when_it_begins_and_ends(new_model):
 def test_a_payload_that_pilotcg_holds_is_not_stalled(new_model):
     model = new_model(stall_after="2s")
     job = model.launch(100, warn_signal=USR1).use(91)
-    job.enclosure.is_stuck = True
+    job.group.is_stuck = True
     model.pass_time(9)
     assert model.status["payloads"][0]["state"] == "warned"
 
@@ -375,7 +378,7 @@ def test_a_payload_that_pilotcg_holds_is_not_stalled(new_model):
 def test_tampering_is_reported_once(model):
     job = model.launch(100)
     for _ in range(2):
-        job.enclosure.tampered = ["memory.max"]
+        job.group.tampered = ["memory.max"]
         model.pass_time(1.5)
     assert job.end()["tampered"] == ["memory.max"] and len(model.log) == 1
 
@@ -394,8 +397,8 @@ def test_observing_notes_what_it_would_have_done_and_does_none_of_it(new_model):
     model = new_model(observe=True, stall_after="1s", stall_action="kill")
     over, stuck = model.launch(100, warn_signal=USR1).use(101), model.launch(10)
     older, newer, spike = model.launch(900).use(500), model.launch(900).use(400), model.launch(50)
-    late, stuck.enclosure.is_stuck = model.launch(900), True
-    spike.enclosure.extras["peak_with_reclaimable"] = 51 * MIB
+    late, stuck.group.is_stuck = model.launch(900), True
+    spike.group.extras["peak_with_reclaimable"] = 51 * MIB
     assert model.launch(5000).replies[0]["caution"] is None
     model.ask("resize", name=older.id, memory=9000 * MIB)
     model.pass_time(4)
@@ -406,7 +409,7 @@ def test_observing_notes_what_it_would_have_done_and_does_none_of_it(new_model):
         1000 * MIB,
         True,
     )
-    stuck.enclosure.come_unstuck()
+    stuck.group.come_unstuck()
     reports = [job.end() for job in (over, stuck, older, newer, spike, late)]
     assert [report["would_have"] for report in reports] == [
         "memory_limit",
@@ -446,25 +449,25 @@ def test_the_pool_never_passes_what_the_host_can_give(new_model, burst):
     older, newer = model.launch(400).use(300), model.launch(400).use(300)
     model.backend.host_available = 300 * MIB
     model.pass_time(1.1)
-    assert 700 * MIB < model.books.budget.backstop < 900 * MIB and newer.state == "running"
+    assert 700 * MIB < model.state.budget.backstop < 900 * MIB and newer.state == "running"
     for _ in range(30):  # others have taken all but 620 MiB
         model.backend.host_available = 620 * MIB - model.backend.pool_used()
         model.pass_time(0.01)
-    assert newer.report["cause"] == "host_short" and not older.enclosure.killed_by
+    assert newer.report["cause"] == "host_short" and not older.group.killed_by
 
 
 def test_a_victim_is_lifted_for_its_grace_and_its_death_and_no_longer(model):
     victim = model.launch(500, warn_signal=10).use(400)
-    assert not victim.enclosure.limits.is_lifted
+    assert not victim.group.limits.is_lifted
     grower = model.launch(900, priority=1).use(model.limit - 399)
     model.pass_time(0.1)
-    assert victim.enclosure.limits.is_lifted and not grower.enclosure.limits.is_lifted
+    assert victim.group.limits.is_lifted and not grower.group.limits.is_lifted
     grower.use(100)
     model.pass_time(0.1)
-    assert (victim.state, victim.enclosure.limits.is_lifted) == ("released", False)
+    assert (victim.state, victim.group.limits.is_lifted) == ("released", False)
     model.ask("stop")
     model.pass_time(0.1)
-    assert grower.enclosure.limits.is_lifted
+    assert grower.group.limits.is_lifted
 
 
 @pytest.mark.parametrize("is_whole_pilot", [True, False])

@@ -95,7 +95,7 @@ def test_a_watcher_that_hangs_up_is_the_only_one_to_be_forgotten():
     stays, leaves = Caller(model), Caller(model)
     stays.ask("watch", is_startd_cron=True), leaves.ask("watch")
     model.submit(events.HungUp(leaves))
-    assert model.books.watchers == [stays] and "static" not in model.status["pool"]["overbook_reason"]
+    assert model.state.watchers == [stays] and "static" not in model.status["pool"]["overbook_reason"]
 
 
 def test_a_fresh_status_measures_first():

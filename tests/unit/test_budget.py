@@ -26,7 +26,7 @@ def test_the_pool_always_runs_out_first(allocation, ceiling, overbook, burst, su
     assert result.backstop <= max(0, min(ceiling, allocation * burst) - result.reserve)
     assert result.backstop + pilots_use < ceiling and result.reserve > pilots_use
     if result.backstop > 8 * MIB:
-        assert 0.90 * result.backstop <= result.limit < result.last_call and (
+        assert 0.90 * result.backstop <= result.limit < result.high_during_grace and (
             supervisors < 2 or result.limit <= 0.965 * result.backstop
         )
 

@@ -4,7 +4,7 @@ import pytest
 from support import MIB
 from support.model import Caller
 
-from pilotcg.backends.base import Cue
+from pilotcg.backends.base import Wakeup
 from pilotcg.errors import Invalid
 from pilotcg.manager.core import events
 from pilotcg.supervisor import notice
@@ -13,8 +13,8 @@ from pilotcg.wire.report import new_report
 
 def test_a_report_and_its_entry_say_all_that_was_measured(model):
     job = model.launch(100, name="a", cpus=2, priority=3, job_id="1.0", owner="ada", job_request=90 * MIB)
-    job.use(40).enclosure.cpu_seconds = 1.5
-    job.enclosure.extras = {"peak_with_reclaimable": 70 * MIB, "reclaimable": 20 * MIB}
+    job.use(40).group.cpu_seconds = 1.5
+    job.group.extras = {"peak_with_reclaimable": 70 * MIB, "reclaimable": 20 * MIB}
     model.pass_time(2)
     signalled = [{"pid": 7, "name": "x" * 16}]
     report = job.end(3, cpu_seconds=2.5, leftover_processes=2, signalled=[{"pid": 7, "name": "x" * 99}])
@@ -104,7 +104,7 @@ def test_the_status_and_the_totals_add_up(new_model):
     nested.end(cpu_seconds=1)
     job.end(cpu_seconds=5)
     victim = model.launch(500).use(400)
-    victim.enclosure.cpu_seconds = 2
+    victim.group.cpu_seconds = 2
     model.launch(900, priority=1).use(500)
     model.pass_time(0.1)
     model.replace_manager()
@@ -152,7 +152,7 @@ def test_a_finish_needs_a_status_and_may_be_repeated(model):
 
 def test_a_command_that_never_ran_is_a_refusal(model):
     report = model.launch(100).end(127, never_ran="not found")
-    assert (report["outcome"], model.journal(), model.books.booked.memory) == ("refused", [report], 0)
+    assert (report["outcome"], model.journal(), model.state.booked.memory) == ("refused", [report], 0)
 
 
 def test_a_salvage_gets_a_draft_and_the_payloads_room(model):
@@ -161,18 +161,18 @@ def test_a_salvage_gets_a_draft_and_the_payloads_room(model):
     job.end(1)
     model.pass_time(1)
     assert (job.replies[-1]["report"]["exit_code"], len(job.replies), model.journal()) == (1, 2, [])
-    job.ask("aide", child=(task := model.new_process()), id=job.id)
-    enclosure = model.backend.enclosures[f"{task.pid}-1-side"]
-    assert enclosure.limits.own == 100 * MIB
+    job.ask("side_task", child=(task := model.new_process()), id=job.id)
+    group = model.backend.groups[f"{task.pid}-1-side"]
+    assert group.limits.own == 100 * MIB
     job.ask(**{**job.pending, "salvaged": ["log"]})
     model.pass_time(0.01)
-    assert model.journal()[0]["salvaged"] == ["log"] and enclosure.is_dead
+    assert model.journal()[0]["salvaged"] == ["log"] and group.is_dead
 
 
 def test_a_process_that_cannot_die_is_given_five_seconds_and_then_named(new_model):
     model = new_model(stall_after="1s", stall_action="kill")
     job = model.launch(100).use(50)
-    job.enclosure.is_stuck = True
+    job.group.is_stuck = True
     model.pass_time(6)
     assert (job.state, job.events[-1]["event"]) == ("killed", "stall")
     model.pass_time(3)
@@ -181,14 +181,14 @@ def test_a_process_that_cannot_die_is_given_five_seconds_and_then_named(new_mode
     model.pass_time(4.8)
     assert job.report is None
     model.pass_time(0.3)
-    assert (job.report["outcome"], job.report["survivors"], model.books.booked.memory) == (
+    assert (job.report["outcome"], job.report["survivors"], model.state.booked.memory) == (
         "stalled",
         [job.main.pid],
         0,
     )
-    job.enclosure.come_unstuck()
+    job.group.come_unstuck()
     model.pass_time(1.1)
-    assert not model.backend.present and not model.books.remains
+    assert not model.backend.present and not model.state.remains
 
 
 @pytest.mark.parametrize("restarts_after", range(4))
@@ -198,12 +198,12 @@ def test_a_login_keeps_its_jobs_booking_until_it_ends_too(model, restarts_after)
     for number, step in enumerate(
         (job.end, lambda: model.pass_time(2), login.finish, lambda: model.pass_time(1))
     ):
-        assert model.books.booked.memory == 100 * MIB
+        assert model.state.booked.memory == 100 * MIB
         assert [each["id"] for each in model.status["payloads"]] == [job.id, login.id][bool(number) :]
         step()
         if number == restarts_after:
             model.replace_manager()
-    assert (model.journal(), model.books.booked.memory) == ([job.report, login.report], 0)
+    assert (model.journal(), model.state.booked.memory) == ([job.report, login.report], 0)
 
 
 def test_a_login_that_outlives_its_job_answers_for_their_limit(model):
@@ -236,11 +236,11 @@ def test_a_supervisor_that_ends_after_the_startd_ended_with_the_pilot(model):
 def test_an_old_oom_in_the_pool_is_not_the_cause_of_a_later_kill(model):
     early, late = model.launch(100), model.launch(100)
     model.backend.ooms += 1
-    early.enclosure.lose_to_the_oom_killer()
+    early.group.lose_to_the_oom_killer()
     early.is_finishing = True
     model.pass_time(2.1)
     early.finish(None)
-    late.enclosure.lose_to_the_oom_killer()
+    late.group.lose_to_the_oom_killer()
     model.pass_time(0.1)
     assert (early.report["cause"], late.report["cause"]) == ("pool", "host")
 
@@ -280,11 +280,11 @@ def test_a_hung_disk_holds_a_report_for_three_seconds_and_loses_none(model):
     assert (model.journal(), model.status["problems"]) == (reports, [])
     model.launch(100).end()
     model.replace_manager()
-    assert len(model.books.entries) == 72, "a supervisor that still lives may ask for its report again"
+    assert len(model.state.entries) == 72, "a supervisor that still lives may ask for its report again"
     model.backend.gone.update(model.exited)
     model.pass_time(1.1)
     model.replace_manager()
-    assert len(model.books.entries) == 64
+    assert len(model.state.entries) == 64
 
 
 def test_what_waits_for_a_full_disk_is_bounded_and_comes_home_at_the_stop(model, monkeypatch):
@@ -298,7 +298,7 @@ def test_what_waits_for_a_full_disk_is_bounded_and_comes_home_at_the_stop(model,
 
 def test_sigterm_to_the_manager_kills_nobody_and_outlasts_a_manager(model):
     job = model.launch(100)
-    model.submit(Cue("drain"))
+    model.submit(Wakeup("drain"))
     model.replace_manager()
     model.pass_time(600)
     assert job.state == "running" and model.launch(100).report["outcome"] == "refused"
@@ -320,7 +320,7 @@ def test_the_end_of_the_pilot_spares_only_what_the_site_has_sent_sigterm_and_a_s
 
 def test_a_killed_payloads_janitors_are_spared_for_two_seconds(model):
     job = model.launch(100)
-    job.enclosure.is_stuck = True
+    job.group.is_stuck = True
     model.ask("stop")
     model.pass_time(4)
     spared = [kill.spares_janitors for kill in model.done(events.Kill)]
@@ -330,11 +330,11 @@ def test_a_killed_payloads_janitors_are_spared_for_two_seconds(model):
 def test_a_successor_finishes_a_stop_and_waits_twenty_seconds_for_a_silent_supervisor(model):
     job = model.launch(100)
     job.is_finishing = True
-    model.submit(Cue("drain"))
+    model.submit(Wakeup("drain"))
     model.replace_manager()
     model.ask("stop")
     model.pass_time(19.9)
-    assert job.enclosure.is_dead and not model.has_stopped
+    assert job.group.is_dead and not model.has_stopped
     model.pass_time(0.2)
     assert model.journal()[0]["cause"] == "pilot_stopped" and len(model.last_words.callers) == 1
 
@@ -356,13 +356,13 @@ def test_a_successor_ends_every_grace_and_kills_strangers(model):
     model.driver.carry_out(events.Save(stranger.id, None))
     model.backend.lift_brakes()
     model.replace_manager()
-    assert (warned.state, warned.enclosure.is_frozen, stranger.enclosure.is_dead) == ("released", False, True)
+    assert (warned.state, warned.group.is_frozen, stranger.group.is_dead) == ("released", False, True)
     assert model.log[-1] == "a new manager adopted 1 payloads"
 
 
 def test_a_limitation_is_announced_once(model):
     for _ in range(2):
-        model.submit(Cue("score refused"))
+        model.submit(Wakeup("score refused"))
     assert model.status["limitations"] == model.log == [event["text"] for event in model.status["events"]]
     assert len(model.log) == 1
 

@@ -64,22 +64,15 @@ def test_only_its_owner_changes_a_payload():
             if (
                 isinstance(node, ast.Attribute)
                 and isinstance(node.ctx, ast.Store)
-                and path.name != "payloads.py"
+                and path.name != "changes.py"
             ):
                 assert not re.match(r"payload\b|record\.|child\.|member\.|parent\.", ast.unparse(node)), path
 
 
-def test_the_core_acts_only_through_its_effects():
-    writes = (
-        r"\.(reply|send|close|apply|confine|repair|write|kill_one|set_pool|restrain_pilot|sweep|dismantle)\("
-    )
+def test_the_core_imports_nothing_that_acts():
     for path in (SOURCE / "manager/core").glob("*.py"):
-        assert not re.search(
-            rf"(caller|enclosure|task|backend)({writes}|\.(kill|remove)\()", path.read_text()
-        ), path
-        assert not [
-            name for name in imports_of(path) if re.match(r"(os|time|logging|pilotcg.linux.(?!proc.P))", name)
-        ]
+        acting = r"(os|time|logging|pilotcg.linux.(?!proc.P)|pilotcg.backends.base.(Backend|PayloadGroup)$)"
+        assert not [name for name in imports_of(path) if re.match(acting, name)], path
 
 
 def test_observing_is_decided_in_one_place():

@@ -9,18 +9,18 @@ from support.model import Model
 from pilotcg.decide import limits
 from pilotcg.decide.life import State
 from pilotcg.errors import Invalid, NoRoom
-from pilotcg.manager.core import payloads
+from pilotcg.manager.core import changes
 
 USR1 = 10
 
 
 def test_a_grace_lasts_as_long_as_the_policy_says(model):
     job = model.launch(100, warn_signal=USR1).use(91)
-    assert (job.enclosure.limits.brake, [event["event"] for event in job.events]) == (95 * MIB, ["warning"])
+    assert (job.group.limits.brake, [event["event"] for event in job.events]) == (95 * MIB, ["warning"])
     model.pass_time(9.8)
-    assert job.enclosure.limits.brake == 95 * MIB
+    assert job.group.limits.brake == 95 * MIB
     model.pass_time(0.4)
-    assert (job.enclosure.limits.brake, job.payload.life.state) == (None, State.RELEASED)
+    assert (job.group.limits.brake, job.payload.life.state) == (None, State.RELEASED)
 
 
 def test_a_victim_is_spared_if_the_shortage_passes_during_its_grace(model):
@@ -29,14 +29,14 @@ def test_a_victim_is_spared_if_the_shortage_passes_during_its_grace(model):
     assert victim.payload.life.state is State.DOOMED
     grower.use(100)
     model.pass_time(20)
-    assert victim.finish().enclosure.is_dead is False and victim.payload.life.intent is None
+    assert victim.finish().group.is_dead is False and victim.payload.life.intent is None
 
 
 def test_events_wait_in_order_for_a_supervisor_that_is_away(model):
     job = model.launch(100, warn_signal=USR1)
     job.is_open = False
     job.use(91)
-    payloads.notify(model.books, job.payload, {"event": "stall", "stalled": True, "detail": ""})
+    changes.notify(model.state, job.payload, {"event": "stall", "stalled": True, "detail": ""})
     job.is_open = True
     job.ask("attach", id=job.id)
     assert [event["event"] for event in job.events] == ["warning", "stall"]
@@ -46,10 +46,10 @@ def test_the_limits_follow_the_pool_down_and_up_again(model):
     model.backend.pilots_use = 600 * MIB
     model.pass_time(1.5)
     job = model.launch(700, warn_signal=USR1)
-    assert job.enclosure.limits.brake < job.enclosure.limits.shown < 400 * MIB
+    assert job.group.limits.brake < job.group.limits.shown < 400 * MIB
     model.backend.pilots_use = 0
     model.pass_time(1.5)
-    assert (job.enclosure.limits.brake, job.enclosure.limits.shown) == (630 * MIB, 700 * MIB)
+    assert (job.group.limits.brake, job.group.limits.shown) == (630 * MIB, 700 * MIB)
 
 
 def test_a_successor_knows_a_payloads_changes_and_its_profile(model):
@@ -60,7 +60,7 @@ def test_a_successor_knows_a_payloads_changes_and_its_profile(model):
     model.ask("resize", name=job.id, memory=300 * MIB)
     model.ask("prioritise", name=job.id, priority=7)
     model.replace_manager()
-    assert (job.payload.demand.priority, job.enclosure.limits.own, model.books.booked.memory) == (
+    assert (job.payload.demand.priority, job.group.limits.own, model.state.booked.memory) == (
         7,
         300 * MIB,
         300 * MIB,
@@ -74,7 +74,7 @@ def test_the_largest_record_fits_the_ledger(model):
         name="\U0001f600" * 128, request=MIB, job_id="j" * 200, slot_name="s" * 200
     )
     for _ in range(50):
-        payloads.update(model.books, job.payload, event="\U0001f600" * 300)
+        changes.update(model.state, job.payload, event="\U0001f600" * 300)
     model.pass_time(1)
     model.replace_manager()
     assert job.payload.demand.name == "\U0001f600" * 128
@@ -99,9 +99,9 @@ def test_one_eviction_does_where_two_would_follow_each_other(model):
     large, small = model.launch(200).use(123), model.launch(200).use(33)
     model.pass_time(3)
     for _ in range(25):
-        grower.use(grower.enclosure.used / MIB + 8)
+        grower.use(grower.group.used / MIB + 8)
         model.pass_time(0.1)
-    assert [job.enclosure.is_dead for job in (grower, large, small)] == [False, True, False]
+    assert [job.group.is_dead for job in (grower, large, small)] == [False, True, False]
 
 
 class Lives(RuleBasedStateMachine):
@@ -154,15 +154,15 @@ class Lives(RuleBasedStateMachine):
     @rule(index=st.integers(0, 9), mib=st.sampled_from([20, 300, 900, 5000]))
     def resize(self, index, mib):
         job = self.pick(index)
-        before, was_dead = job.payload.demand.request, job.enclosure.is_dead
+        before, was_dead = job.payload.demand.request, job.group.is_dead
         if was_dead:
             return
         try:
             self.model.ask("resize", name=job.id, memory=mib * MIB)
-            assert job.enclosure.used <= job.enclosure.limits.own == mib * MIB
+            assert job.group.used <= job.group.limits.own == mib * MIB
         except (NoRoom, Invalid):
             assert job.payload.demand.request == before
-        assert not job.enclosure.is_dead
+        assert not job.group.is_dead
 
     @precondition(running)
     @rule(index=st.integers(0, 9))
@@ -190,24 +190,24 @@ class Lives(RuleBasedStateMachine):
 
     @invariant()
     def the_books_balance(self):
-        books = self.model.books
+        state = self.model.state
         assert (
-            books.booked.memory
-            == sum(p.demand.request for p in books.payloads.values())
-            <= books.budget.share * books.policy.overbook
+            state.booked.memory
+            == sum(p.demand.request for p in state.payloads.values())
+            <= state.budget.share * state.policy.overbook
         )
 
     @invariant()
     def the_limits_in_force_are_the_derived_ones(self):
-        books = self.model.books
-        for each in books.payloads.values():
-            assert each.enclosure.limits == limits.derive(each.demand, books.policy, books.budget, each.life)
+        state = self.model.state
+        for each in state.payloads.values():
+            assert each.group.limits == limits.derive(each.demand, state.policy, state.budget, each.life)
 
     def teardown(self):
         model = self.model
         model.pass_time(16)
-        assert model.backend.pool_used() < model.books.budget.limit
-        for payload in model.books.payloads.values():
+        assert model.backend.pool_used() < model.state.budget.limit
+        for payload in model.state.payloads.values():
             assert not payload.limits.is_frozen and payload.used < (payload.limits.brake or 2**62)
         model.ask("stop")
         model.pass_time(30)
@@ -215,7 +215,7 @@ class Lives(RuleBasedStateMachine):
         assert model.has_stopped and len(journal) == len(model.journal()) == len(model.supervisors)
         assert all(journal[each.id] == each.report for each in model.supervisors if each.is_open)
         for each in model.supervisors:
-            assert journal[each.id]["outcome"] != "memory_limit" or each.enclosure.own_ooms
+            assert journal[each.id]["outcome"] != "memory_limit" or each.group.own_ooms
         model.close()
 
 

@@ -22,7 +22,7 @@ def test_a_bar_lasts_until_the_job_fits_and_no_longer(model):
     first, small = model.launch(700).use(500), model.launch(50).use(10)
     victim = model.launch(700, job_id="2.0").use(600)
     model.pass_time(30)
-    small.enclosure.kill()
+    small.group.kill()
     model.pass_time(3600)
     assert (victim.report["outcome"], model.status["barred_jobs"]) == ("evicted", ["2.0"])
     first.use(100)
@@ -40,7 +40,7 @@ def test_starts_and_ends_push_nothing_and_an_opening_pushes_within_seconds(model
             model.pass_time(20)
             assert not pushes.is_due(model.status, model.now)
             assert "update:true" not in publisher.changes(model.status, with_figures=True)
-            job.enclosure.kill()
+            job.group.kill()
     job = model.launch(1000)
     for share in (0.93, 0.5):
         job.use(model.limit * share)
@@ -64,7 +64,7 @@ def test_a_claimed_job_is_admitted_into_a_full_pilot_whose_claims_then_end(model
     assert model.launch(500).report["outcome"] == "refused"
     assert model.launch(500, is_claimed=True).payload
     assert [payload["ends_claim"] for payload in model.status["payloads"]] == [True, False, True]
-    first.finish().enclosure.kill()
+    first.finish().group.kill()
     model.pass_time()
     assert [payload["ends_claim"] for payload in model.status["payloads"]] == [False, False]
 

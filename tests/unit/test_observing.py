@@ -15,7 +15,7 @@ def test_only_the_payload_past_its_request_is_noted_even_if_it_shrinks_again():
     model = observer()
     over, at_it = model.launch(100).use(101), model.launch(100).use(100)
     model.pass_time(1)
-    assert (over.payload.findings.would_have, at_it.payload.findings.would_have) == ("memory_limit", None)
+    assert (over.payload.facts.would_have, at_it.payload.facts.would_have) == ("memory_limit", None)
     assert (over.use(10).end()["would_have"], at_it.end()["would_have"]) == ("memory_limit", None)
     assert "enforcement would have ended it as memory_limit" in [
         text for _, text in model.disk.entries[0]["timeline"]

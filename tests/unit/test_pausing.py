@@ -27,10 +27,10 @@ def test_paused_payloads_resume_most_valuable_first_and_nothing_starts_meanwhile
     assert model.launch(1).report["outcome"] == "refused"
     grower.use(400)
     model.pass_time(1)
-    assert [job.enclosure.limits.is_frozen for job in (better, lesser)] == [
+    assert [job.group.limits.is_frozen for job in (better, lesser)] == [
         False,
         True,
-    ] and better.enclosure.limits.swap == 0
+    ] and better.group.limits.swap == 0
     model.replace_manager()
     grower.finish()
     model.pass_time(1)
@@ -95,7 +95,7 @@ def test_a_paused_payload_near_its_limit_is_warned_once_when_it_wakes(mib, warni
     grower, job = model.launch(900, priority=1), model.launch(400, warn_signal=10).use(300)
     grower.use(700)
     model.pass_time(1)
-    job.enclosure.swapped = mib * MIB
+    job.group.swapped = mib * MIB
     model.pass_time(1)
     assert (job.state, job.events) == ("paused", [])
     model.ask("wake", id=job.id, terminated=False)

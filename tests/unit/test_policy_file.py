@@ -175,7 +175,7 @@ def test_a_pilot_that_asks_to_observe_under_a_sites_policy_is_not_overbooked():
     site = {"pool.overbook": "2", "pool.overbook_cpus_max": "2"}
     for pilot in ({}, {"pool.overbook": "auto", "pool.overbook_cpus": "1.5"}):
         merged = Policy.of(merge(site, {**pilot, "observe": "true"}))
-        assert (merged.observe, merged.overbook, merged.overbook_cpus) == (False, 1, None)
+        assert (merged.observe, merged.overbook, merged.overbook_cpus) == (False, 1, 1)
 
 
 @pytest.mark.parametrize(("name", "most"), [("strict", 1), ("relaxed", 2), ("slurm", 2)])

@@ -13,7 +13,7 @@ from pilotcg.analysis.negotiator import Negotiator
 from pilotcg.analysis.reader import Found
 from pilotcg.analysis.replayed_pilot import ReplayedPilot, Slot
 from pilotcg.analysis.runs import Run, prior_from
-from pilotcg.backends.base import Cue
+from pilotcg.backends.base import Wakeup
 from pilotcg.decide import budget
 from pilotcg.manager.core.payload import Measurements
 from pilotcg.policy.keys import AUTO, Policy
@@ -177,8 +177,8 @@ def test_the_manager_and_the_replay_decide_alike(monkeypatch, factor):
 
     def one():
         mib, share, owner = dice.choice([(256, 0.3, "ann"), (128, 0.5, "bob"), (256, 0.95, "eve")])
-        seconds = step * dice.choice([8, 9, 10])
-        return Run(mib * MIB, 0, seconds, 0, (0, 1e-9), (0, int(mib * share) * MIB), True, 1, owner=owner)
+        seconds = step * dice.choice([8, 9, 10]) - 0.7
+        return Run(mib * MIB, 0, seconds, 0, (9.3, 9.8), (0, int(mib * share) * MIB), True, 1, owner=owner)
 
     runs, settings = (
         [one() for _ in range(300)],
@@ -192,7 +192,7 @@ def test_the_manager_and_the_replay_decide_alike(monkeypatch, factor):
         options = {"owner": ask.kind.partition("/")[0], "needs_guarantee": ask.needs_guarantee}
         return model.launch(ask.request // MIB, **options).is_admitted or not model.supervisors.pop()
 
-    pilot.budget, began_at = model.books.budget, model.now
+    pilot.budget, began_at = model.state.budget, model.now
     for now in range(0, 60 * step, step):
         pilot.negotiate()
         for run, _ in ours.cycle(is_admitted):
@@ -205,9 +205,9 @@ def test_the_manager_and_the_replay_decide_alike(monkeypatch, factor):
             if now + step - began >= run.seconds:
                 job.end()
         for job, (run, _) in running.items():
-            job.enclosure.own = job.enclosure.wanted = 0 if job.report else int(run.peak)
-        model.submit(Cue("shortage"))
-        model.pass_time(0.6)
+            job.group.own = job.group.wanted = 0 if job.report else int(run.peak)
+        model.submit(Wakeup("shortage"))
+        model.pass_time(began_at + now + step - model.now)
         running = {job: each for job, each in running.items() if not job.report}
     assert decisions[0] == decisions[1]
     assert pilot.tally.evictions == model.status["totals"]["outcomes"].get("evicted", 0)

@@ -224,7 +224,7 @@ def test_a_victim_is_told_why_it_was_chosen():
         "lowest": (over, [better]),
     }
     assert all(words in victims.why_chosen(one, [one, *rest]) for words, (one, rest) in cases.items())
-    assert [victims.relief(mib * MIB) // MIB for mib in (10, 1000, 99_000)] == [1, 10, 64]
+    assert [victims.eviction_margin(mib * MIB) // MIB for mib in (10, 1000, 99_000)] == [1, 10, 64]
 
 
 def test_scores_step_by_standing_and_a_little_by_age():

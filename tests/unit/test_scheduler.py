@@ -27,8 +27,8 @@ def keep_full(model, seconds, duration, mib, use, cpu_rate=0.0, cores=99, exit_c
         for _ in range(steps):
             for job in running:
                 running[job] += speed * step
-                job.enclosure.cpu_seconds += cpu_rate * speed * step
-                job.enclosure.waited += (1 - speed) * step
+                job.group.cpu_seconds += cpu_rate * speed * step
+                job.group.waited += (1 - speed) * step
             model.pass_time(step)
         for job in [job for job, done in running.items() if done >= duration - 1e-6 or job.report]:
             del running[job]
@@ -80,9 +80,9 @@ def test_a_known_kind_is_let_in_as_extra_and_an_unknown_one_counts_in_full(taugh
         == [None] * 2
     )
     assert [each["class"] for each in taught.status["payloads"]] == classes(*known)
-    assert [job.enclosure.limits.weight for job in known] == [100, 100, 100, 1]
+    assert [job.group.limits.weight for job in known] == [100, 100, 100, 1]
     known[0].end()
-    assert (classes(known[3]), known[3].enclosure.limits.weight, known[3].end()["class"]) == (
+    assert (classes(known[3]), known[3].group.limits.weight, known[3].end()["class"]) == (
         ["guaranteed"],
         100,
         "guaranteed",
@@ -121,7 +121,10 @@ def test_a_wide_payloads_place_is_kept_for_the_next_wide_one_and_then_given_to_t
         "extra",
         "extra",
     ]
+    third = taught.launch(128, cpus=4, owner="bob", is_claimed=True)
     second.end()
+    assert classes(third, *small) == ["guaranteed", "extra", "extra"]
+    third.end()
     taught.pass_time(302)
     assert classes(*small) == ["guaranteed"] * 2
 
@@ -133,12 +136,12 @@ def test_an_extra_payload_that_starves_is_sent_back_and_that_counts_as_loss(new_
     busy, extra = model.launch(10, cpus=4), model.launch(10, is_claimed=True, warn_signal=warn_signal)
     for second in range(45):
         assert second > 19 or not extra.report
-        busy.enclosure.cpu_seconds += 4
-        extra.enclosure.cpu_seconds += 0.01
-        extra.enclosure.waited += 0.99
+        busy.group.cpu_seconds += 4
+        extra.group.cpu_seconds += 0.01
+        extra.group.waited += 0.99
         model.pass_time(1)
     assert (extra.report["outcome"], extra.report["cause"], busy.report) == ("evicted", "starved", None)
-    assert extra.report["cpu_wait_seconds"] > 19 and model.books.scheduler.learnt.cpu_seconds_lost > 0
+    assert extra.report["cpu_wait_seconds"] > 19 and model.state.scheduler.learnt.cpu_seconds_lost > 0
 
 
 def test_running_payloads_speak_for_their_kind_once_they_have_settled(new_model):
@@ -172,7 +175,7 @@ def test_a_kind_that_stops_behaving_as_it_did_counts_in_full(taught):
 def test_once_evictions_have_cost_loss_max_requests_count_in_full(taught):
     jobs = [taught.launch(256, owner="ann").use(30) for _ in range(6)]
     for job in jobs:
-        job.enclosure.cpu_seconds = 10
+        job.group.cpu_seconds = 10
         job.use(200)
     taught.pass_time(1)
     let_end(taught)
@@ -206,7 +209,7 @@ def test_where_waiting_cannot_be_measured_no_core_is_overbooked(new_model):
     model.backend.counts_waits = False
     keep_full(model, 50, 50, 10, 5, cpu_rate=0.1)
     jobs = [model.launch(10) for _ in range(4)]
-    jobs[3].enclosure.cpu_seconds = 1
+    jobs[3].group.cpu_seconds = 1
     model.pass_time(2)
     assert (pool_of(model)["overbook_cpus"], pool_of(model)["slowdown"]) == (1, None)
     assert (
@@ -228,7 +231,7 @@ def test_a_prior_gains_from_the_first_moment_within_a_sites_cap(new_model):
         "pool.overbook": "auto",
         "pool.overbook_cpus": "auto",
     }
-    for site, factor in (({}, 2.25), ({"pool.overbook_cpus": "1.5"}, 1.5)):
+    for site, factor in (({}, 2.5), ({"pool.overbook_cpus": "1.5"}, 1.5)):
         model = new_model(plan={"settings": merge(site, prior)})
         assert (
             pool_of(model)["overbook_cpus"] == factor and "kinds" not in model.status["policy"]["pool.prior"]

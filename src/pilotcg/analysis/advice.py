@@ -152,9 +152,10 @@ def _fixed_factors(replays: Replays) -> tuple[list[Forecast], list[Forecast]]:
         last = best[-1].overbook or 1
         enough = last * cpus / (best[-1].overbook_cpus or 1)
         factors = [f for f in FACTORS + HIGHER_FACTORS if f == last or f >= max(0.95 * enough, 1.25, last)]
-        best.append(recommend(climb([], factors, cpus)))
+        found = recommend(climb([], factors, cpus))
+        best += [found] if found.work != best[-1].work else []
         # A wide payload needs a whole further place, so a step without gain may be followed by one with much.
-        if best[-1].slowdown > Policy().slowdown_max:
+        if found.slowdown > Policy().slowdown_max:
             break
     return forecasts, best[1:]
 

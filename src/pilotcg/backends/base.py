@@ -1,6 +1,6 @@
 """What the manager needs from a backend. It never asks which one it has.
 
-The core calls only the methods that read. The defaults are what holds without cgroups.
+The core is given only the readers, so mypy keeps it from acting. The defaults are what holds without cgroups.
 """
 
 from __future__ import annotations
@@ -20,12 +20,14 @@ from pilotcg.linux.proc import Process
 from pilotcg.wire.documents import ProcessUse
 
 _OfThePilot = Literal["start", "tick", "stop", "drain", "wind down", "suspension", "score refused"]
-_OfThePool = Literal["survey", "shortage", "queue", "paused", "classes"]
-_OfAPayload = Literal["look", "brake", "measured", "inspect", "files", "stall", "side task", "supervisor"]
+_OfThePool = Literal["measure pool", "shortage", "queue", "paused", "classes"]
+_OfAPayload = Literal[
+    "sample memory", "brake", "measured", "check threads", "files", "stall", "side task", "supervisor"
+]
 Topic = Union[_OfThePilot, _OfThePool, _OfAPayload, Literal["clear out"]]
 
 
-class Cue(NamedTuple):
+class Wakeup(NamedTuple):
     """Word from a brake, a timer or a signal that the pool, or the payload with this id, needs attention."""
 
     topic: Topic
@@ -64,12 +66,12 @@ class Spec:
     id: str
     main: Process
     supervisor: Process | None  # None if nobody adopts its orphans for it
-    parent: Enclosure | None = None
+    parent: GroupReader | None = None
     has_other_children: bool = False  # its supervisor may adopt orphans that are not the payload's
 
 
-class Enclosure(Protocol):
-    """The processes of one payload, hook or salvage."""
+class GroupReader(Protocol):
+    """The processes of one payload, hook or salvage, as the core sees them."""
 
     path: str | None = None
 
@@ -112,7 +114,9 @@ class Enclosure(Protocol):
     def evidence(self) -> Evidence:
         return Evidence()
 
-    # The rest are effects.
+
+class PayloadGroup(GroupReader, Protocol):
+    """The same processes, as the driver acts on them."""
 
     def confine(self, limits: Limits) -> None:
         """Set the limits, then put the main process under them. Safe to repeat."""
@@ -139,14 +143,14 @@ class Enclosure(Protocol):
         """False while something in it cannot die."""
 
 
-class Backend(Protocol):
+class PoolReader(Protocol):
     pool_path: str | None = None
 
-    def enclosure(self, spec: Spec) -> Enclosure:
+    def group(self, spec: Spec) -> GroupReader:
         """A handle on a payload's processes, whether or not it has been confined yet."""
 
     def limitations(self) -> list[str]: ...
-    def survey(self) -> Surroundings: ...
+    def measure_pool(self) -> Surroundings: ...
     def pool_used(self) -> int: ...
     def intervals(self, pace: Pace) -> tuple[float, float]:
         """The seconds between a payload's looks, and between its inspections."""
@@ -154,7 +158,7 @@ class Backend(Protocol):
     def whereabouts(self, pid: int) -> Place: ...
 
     def pool_is_at_brake(self) -> bool:
-        """Whether the last measurement found the pool at its brake. A backend whose brake sends a cue may say no."""
+        """Whether the last measurement found the pool at its brake. A backend whose brake sends a wake-up may say no."""
         return False
 
     def unowned(self) -> int | None:
@@ -168,6 +172,10 @@ class Backend(Protocol):
     def free_swap(self) -> int:
         """How much a paused payload could move to swap."""
         return 0
+
+    def launchers(self) -> set[int]:
+        """The pids of the pilot's `pilotcg run` processes, where their memory comes out of the pool's."""
+        return set()
 
     def pool_ooms(self) -> int:
         return 0
@@ -204,17 +212,13 @@ class Backend(Protocol):
     def nfs_traffic(self, tid: int) -> Mapping[str, tuple[int, int]]:
         return mounts.nfs_traffic(tid)
 
-    # The rest are effects.
 
+class Backend(PoolReader, Protocol):
     def set_pool(self, budget: Budget, brake: int) -> None: ...
 
     def restrain_pilot(self, has_payloads: bool) -> bool:
         """Keep the pilot's own processes out of the pool's memory. True if that needs frequent surveys."""
         return False
-
-    def launchers(self) -> set[int]:
-        """The pids of the pilot's `pilotcg run` processes, where their memory comes out of the pool's."""
-        return set()
 
     def sweep(self, known_ids: set[str]) -> None:
         """End whatever is in the pool and is not among `known_ids`."""

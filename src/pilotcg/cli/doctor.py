@@ -51,7 +51,7 @@ class Availability(TypedDict):
     reason: str | None
 
 
-class Findings(TypedDict):
+class ReportFacts(TypedDict):
     schema: int
     mode: Mode
     modes: dict[Mode, Availability]
@@ -97,7 +97,7 @@ def _about_pausing(found: Cgroup | None) -> str:
     return f"not possible: {slot.why_no_swap(found) or no_swap}"
 
 
-def examine(settings: Settings, named_cgroup: str | None) -> Findings:
+def examine(settings: Settings, named_cgroup: str | None) -> ReportFacts:
     mounts = Mounts()
     slots: dict[Mode, Cgroup | None] = {}
     reasons: dict[Mode, str] = {}
@@ -127,32 +127,32 @@ def examine(settings: Settings, named_cgroup: str | None) -> Findings:
     }
 
 
-def _print(findings: Findings) -> None:
-    mode = findings["mode"]
+def _print(facts: ReportFacts) -> None:
+    mode = facts["mode"]
     rows: list[tuple[str, str | None]] = [("mode", f"{mode}: {_GUARANTEES[mode]}")]
     stronger = modes.MODES[: modes.MODES.index(mode)]
-    rows += [(f"not {name}", findings["modes"][name]["reason"]) for name in stronger]
-    rows += [("slot", findings["slot"]), ("allocation", format_size(findings["allocation"]))]
-    if mode != "admin" and findings["suggested_slot_glob"]:
-        rows.append(("site.slots", json.dumps([findings["suggested_slot_glob"]])))
-    rows.append(("pausing", findings["pausing"]))
-    rows += [("limitation", text) for text in findings["limitations"]]
-    rows += [("warning", text) for text in findings["warnings"]]
+    rows += [(f"not {name}", facts["modes"][name]["reason"]) for name in stronger]
+    rows += [("slot", facts["slot"]), ("allocation", format_size(facts["allocation"]))]
+    if mode != "admin" and facts["suggested_slot_glob"]:
+        rows.append(("site.slots", json.dumps([facts["suggested_slot_glob"]])))
+    rows.append(("pausing", facts["pausing"]))
+    rows += [("limitation", text) for text in facts["limitations"]]
+    rows += [("warning", text) for text in facts["warnings"]]
     for label, text in rows:
         if text:
             lines = textwrap.wrap(printable(text), 84, break_long_words=False, break_on_hyphens=False)
             print(f"{label:15}" + ("\n" + " " * 15).join(lines))
-    if mode == "admin" or findings["policy_keys_set"]:
-        settings = {key: findings["policy"][key] for key in findings["policy_keys_set"]}
+    if mode == "admin" or facts["policy_keys_set"]:
+        settings = {key: facts["policy"][key] for key in facts["policy_keys_set"]}
         title = "policy, the site's merged with the pilot's" if mode == "admin" else "policy"
         print(title, *(line for line in policy_lines(settings) if not line.startswith("  site.")), sep="\n")
 
 
 def main(arguments: list[str]) -> int:
     options = parser().parse_args(arguments)
-    findings = examine(policy_file.load(options.config), options.cgroup)
+    facts = examine(policy_file.load(options.config), options.cgroup)
     if options.json:
-        print(json.dumps(findings, indent=2))
+        print(json.dumps(facts, indent=2))
     else:
-        _print(findings)
+        _print(facts)
     return 0

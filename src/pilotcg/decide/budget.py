@@ -61,7 +61,7 @@ class Budget:
         return max(0, self.limit - self.leftovers)
 
     @property
-    def last_call(self) -> int:
+    def high_during_grace(self) -> int:
         """Where the pool's brake sits while a victim has its grace."""
         return whole_pages((self.limit + self.backstop) / 2)
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import collections
 import itertools
-import math
 import zlib
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
@@ -94,9 +93,7 @@ class Experience:
         self.cpu_seconds_done += one.busy * one.durations[0]
         is_first = kind not in self.own
         before, last_began = self.own.pop(kind, None) or (self._from_prior(kind), began)
-        is_as_before = before is not None and one.levels[-1] <= 1.5 * before.levels[-1] + 3 * math.hypot(
-            *before.spreads
-        )
+        is_as_before = before is not None and before.allows(one, tuning.SURPRISE)
         if before and is_first:
             self.has_borne_out_prior = is_as_before
         habits, began = before.after(one) if before and is_as_before else one, max(began, last_began)

@@ -89,6 +89,15 @@ class Habits(NamedTuple):
         blended = self._blended(one, one.durations[0] / (one.durations[0] + before))
         return blended._replace(durations=[*self.durations[1 - REMEMBERED :], *one.durations])
 
+    def allows(self, one: Habits, factor: float) -> bool:
+        """Whether in each phase it stayed within that many times the usual level, and three deviations."""
+        variances, slack = (
+            itertools.accumulate(spread**2 for spread in self.spreads),
+            self.levels[-1] / PHASES,
+        )
+        rows = zip(one.levels, self.levels, variances)
+        return all(its <= factor * level + 3 * math.sqrt(variance) + slack for its, level, variance in rows)
+
     def _blended(self, one: Habits, share: float) -> Habits:
         levels, spreads, gap_before = [], [], 0.0
         for level, spread, its_level in zip(self.levels, self.spreads, one.levels):

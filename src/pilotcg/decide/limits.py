@@ -113,7 +113,7 @@ def _brake(policy: Policy, budget: Budget, life: Life, usable: int) -> int | Non
     if life.state is not State.DOOMED:
         return warnings.brake_for(life.state, usable, life.warn_at or policy.warn_at)
     # A victim has its grace under its own brake, because the pool's would slow every other payload too.
-    allowance = min(_VICTIMS_ALLOWANCE, (budget.last_call - budget.limit) // 2)
+    allowance = min(_VICTIMS_ALLOWANCE, (budget.high_during_grace - budget.limit) // 2)
     return whole_pages(life.use_when_doomed + allowance) or None
 
 

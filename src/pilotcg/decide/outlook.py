@@ -56,7 +56,7 @@ class Future:
         variance = (
             min(max(0, lasting - self._known_variance) + passing, gap * size) + (tuning.LONE_JUMP * gap) ** 2
         )
-        return max(self._floor, stays * size), stays * (variance + tuning.DOUBT * (1 - stays) * size**2)
+        return max(self._floor, stays * size), stays * (variance + (1 - stays) * size**2)
 
 
 class Newcomer(NamedTuple):
@@ -67,7 +67,6 @@ class Newcomer(NamedTuple):
     busy: float
     seconds: float  # that nearly all of them finish within, or that they last at least
     course: Course | None = None
-    is_proven: bool = False  # by a payload that has finished in this pilot
 
     def future(self) -> Future:
         return Future(self.request, self.floor, self.course, Use())
@@ -127,22 +126,30 @@ class Outlook:
         share = (
             0
             if is_proven
-            else tuning.UNPROVEN_SHARE
-            if self._has_seen_one_settle and not is_thin
-            else tuning.UNSEEN_SHARE
+            else self._unproven_share(0 if is_thin else self._oldest_as_expected, tuning.PRIORS_SHARE)
         )
         return Newcomer(
-            ask.request, share * ask.request, course.habits.busy, course.nearly_all_seconds, course, is_proven
+            ask.request, share * ask.request, course.habits.busy, course.nearly_all_seconds, course
         )
 
     @functools.cached_property
-    def _has_seen_one_settle(self) -> bool:
-        settled = {
-            ask.kind
-            for ask, use in self._running
-            if self._has_settled(use, tuning.SETTLING) and not use.is_climbing
-        }
-        return any(map(self._learnt.known, settled - self.changed_kinds))
+    def _oldest_as_expected(self) -> float:
+        """The age of the oldest payload that does as its kind did. If it still climbs, they must have too."""
+
+        def is_as_expected(ask: Ask, use: Use) -> bool:
+            if ask.kind in self.changed_kinds or not (known := self._learnt.known(ask.kind)):
+                return False
+            return (
+                not use.is_climbing
+                or known.course.at(use.age).level > 1.2 * known.course.at(use.age / 2).level
+            )
+
+        return max((use.age for ask, use in self._running if is_as_expected(ask, use)), default=0)
+
+    def _unproven_share(self, oldest: float, share: float) -> float:
+        if oldest < tuning.SETTLING * self._life:
+            return tuning.UNSEEN_SHARE
+        return share - tuning.UNPROVEN_FADING * oldest / self._life
 
     def _as_its_peers_do(self, ask: Ask) -> Newcomer:
         peers = self._peers.get(ask.kind, ())
@@ -153,7 +160,11 @@ class Outlook:
         ]
         busy = [use.busy for _, use in peers if self._has_settled(use, tuning.CORES_SETTLING)]
         oldest = max((use.age for _, use in peers), default=0)
-        share = max(tuning.UNPROVEN_SHARE, sum(shares) / len(shares)) if shares else 1
+        share = (
+            max(self._unproven_share(oldest, tuning.UNPROVEN_SHARE), sum(shares) / len(shares))
+            if shares
+            else 1
+        )
         return Newcomer(ask.request, share * ask.request, sum(busy) / len(busy) if busy else ask.cpus, oldest)
 
     def _busy(self, ask: Ask, use: Use) -> float:
@@ -163,13 +174,15 @@ class Outlook:
         return use.busy if is_measured else max(use.busy, newcomer.busy)
 
     def _future(self, ask: Ask, use: Use) -> Future:
-        request, floor, _, _, course, _ = self.newcomer(ask)
+        request, floor, _, oldest, course = self.newcomer(ask)
         if course and use.age < course.longest:
             return Future(request, floor, course, use)
         if course:
             floor = max(floor, self._peak_by_trend(ask, use))
         elif self._has_settled(use, tuning.SETTLING):
-            floor = max(tuning.UNPROVEN_SHARE * request, self._peak_by_trend(ask, use))
+            floor = max(
+                self._unproven_share(oldest, tuning.UNPROVEN_SHARE) * request, self._peak_by_trend(ask, use)
+            )
         return Future(request, floor, None, use)
 
     @functools.cached_property
@@ -189,7 +202,7 @@ class Outlook:
         return sum(future.known_peak for future in (*self._futures, newcomer.future()))
 
     def has_memory_for(self, newcomer: Newcomer, count: int, limit: int, deviations: float) -> bool:
-        span = newcomer.course.longest if newcomer.course else tuning.FORESIGHT * self._life
+        span = newcomer.course.longest if newcomer.course else tuning.UNKNOWN_DURATION * self._life
         last, future = round(_RUNGS_PER_DOUBLING * math.log2(span)), newcomer.future()
         for rung in (last - below for below in _RUNGS):
             seconds = 2 ** (rung / _RUNGS_PER_DOUBLING)

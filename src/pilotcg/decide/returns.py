@@ -47,5 +47,5 @@ def is_barred(job: SentBack, now: float, budget: Budget, admit_below: float, use
         return True
     if not job.lacked_room:
         return age < _UNEXPLAINED_BAR_SECONDS
-    is_alone = used <= budget.leftovers + victims.relief(budget.limit)
+    is_alone = used <= budget.leftovers + victims.eviction_margin(budget.limit)
     return not is_alone and used + (job.peak or job.request) > admit_below * budget.limit

@@ -36,7 +36,7 @@ def with_cgroups(pace: Pace) -> tuple[float, float]:
 def when_polling(pace: Pace, pools_headroom: int) -> tuple[float, float]:
     """Look again before the fastest growth could take the payload to its next warning or its limit.
 
-    An idle payload can wait much longer, because the backend sends a cue as soon as it runs again.
+    An idle payload can wait much longer, because the backend sends a wake-up as soon as it runs again.
     """
     headroom, slowest = min(pace.headroom, pools_headroom), min(max(0.25, pace.payloads / 100), 5.0)
     look = min(slowest, max(FASTEST, headroom / FASTEST_GROWTH_PER_SECOND, pace.idle_for / 10))

@@ -34,7 +34,7 @@ WOULD_BE_EVICTED = "it would only be evicted again"
 NOT_GUARANTEED = "it was evicted before or asks for a guarantee, and no guaranteed place is free"
 MAY_NOT_FIT = "its kind is not expected to fit in memory beside the others"
 MAY_BE_LOST = "evictions have cost what pool.loss_max allows, so requests count in full"
-UNPROVEN = "no payload of its kind has finished here yet, and enough such are extra"
+UNPROVEN = "no payload of its kind has finished yet, and enough such are extra"
 NONE_IDLE = "too few cores are idle for its kind"
 NOT_TIMED = "it cannot be measured here how long payloads wait for a core"
 TOO_LATE = "its kind is not expected to finish before the pilot ends"
@@ -147,11 +147,11 @@ class Scheduler:
             return TOO_LATE
         if not policy.learns_memory or self.booked.memory + count * ask.request <= pilot.budget.attainable:
             return None
-        if not newcomer.is_proven and newcomer.floor < ask.request:
+        if not newcomer.course and newcomer.floor < ask.request:
             at_risk = sum(
-                self.asks[id].request for id in self.extra if not outlook.newcomer(self.asks[id]).is_proven
+                self.asks[id].request for id in self.extra if not outlook.newcomer(self.asks[id]).course
             )
-            if at_risk + (count - 0.5) * ask.request > tuning.UNPROVEN_EXTRA * pilot.budget.share:
+            if at_risk + (count - 0.5) * ask.request > tuning.UNKNOWN_EXTRA * pilot.budget.share:
                 return UNPROVEN
         if (caution := self.learnt.caution(pilot, policy.loss_max)) == 1:
             return MAY_BE_LOST
@@ -242,12 +242,14 @@ class Scheduler:
             self.guaranteed = self.guaranteed.plus(ask, 0 if id in self.extra else times)
 
     def release(self, id: str, age: float, lifetime: float | None, *, is_matched: bool = False) -> None:
-        """`age` and `lifetime` are the pilot's. If it `is_matched`, its successor has to come through a negotiator."""
+        """`age` and `lifetime` are the pilot's. If it `is_matched`, its successor comes through a negotiator."""
         self._count(id, -1)
         ask, is_kept = self.asks.pop(id, None), age < self._kept_until
         if ask and id not in self.extra and ask.cpus > max(1, self._kept_cpus * is_kept):
             self._kept_cpus = ask.cpus
-            self._kept_until = age + max(tuning.PLACE_KEPT * (lifetime or tuning.USUAL_LIFETIME), tuning.SHORTEST_CYCLE * is_matched)
+            self._kept_until = age + max(
+                tuning.PLACE_KEPT * (lifetime or tuning.USUAL_LIFETIME), tuning.SHORTEST_CYCLE * is_matched
+            )
         self.extra.discard(id)
 
     def note_success(self, id: str, habits: Habits, began: float) -> None:
@@ -260,7 +262,18 @@ class Scheduler:
 
     def reclassify(self, pilot: Snapshot) -> set[str]:
         """Give the guaranteed places out again, by priority and then by age. Returns those whose class has changed."""
-        if not self.extra or self.kept_cpus(pilot):
+        if self.kept_cpus(pilot):
+            as_wide = (
+                id
+                for id, ask in self.asks.items()
+                if id in self.extra and self.has_guaranteed_place(ask, pilot)
+            )
+            if (heir := next(as_wide, None)) is None:
+                return set()
+            self.book(heir, self.asks[heir], is_extra=False)
+            self._kept_until = -math.inf
+            return {heir} ^ self.reclassify(pilot)
+        if not self.extra:
             return set()
         before = set(self.extra)
 

@@ -54,9 +54,9 @@ def resolve(members: Sequence[Member], used: int, budget: Budget, grace: float, 
         if member.life.state is not State.DOOMED:
             continue
         assert member.life.intent
-        is_urgent = staying >= budget.last_call
+        is_urgent = staying >= budget.high_during_grace
         is_due = member.life.has_had(min(grace, warnings.SHORTEST_GRACE) if is_urgent else grace, now)
-        room_to_spare = 0 if is_due else victims.relief(budget.limit)
+        room_to_spare = 0 if is_due else victims.eviction_margin(budget.limit)
         is_for_memory = member.life.intent in FOR_MEMORY and member.life.paused_at is None
         if is_for_memory and staying < budget.limit - room_to_spare:
             steps.append(Step("spare", member.candidate.id, member.life.intent))
@@ -69,7 +69,7 @@ def resolve(members: Sequence[Member], used: int, budget: Budget, grace: float, 
         return steps
     running = [m for m in members if m.life.state in (State.RUNNING, State.WARNED, State.RELEASED)]
     shortage = f"the pool used {format_size(used)} of {format_size(budget.limit)}"
-    return steps + _condemn(running, excess + victims.relief(budget.limit), budget, shortage)
+    return steps + _condemn(running, excess + victims.eviction_margin(budget.limit), budget, shortage)
 
 
 def _condemn(running: list[Member], needed: int, budget: Budget, shortage: str) -> list[Step]:

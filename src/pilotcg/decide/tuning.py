@@ -1,4 +1,4 @@
-"""Every tuned constant of `auto`. `scripts/bench fleets` shows what a change does.
+"""Every tuned constant of `auto`. `scripts/bench traces` shows what a change does.
 
 Times are shares of the pilot's life, so that a pilot of minutes behaves as one of a day does.
 """
@@ -6,23 +6,29 @@ Times are shares of the pilot's life, so that a pilot of minutes behaves as one 
 USUAL_LIFETIME = 24 * 3600.0  # stands in for one that is not known
 SETTLING = 1 / 48  # a younger payload may not have begun its real work
 CORES_SETTLING = 1 / 288  # likewise, for the cores that it keeps busy
-FORESIGHT = 1 / 4  # for how long a payload's growth is taken to go on
-PLACE_KEPT = 1 / 288  # for how long a wide payload's place waits for the next one: about a negotiation cycle
-SHORTEST_CYCLE = 30.0  # seconds, however short the pilot's life
+FORESIGHT = 1 / 24  # for how long a payload's growth is taken to go on, or for as long as it has run
+UNKNOWN_DURATION = 1 / 10  # how far to look ahead for a payload of an unknown kind
+PLACE_KEPT = 1 / 288  # for how long a wide payload's place waits for the next one: about a negotiation cycle,
+SHORTEST_CYCLE = 30.0  # but under a negotiator at least these seconds
 
-# Until a payload of its kind has finished in this pilot, a payload counts for at least this share of its request:
+# Until its kind is proven in this pilot, a payload counts for at least this share of its request:
 UNSEEN_SHARE = 0.8  # while only the prior speaks for it,
-UNPROVEN_SHARE = 0.45  # and once a running one has settled as expected.
-UNPROVEN_EXTRA = 0.45  # of the allocation: the most that extra payloads of such kinds may ask for together
+PRIORS_SHARE = 0.55  # once a running one has done as the prior says,
+UNPROVEN_SHARE = 0.6  # and without a prior, once a running one has settled;
+UNPROVEN_FADING = 3.0  # those two less this much of the oldest one's age.
+UNKNOWN_EXTRA = (
+    0.55  # of the allocation: what extra payloads may ask for together, if none of their kind has finished
+)
+
 # The share of its unused request that a payload may yet take:
 LONE_JUMP = 0.15  # by itself, so that such risks add in quadrature,
 SHARED_JUMP = 0.15  # and with all of its kind, over the root of how many of those have finished.
-GONE_BY = 0.85
-DOUBT = 0.5
-DEVIATIONS = 1.0  # kept free above the expected use
-DEVIATIONS_AT_LOSS_MAX = 4.0  # as the loss nears pool.loss_max
+GONE_BY = 0.88  # a payload is left out of a time ahead only if it ends by this share of it
+DEVIATIONS = 0.7  # kept free above the expected use,
+DEVIATIONS_AT_LOSS_MAX = 4.0  # and as the loss nears pool.loss_max
+SURPRISE = 1.5  # a payload that used this many times what its kind did, beyond the usual spread, begins a new history
 
-LEAST_IDLE = 0.1  # an extra payload starts if this share of the cores that it wants is idle
-LATENESS = 1.5  # on the time that nearly all of its kind take
+LEAST_IDLE = 0.15  # an extra payload starts if this share of the cores that it wants is idle
+LATENESS = 1.4  # on the time that nearly all of its kind take
 STARVED_SPEED = 0.25  # an extra payload that is slower than this is sent back,
 STARVED_FOR = 1 / 24  # once it has lost this much time, and more than it has worked

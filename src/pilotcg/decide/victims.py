@@ -40,7 +40,7 @@ def in_eviction_order(candidates: Iterable[Candidate]) -> list[Candidate]:
     return sorted(candidates, key=lambda candidate: (candidate.standing, -candidate.started, candidate.id))
 
 
-def relief(pool_limit: int) -> int:
+def eviction_margin(pool_limit: int) -> int:
     """How far below its limit an eviction must bring the pool to be worth a payload."""
     return max(MIB, min(pool_limit // 100, 64 * MIB))
 

@@ -10,9 +10,9 @@ import attrs
 from pilotcg.backends.base import InPayload, Place
 from pilotcg.errors import Denied
 from pilotcg.linux import proc
-from pilotcg.manager.core.books import Books
 from pilotcg.manager.core.events import Asked
 from pilotcg.manager.core.payload import Payload
+from pilotcg.manager.core.state import ManagerState
 from pilotcg.serving.server import Caller, Peer, Quota, Route, anyone
 from pilotcg.wire import messages as m
 
@@ -24,10 +24,10 @@ _FROM_PAYLOADS = ("launch", "own", "set")  # their handlers must know which payl
 
 
 class Access:
-    def __init__(self, books: Books) -> None:
-        self._payloads, self._backend = books.payloads, books.backend
-        self._uid, self._is_roots = books.plan["uid"], books.plan["mode"] == "admin"
-        self._is_observing = books.policy.observe
+    def __init__(self, state: ManagerState) -> None:
+        self._payloads, self._backend = state.payloads, state.backend
+        self._uid, self._is_roots = state.plan["uid"], state.plan["mode"] == "admin"
+        self._is_observing = state.policy.observe
 
     def routes(self, submit: Callable[[Asked], None]) -> list[Route[Any]]:
         """A request that passes its rule becomes an event for the core."""
@@ -36,7 +36,7 @@ class Access:
             if request["op"] in _LASTING:
                 caller.keep()
             inside = self.enclosing_payload(caller.peer) if request["op"] in _FROM_PAYLOADS else None
-            pid = request["op"] in ("launch", "aide") and request["pid"]
+            pid = request["op"] in ("launch", "side_task") and request["pid"]
             submit(Asked(caller, request, inside, self.child_of(caller.peer, pid) if pid else None))
 
         rules: dict[type, Callable[[Any, Any], object]] = {

@@ -6,7 +6,7 @@ import collections
 import functools
 from typing import Any, Protocol
 
-from pilotcg.backends.base import Cue, Topic
+from pilotcg.backends.base import Backend, Topic, Wakeup
 from pilotcg.base.text import printable
 from pilotcg.errors import PilotcgError, explain
 from pilotcg.linux.files import OUR_OWN_SHORTAGE
@@ -17,7 +17,7 @@ from pilotcg.wire.ledger import Ledger
 
 _LENDING_SECONDS = 0.25
 # The most of the manager's time that one payload's looks, or its inspections, may take.
-_SHARES_OF_TIME: dict[Topic, float] = {"look": 0.2, "inspect": 0.1}
+_SHARES_OF_TIME: dict[Topic, float] = {"sample memory": 0.2, "check threads": 0.1}
 
 
 class Services(Protocol):
@@ -32,9 +32,11 @@ class Services(Protocol):
 
 
 class Driver:
-    def __init__(self, core: Core, timers: Timers, ledger: Ledger, services: Services) -> None:
+    def __init__(
+        self, core: Core, timers: Timers, ledger: Ledger, backend: Backend, services: Services
+    ) -> None:
         self._core, self._timers, self._ledger, self._services = core, timers, ledger, services
-        self._backend = core.books.backend
+        self._backend = backend
         self._events: collections.deque[e.Event] = collections.deque()
         self._effects: collections.deque[e.Effect] = collections.deque()
         self._alarms: dict[str | None, dict[Topic, Alarm]] = collections.defaultdict(dict)  # by payload
@@ -74,7 +76,7 @@ class Driver:
     def carry_out(self, effect: Any) -> None:
         kind = type(effect)
         if kind is e.Remind:
-            self._remind(effect.cue, effect.seconds)
+            self._remind(effect.wakeup, effect.seconds)
         elif kind is e.Save:
             self._ledger.save(effect.key, effect.record)
         elif kind is e.Answer:
@@ -83,16 +85,16 @@ class Driver:
             effect.caller.send(effect.message)
         elif kind is e.Apply:
             self._timers.now()  # a sign of life, since there may be thousands of these
-            effect.enclosure.apply(effect.limits)
+            effect.group.apply(effect.limits)
         elif kind is e.Kill:
-            effect.enclosure.kill(nested=effect.nested, spare_janitors=effect.spares_janitors)
+            effect.group.kill(nested=effect.nested, spare_janitors=effect.spares_janitors)
         elif kind is e.KillOne:
-            effect.enclosure.kill_one(effect.pid)
+            effect.group.kill_one(effect.pid)
         elif kind is e.SetPool:
             self._backend.set_pool(effect.budget, effect.brake)
         elif kind is e.RestrainPilot:
             if self._backend.restrain_pilot(effect.has_payloads):
-                self._remind(Cue("survey"), _LENDING_SECONDS)
+                self._remind(Wakeup("measure pool"), _LENDING_SECONDS)
         elif kind is e.Sweep:
             self._backend.sweep(effect.ids)
         elif kind is e.Log:
@@ -102,27 +104,27 @@ class Driver:
         else:
             self._events.append(e.Done(effect, self._result_of(effect)))
 
-    def _result_of(self, effect: e.Confine | e.WriteFile | e.Repair | e.Remove) -> object:
-        if isinstance(effect, e.Repair):
-            return effect.payload.enclosure.repair()
-        if isinstance(effect, e.Remove):
+    def _result_of(self, effect: Any) -> object:
+        if (kind := type(effect)) is e.Repair:
+            return effect.payload.group.repair()
+        if kind is e.Remove:
             for alarm in self._alarms.pop(effect.payload.id, {}).values() if effect.payload else ():
                 alarm.cancel()
-            return effect.enclosure.remove()
+            return effect.group.remove()
         try:
-            if isinstance(effect, e.Confine):
-                effect.enclosure.confine(effect.limits)
+            if kind is e.Confine:
+                effect.group.confine(effect.limits)
             else:
-                effect.payload.enclosure.write(effect.file, effect.value)
+                effect.payload.group.write(effect.file, effect.value)
         except OSError as error:
             return PilotcgError(explain(error))
         except PilotcgError as error:
             return error
         return None
 
-    def _remind(self, cue: Cue, seconds: float) -> None:
-        alarms = self._alarms[cue.id]
-        if cue.topic not in alarms:
-            share = _SHARES_OF_TIME.get(cue.topic)
-            alarms[cue.topic] = Alarm(self._timers, functools.partial(self.submit, cue), share)
-        alarms[cue.topic].within(seconds)
+    def _remind(self, wakeup: Wakeup, seconds: float) -> None:
+        alarms = self._alarms[wakeup.id]
+        if wakeup.topic not in alarms:
+            share = _SHARES_OF_TIME.get(wakeup.topic)
+            alarms[wakeup.topic] = Alarm(self._timers, functools.partial(self.submit, wakeup), share)
+        alarms[wakeup.topic].within(seconds)

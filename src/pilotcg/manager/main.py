@@ -15,7 +15,7 @@ import sys
 import time
 
 from pilotcg import backends, boot
-from pilotcg.backends.base import Cue, Topic
+from pilotcg.backends.base import Topic, Wakeup
 from pilotcg.base.clock import Clock
 from pilotcg.errors import PilotcgError, explain
 from pilotcg.linux import libc, proc
@@ -23,7 +23,7 @@ from pilotcg.manager import watchdog
 from pilotcg.manager.access import Access
 from pilotcg.manager.core import Core
 from pilotcg.manager.core import events as e
-from pilotcg.manager.core.books import Books, Host
+from pilotcg.manager.core.state import Host, ManagerState
 from pilotcg.manager.directory import Directory
 from pilotcg.manager.driver import Driver
 from pilotcg.manager.ranking import Ranking
@@ -58,13 +58,13 @@ class Manager:
         # Each payload takes a connection and perhaps a watch, and some descriptors must stay free.
         most_payloads = max(1, (resource.getrlimit(resource.RLIMIT_NOFILE)[0] * 3 // 4 - 24) // 2)
         host = Host(loop.clock, time.time, most_payloads, os.getpid(), os.getppid())
-        backend = backends.for_plan(loop, self._plan, self._submit)
-        self._books = books = Books(self._plan, backend, host, ledger.inherited)
-        self._driver = Driver(Core(books), loop, ledger, self)
-        self._ranking = Ranking(loop, books, self._submit)
+        self._backend = backend = backends.for_plan(loop, self._plan, self._submit)
+        self._state = state = ManagerState(self._plan, backend, host, ledger.inherited)
+        self._driver = Driver(Core(state), loop, ledger, backend, self)
+        self._ranking = Ranking(loop, state, self._submit)
         self._system_log, self._disk = SystemLog(), Worker()
 
-        routes = (access := Access(books)).routes(self._submit)
+        routes = (access := Access(state)).routes(self._submit)
         self._server = server.Server(loop, routes, access.admit, self._hang_up)
         self._spare_server = server.Server(loop, routes, access.admit_pilot, self._hang_up)
         for_payloads = [route for route in routes if route.shape is m.AskOwn]  # this needs none of our files
@@ -77,7 +77,7 @@ class Manager:
             "mode": self._plan["mode"],
             "state_dir": self._plan["state_dir"],
             "pool": self._plan["pool"],
-            "on_failure": books.policy.on_failure,
+            "on_failure": state.policy.on_failure,
             "pilots_job_ad": self._plan["pilots_job_ad"],
         }
         self._directory = Directory(self._plan, info)
@@ -101,13 +101,13 @@ class Manager:
             os.write(self._heartbeat, sign)
 
     def run(self) -> None:
-        loop, is_first = self._loop, self._books.totals["managers"] == 1
+        loop, is_first = self._loop, self._state.totals["managers"] == 1
         if is_first and (listener := self._directory.new_listener()):  # so that a failure fails the start
             self._server.serve(listener)
         signal.signal(signal.SIGHUP, signal.SIG_IGN)
-        loop.on_signals(_STOPS, lambda number: self._submit(Cue(_STOPS[number])))
+        loop.on_signals(_STOPS, lambda number: self._submit(Wakeup(_STOPS[number])))
         loop.watch(self._heartbeat, self._lose_watchdog, select.EPOLLERR)
-        self._submit(Cue("start"))
+        self._submit(Wakeup("start"))
         self._serve_without_a_file(self._for_containers, protocol.OWN_SOCKET_PREFIX + self._plan["id"])
         self._serve_without_a_file(self._spare_server, client.spare_address(self._plan["directory"]))
         self._become_ready(loop.now() + _READY_PATIENCE, is_first)
@@ -121,8 +121,8 @@ class Manager:
 
     def _become_ready(self, deadline: float, is_first: bool) -> None:
         """Another pilot in the slot must shrink its pool before this one can have its share."""
-        lacks_its_share = is_first and self._books.budget.waits_for_neighbour
-        if (lacks_its_share or self._books.storing_from is not None) and self._loop.now() < deadline:
+        lacks_its_share = is_first and self._state.budget.waits_for_neighbour
+        if (lacks_its_share or self._state.storing_from is not None) and self._loop.now() < deadline:
             self._loop.after(0.005, lambda: self._become_ready(deadline, is_first))
         else:
             self._beat(watchdog.READY)
@@ -158,7 +158,7 @@ class Manager:
         self._disk.submit(on_the_disk)
 
     def leave(self, effect: e.Leave) -> None:
-        self._books.backend.dismantle()
+        self._backend.dismantle()
         self._beat(watchdog.DONE)
         self._disk.submit(
             lambda: self._directory.leave(

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from pilotcg.backends.base import Cue
+from pilotcg.backends.base import Wakeup
 from pilotcg.decide import victims
 from pilotcg.linux import proc
-from pilotcg.manager.core.books import Books
 from pilotcg.manager.core.payload import Payload
+from pilotcg.manager.core.state import ManagerState
 from pilotcg.serving.timers import Alarm, Timers
 
 _SHARE_OF_TIME = 0.05  # ranking takes time in proportion to the payloads, so a crowd is ranked less often
@@ -16,10 +16,10 @@ _RECHECK_SECONDS = 2.0  # longer than polling takes to find a new process
 
 
 class Ranking:
-    def __init__(self, timers: Timers, books: Books, submit: Callable[[Cue], None]) -> None:
-        self._timers, self._books, self._floor = timers, books, books.plan["oom_floor"]
+    def __init__(self, timers: Timers, state: ManagerState, submit: Callable[[Wakeup], None]) -> None:
+        self._timers, self._state, self._floor = timers, state, state.plan["oom_floor"]
         self._update = Alarm(timers, self._rank_all, _SHARE_OF_TIME)
-        self._report_refusal = Alarm(timers, lambda: submit(Cue("score refused")))
+        self._report_refusal = Alarm(timers, lambda: submit(Wakeup("score refused")))
         self._standings: list[victims.Standing] = []
         self._scores: dict[str, int] = {}
 
@@ -38,7 +38,7 @@ class Ranking:
         self._floor = max(self._floor, proc.oom_score(payload.origin.supervisor.pid))
 
     def _rank_all(self) -> None:
-        running = self._books.running()
+        running = self._state.running()
         for adopted in (payload for payload in running if payload.id not in self._scores):
             self._stay_above_supervisor(adopted)
         candidates = [payload.candidate for payload in running]
@@ -46,7 +46,7 @@ class Ranking:
         before, self._scores = self._scores, victims.scores(candidates, self._floor)
         for payload in running:
             if self._scores[payload.id] != before.get(payload.id):
-                self._set_score(payload, self._scores[payload.id], payload.enclosure.pids())
+                self._set_score(payload, self._scores[payload.id], payload.group.pids())
                 self._recheck_later(payload)
 
     def _recheck_later(self, payload: Payload) -> None:
@@ -55,8 +55,8 @@ class Ranking:
 
         def recheck() -> None:
             if not payload.life.is_ending and self._scores.get(payload.id) == score:
-                missed = [pid for pid in payload.enclosure.pids() if proc.oom_score(pid) != score]
-                if sum(proc.set_oom_score(pid, score, payload.enclosure.holds) for pid in missed):
+                missed = [pid for pid in payload.group.pids() if proc.oom_score(pid) != score]
+                if sum(proc.set_oom_score(pid, score, payload.group.holds) for pid in missed):
                     self._recheck_later(payload)  # they may have had children meanwhile
 
         self._timers.after(_RECHECK_SECONDS, recheck)
@@ -65,5 +65,5 @@ class Ranking:
         self._timers.now()  # a sign of life
         self._scores[payload.id] = score
         for pid in pids:
-            if not proc.set_oom_score(pid, score, payload.enclosure.holds):
+            if not proc.set_oom_score(pid, score, payload.group.holds):
                 self._report_refusal.within(0)

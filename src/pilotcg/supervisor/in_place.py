@@ -1,6 +1,6 @@
 """Observing under a startd: the wrapper names itself to the manager, and then becomes the job.
 
-A supervisor that stayed would count as the job's memory. `batch.htcondor.exit_hook` reports the end in its place.
+A supervisor that stayed would count as the job's memory. `batch.htcondor.observed` reports the end in its place.
 """
 
 from __future__ import annotations

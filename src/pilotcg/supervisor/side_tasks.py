@@ -23,7 +23,7 @@ class SideTasks:
         self._link, self._relay, self._payload_id = link, relay, payload_id
 
     def _tell_manager(self, pid: int | None) -> None:
-        request: SideTask = {"op": "aide", "id": self._payload_id, "pid": pid}
+        request: SideTask = {"op": "side_task", "id": self._payload_id, "pid": pid}
         self._link.call(lambda: request, _MANAGERS_SECONDS)
 
     def run(

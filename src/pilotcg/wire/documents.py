@@ -102,6 +102,7 @@ class PayloadStatus(_Classed):
     pid: int
     supervisor_pid: int
     parent: Optional[str]
+    kind: Optional[str]
     state: ShownState
     stall: Optional[StallStatus]
     priority: int

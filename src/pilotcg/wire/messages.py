@@ -103,7 +103,7 @@ class Wake(TypedDict):
 class SideTask(TypedDict):
     """Confine a hook or a salvage. Without a pid, it has ended."""
 
-    op: Literal["aide"]
+    op: Literal["side_task"]
     id: Word
     pid: Optional[Pid]
 

@@ -7,8 +7,8 @@ from collections.abc import Callable
 
 from pilotcg.backends import base
 from pilotcg.backends.kernel import layout
-from pilotcg.backends.kernel.enclosure import PREFIX, CgroupEnclosure, Context
 from pilotcg.backends.kernel.gauge import Gauge, strain_of
+from pilotcg.backends.kernel.group import PREFIX, Context, PayloadCgroup
 from pilotcg.backends.kernel.pilot_brake import PilotBrake, is_managers
 from pilotcg.backends.kernel.watches import BrakeWatch, WriteWatches
 from pilotcg.decide import sampling
@@ -22,7 +22,7 @@ from pilotcg.wire.documents import Plan
 
 
 class KernelBackend(base.Backend):
-    def __init__(self, loop: Loop, plan: Plan, cue: Callable[[base.Cue], None]) -> None:
+    def __init__(self, loop: Loop, plan: Plan, wakeup: Callable[[base.Wakeup], None]) -> None:
         assert plan["pool"]
         self.pool_path, policy = plan["pool"], Policy.of(plan["settings"])
         self._plan, self._pool = plan, Cgroup(plan["pool"])
@@ -30,7 +30,7 @@ class KernelBackend(base.Backend):
         is_admin = plan["mode"] == "admin"
         self._context = Context(
             loop=loop,
-            cue=cue,
+            wakeup=wakeup,
             mounts=Mounts(),
             policy=policy,
             pool=self._pool,
@@ -52,7 +52,7 @@ class KernelBackend(base.Backend):
         no_inotify = [watches.problem] if watches and watches.problem else []
         return [*self._missing, *self._context.refused_files.values(), *no_inotify]
 
-    def survey(self) -> Surroundings:
+    def measure_pool(self) -> Surroundings:
         total, available = proc.host_memory()
         ceiling, holder = self._slot.tightest_limit() or (total, self._slot)
         pools = slot.pools_in(self._slot)
@@ -103,8 +103,8 @@ class KernelBackend(base.Backend):
     def set_pool(self, budget: Budget, brake: int) -> None:
         """Lowering memory.max below what is in use would kill everything, so that waits for evictions."""
         if self._brake_watch is None:
-            loop, cue = self._context.loop, self._context.cue
-            self._brake_watch = BrakeWatch(loop, self._pool, lambda: cue(base.Cue("shortage")))
+            loop, wakeup = self._context.loop, self._context.wakeup
+            self._brake_watch = BrakeWatch(loop, self._pool, lambda: wakeup(base.Wakeup("shortage")))
         self._brake = brake
         if self._pool.number("memory.high") != brake:
             self._pool.write("memory.high", brake)
@@ -123,7 +123,9 @@ class KernelBackend(base.Backend):
         pools = slot.pools_in(self._slot)
         tended = (pool for pool in pools if pool.path != self._pool.path and slot.is_tended(pool))
         if has_payloads or any(pool.is_populated() for pool in tended):
-            return self._pilot_brake.set(self._around, pools, lambda: self._context.cue(base.Cue("survey")))
+            return self._pilot_brake.set(
+                self._around, pools, lambda: self._context.wakeup(base.Wakeup("measure pool"))
+            )
         self._pilot_brake.lift()
         return False
 
@@ -133,8 +135,8 @@ class KernelBackend(base.Backend):
 
         return {pid for pid in self._pids_outside_pools() if is_launcher(proc.command_line(pid))}
 
-    def enclosure(self, spec: base.Spec) -> CgroupEnclosure:
-        return CgroupEnclosure(self._context, spec)
+    def group(self, spec: base.Spec) -> PayloadCgroup:
+        return PayloadCgroup(self._context, spec)
 
     def intervals(self, pace: sampling.Pace) -> tuple[float, float]:
         return sampling.with_cgroups(pace)

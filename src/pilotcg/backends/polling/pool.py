@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 
-from pilotcg.backends.base import Backend, Cue, InPayload, Place, Spec
+from pilotcg.backends.base import Backend, InPayload, Place, Spec, Wakeup
 from pilotcg.backends.polling.census import Census
 from pilotcg.backends.polling.nices import Nices
 from pilotcg.backends.polling.tree import ProcessTree, Shared
@@ -26,13 +26,13 @@ _CLOSED_PROCESS = (
 
 
 class PollingBackend(Backend):
-    def __init__(self, timers: Timers, plan: Plan, cue: Callable[[Cue], None]) -> None:
+    def __init__(self, timers: Timers, plan: Plan, wakeup: Callable[[Wakeup], None]) -> None:
         self._ceiling = slot.memory_ceiling()
         # A private pool stands for one payload's limit, and not for an allocation that others could fill.
         self._shared = Shared(
             Census(), Nices(timers), plan["started_at"], counts_unowned=not plan["is_private"]
         )
-        self._timers, self._cue = timers, cue
+        self._timers, self._wake = timers, wakeup
         self._plan_wake_check()
 
     def _plan_wake_check(self) -> None:
@@ -43,13 +43,13 @@ class PollingBackend(Backend):
         for tree in [
             tree for tree in self._shared.trees if tree.changed_at < idle_before and tree.has_woken()
         ]:
-            self._cue(Cue("look", tree.id))
+            self._wake(Wakeup("sample memory", tree.id))
         self._plan_wake_check()
 
     def limitations(self) -> list[str]:
         return [BEST_EFFORT, _CLOSED_PROCESS] if self._shared.met_a_closed_process else [BEST_EFFORT]
 
-    def survey(self) -> Surroundings:
+    def measure_pool(self) -> Surroundings:
         return Surroundings(self._ceiling, *proc.host_memory(), pool_used=self._shared.used)
 
     def pool_used(self) -> int:
@@ -65,7 +65,7 @@ class PollingBackend(Backend):
     def set_pool(self, budget: Budget, brake: int) -> None:
         self._shared.brake = brake
 
-    def enclosure(self, spec: Spec) -> ProcessTree:
+    def group(self, spec: Spec) -> ProcessTree:
         return ProcessTree(self._shared, spec)
 
     def intervals(self, pace: sampling.Pace) -> tuple[float, float]:

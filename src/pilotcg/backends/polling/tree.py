@@ -9,7 +9,7 @@ import time
 
 import attrs
 
-from pilotcg.backends.base import Enclosure, Spec, Usage
+from pilotcg.backends.base import PayloadGroup, Spec, Usage
 from pilotcg.backends.polling.census import Census
 from pilotcg.backends.polling.holdings import Unowned
 from pilotcg.backends.polling.memory import TreeMemory
@@ -44,7 +44,7 @@ class Shared:
         return self.owned + (self.unowned.size if self.counts_unowned else 0)
 
 
-class ProcessTree(Enclosure):
+class ProcessTree(PayloadGroup):
     def __init__(self, shared: Shared, spec: Spec) -> None:
         self.id, self._spec, self._shared, self._census = spec.id, spec, shared, shared.census
         self.members: dict[int, int] = {}  # pid: start time

@@ -102,9 +102,6 @@ def configure(
         "startd-offer": "#!/bin/sh\n# Makes the startd advertise only what can be booked now.\n"
         f"printf %s {shlex.quote(fragment.OFFER_ADS)}\n",
     }
-    if policy.observe:
-        hook = shlex.join([*boot.command_for("pilotcg.batch.htcondor.exit_hook"), state_dir])
-        programs["job-exit"] = f'#!/bin/sh\n# Tells pilotcg how a job ended.\nexec {hook} "$@"\n'
     contents = {f"{scripts}/{name}": (text, 0o755) for name, text in programs.items()}
     settings = fragment.render(scripts, status, policy, memory_factor)
     _refuse_overrides(settings)

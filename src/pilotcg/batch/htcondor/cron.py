@@ -8,6 +8,7 @@ import sys
 import time
 from typing import Any
 
+from pilotcg.batch.htcondor.observed import ObservedJobs
 from pilotcg.batch.htcondor.pushes import Pushes
 from pilotcg.batch.htcondor.startd_ads import PUSH_FREE_SLOTS, Publisher
 from pilotcg.errors import PilotcgError
@@ -31,7 +32,7 @@ class _Cron:
             "has_fixed_slots": FIXED_SLOTS in arguments,
             "ends_at": next((int(word) for word in arguments if word.isdecimal()), 0),
         }
-        self._publisher, self._pushes = Publisher(), Pushes()
+        self._publisher, self._pushes, self._observed = Publisher(), Pushes(), ObservedJobs(state_dir)
         self._manager: client.Connection | None = None
         self._is_outdated = False
 
@@ -63,7 +64,9 @@ class _Cron:
         return status
 
     def _publish_until_change(self, *, with_figures: bool) -> None:
-        status = self._ask()
+        ended, status = self._observed.read_ended(), self._ask()
+        if status and status["observing"]:
+            self._observed.follow(status, ended)
         must_push = self._pushes.is_due(status, time.monotonic())
         ads = self._publisher.changes(status, with_figures=with_figures)
         sys.stdout.buffer.write((ads + PUSH_FREE_SLOTS * must_push).encode())

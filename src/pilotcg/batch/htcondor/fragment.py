@@ -12,6 +12,7 @@ import math
 from pilotcg.base.units import MIB
 from pilotcg.batch.htcondor.ads import literal
 from pilotcg.batch.htcondor.cron import FIXED_SLOTS
+from pilotcg.batch.htcondor.observed import HISTORY_VARIABLE
 from pilotcg.policy.keys import Policy
 from pilotcg.wire import label
 from pilotcg.wire.documents import Status
@@ -51,15 +52,12 @@ else
 endif
 """
 
-_EXIT_HOOK = """
-# No supervisor stays with an observed job, so the starter reports its end. A hook that the pool has for that is kept.
-if ! defined STARTER_DEFAULT_JOB_HOOK_KEYWORD
-  STARTER_DEFAULT_JOB_HOOK_KEYWORD = PILOTCG
+_HISTORY = f"""
+# No supervisor stays with an observed job, so the cron job reads how it ended.
+if ! defined STARTD_HISTORY
+  STARTD_HISTORY = $(LOG)/startd_history
 endif
-PILOTCG_HOOKS = $(STARTER_JOB_HOOK_KEYWORD:$(STARTER_DEFAULT_JOB_HOOK_KEYWORD))
-if ! defined $(PILOTCG_HOOKS)_HOOK_JOB_EXIT
-  $(PILOTCG_HOOKS)_HOOK_JOB_EXIT = {scripts}/job-exit
-endif
+STARTD_CRON_PILOTCG_ENV = "'{HISTORY_VARIABLE}=$(STARTD_HISTORY)'"
 """
 
 _ENFORCING = """
@@ -240,7 +238,7 @@ def render(scripts: str, status: Status, policy: Policy, memory_factor: float) -
     if policy.observe:
         moves_jobs = status["pool"]["cgroup"] is not None
         wrapper = _WRAPPER_UNLESS_THE_STARTD_LIMITS_JOBS if moves_jobs else _WRAPPER
-        return text + (wrapper + _EXIT_HOOK).format(scripts=scripts)
+        return text + wrapper.format(scripts=scripts) + _HISTORY
     return (
         text + _WRAPPER.format(scripts=scripts) + _enforcing(scripts, status, policy, memory_factor) + _HOLD
     )

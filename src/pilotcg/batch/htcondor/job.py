@@ -115,7 +115,7 @@ class HTCondorJob(Job):
             if self._updates_at_once
         }
 
-    def publish(self, report: Report) -> None:
+    def _publish(self, report: Report) -> None:
         outcome = report["outcome"]
         if self._chirp:
             attributes: dict[str, object] = {
@@ -139,7 +139,7 @@ class HTCondorJob(Job):
             self._chirp.publish(attributes, seconds)
 
     def conclude(self, report: Report, *, is_jobs_fault: bool) -> None:
-        self.publish(report)
+        self._publish(report)
         outcome = report["outcome"]
         # The starter uploads no checkpoint if it finds the error file, and runs such a job again by itself.
         if report.get("checkpointed") or is_jobs_fault:

@@ -12,10 +12,10 @@ from pilotcg.decide import budget, returns, shares
 from pilotcg.decide.demand import Demand
 from pilotcg.decide.life import Life
 from pilotcg.errors import Busy, Invalid, NoRoom, PilotcgError
-from pilotcg.manager.core import arbiter, booking, finishing, journalling, monitor, payloads
+from pilotcg.manager.core import arbiter, booking, changes, finishing, journalling, monitor
 from pilotcg.manager.core import events as e
-from pilotcg.manager.core.books import Books, Waiter
-from pilotcg.manager.core.payload import Findings, Origin, Payload, Record
+from pilotcg.manager.core.payload import Origin, Payload, Record, ReportFacts
+from pilotcg.manager.core.state import ManagerState, Waiter
 from pilotcg.serving.server import Caller
 from pilotcg.wire import messages as m
 from pilotcg.wire import protocol
@@ -25,21 +25,21 @@ _RECHECK_SECONDS = 0.2
 _DEEPEST_NESTING = 4
 
 
-def record_for(books: Books, asked: e.Asked) -> Record:
+def record_for(state: ManagerState, asked: e.Asked) -> Record:
     request: m.Launch = asked.request
     assert asked.child
-    joined = (p for p in books.running() if p.origin.supervisor.pid == request.get("join"))
+    joined = (p for p in state.running() if p.origin.supervisor.pid == request.get("join"))
     parent = asked.inside or next(joined, None)
     # A site's cpu.max goes by a payload's cores, so under a site's policy it can claim no more than its pilot has.
-    cpus = min(request["cpus"], books.plan["cpus"]) if books.plan["slot_cpus"] else request["cpus"]
-    headroom, is_sites = request.get("headroom"), books.plan["mode"] == "admin"  # only it loosens a limit
+    cpus = min(request["cpus"], state.plan["cpus"]) if state.plan["slot_cpus"] else request["cpus"]
+    headroom, is_sites = request.get("headroom"), state.plan["mode"] == "admin"  # only it loosens a limit
     demand = Demand(
         name=request["name"],
         request=request["memory"],
         cpus=cpus,
         priority=request["priority"],
-        weight=shares.weight_for(cpus, books.plan["cpus"]),
-        headroom=min(headroom, books.policy.headroom) if headroom and is_sites else headroom,
+        weight=shares.weight_for(cpus, state.plan["cpus"]),
+        headroom=min(headroom, state.policy.headroom) if headroom and is_sites else headroom,
         is_soft=request.get("is_soft", False) and not is_sites,
         expected_use=request.get("expected_use") or 0,
         warn_signal=request.get("warn_signal"),
@@ -58,156 +58,156 @@ def record_for(books: Books, asked: e.Asked) -> Record:
     origin = Origin(
         asked.child, asked.caller.peer.process, parent_id, is_login, request.get("has_other_children", False)
     )
-    return Record(origin=origin, demand=demand, life=Life(books.now()))
+    return Record(origin=origin, demand=demand, life=Life(state.now()))
 
 
-def launch(books: Books, asked: e.Asked) -> None:
+def launch(state: ManagerState, asked: e.Asked) -> None:
     """A supervisor repeats its request to each new manager, so every step here can be repeated."""
-    record, caller = record_for(books, asked), asked.caller
+    record, caller = record_for(state, asked), asked.caller
     if record.demand.is_claimed:  # its slot may be larger than its job
-        request = min(record.demand.request, budget.largest_request(books.policy, books.budget))
+        request = min(record.demand.request, budget.largest_request(state.policy, state.budget))
         record = attrs.evolve(record, demand=attrs.evolve(record.demand, request=request))
-    if books.budget.leftovers or not books.budget.is_usable:
-        arbiter.tend(books)  # nobody is turned away for what has just been deleted
+    if state.budget.leftovers or not state.budget.is_usable:
+        arbiter.recount(state)  # nobody is turned away for what has just been deleted
     id, demand = record.origin.id, record.demand
-    if report := journalling.report_of(books, id):
-        _answer_refused(books, caller, report, PilotcgError.kind)
-    elif id in books.payloads:
-        _confine(books, books.payloads[id], caller)
-    elif reason := why_too_many(books):
-        refuse(books, record, caller, NoRoom(reason))
-    elif reason := _why_never(books, record):
-        refuse(books, record, caller, Invalid(reason))
+    if report := journalling.report_of(state, id):
+        _answer_refused(state, caller, report, PilotcgError.kind)
+    elif id in state.payloads:
+        _confine(state, state.payloads[id], caller)
+    elif reason := why_too_many(state):
+        refuse(state, record, caller, NoRoom(reason))
+    elif reason := _why_never(state, record):
+        refuse(state, record, caller, Invalid(reason))
     elif record.origin.parent_id:
-        admit(books, record, caller)
-    elif eviction := _eviction_to_complete(books, demand):
-        _answer_refused(books, caller, eviction, NoRoom.kind)
-    elif demand.is_claimed and not booking.why_not_now(books, demand):
-        admit(books, record, caller)
+        admit(state, record, caller)
+    elif eviction := _eviction_to_complete(state, demand):
+        _answer_refused(state, caller, eviction, NoRoom.kind)
+    elif demand.is_claimed and not booking.why_not_now(state, demand):
+        admit(state, record, caller)
     else:
-        since = books.now() - asked.request.get("waited", 0)
+        since = state.now() - asked.request.get("waited", 0)
         waiter = Waiter(record, caller, since, since + asked.request.get("wait", 0))
-        others = (other for other in books.queue if other.record.origin.id != id)
-        books.queue = sorted([*others, waiter], key=lambda each: each.since)
-        serve_queue(books)
+        others = (other for other in state.queue if other.record.origin.id != id)
+        state.queue = sorted([*others, waiter], key=lambda each: each.since)
+        serve_queue(state)
 
 
-def why_too_many(books: Books) -> str | None:
-    if len(books.payloads) + len(books.queue) < (most := books.host.most_payloads):
+def why_too_many(state: ManagerState) -> str | None:
+    if len(state.payloads) + len(state.queue) < (most := state.host.most_payloads):
         return None
     return f"the manager has descriptors for only {most} payloads. Raise `ulimit -n`"
 
 
-def _eviction_to_complete(books: Books, demand: Demand) -> Report | None:
+def _eviction_to_complete(state: ManagerState, demand: Demand) -> Report | None:
     """For a job that restarts after its second eviction: the report that sends it back to its queue with its checkpoint."""
-    must_leave = returns.must_leave(books.sent_back, demand.job_id, demand.claim)
+    must_leave = returns.must_leave(state.sent_back, demand.job_id, demand.claim)
     if demand.checkpoint_status is None or not must_leave:
         return None
-    reports = (entry["report"] for _, entry in reversed(books.entries.values()))
+    reports = (entry["report"] for _, entry in reversed(state.entries.values()))
     last = next((report for report in reports if report["job_id"] == demand.job_id), None)
     if last and last["checkpointed"] and last["outcome"] == "evicted":
         return {**last, "exit_code": None, "signal": None, "checkpointed": False}
     return None
 
 
-def _why_never(books: Books, record: Record) -> str | None:
+def _why_never(state: ManagerState, record: Record) -> str | None:
     if record.origin.parent_id is None:
-        too_large = budget.why_never(books.policy, books.budget, record.demand.request)
-        return booking.why_too_wide(books, record.demand) or too_large
-    parent = books.payloads[record.origin.parent_id]
+        too_large = budget.why_never(state.policy, state.budget, record.demand.request)
+        return booking.why_too_wide(state, record.demand) or too_large
+    parent = state.payloads[record.origin.parent_id]
     if parent.life.is_ending:
         return "the payload that it would run inside has ended"
     is_too_deep = len(parent.lineage()) > _DEEPEST_NESTING
     return f"payloads nest at most {_DEEPEST_NESTING} deep" if is_too_deep else None
 
 
-def serve_queue(books: Books) -> None:
-    most_waiters, ahead = arbiter.most_waiters(books), 0
-    for waiter in list(books.queue):
+def serve_queue(state: ManagerState) -> None:
+    most_waiters, ahead = arbiter.most_waiters(state), 0
+    for waiter in list(state.queue):
         record, caller = waiter.record, waiter.caller
         if not caller.is_open:
-            if books.backend.is_alive(record.origin.supervisor) and not books.is_stopping:
+            if state.backend.is_alive(record.origin.supervisor) and not state.is_stopping:
                 continue  # it is about to ask again, or to end
             reason: str | None = "it was cancelled while it waited"
         elif ahead >= most_waiters:
             reason = "so many are waiting that they take memory from running payloads"
         else:
             queued = "there is no room: others are waiting ahead of it" if ahead else None
-            reason = queued or booking.why_not_now(books, record.demand)
-            if reason and books.now() < waiter.until and not books.is_stopping:
+            reason = queued or booking.why_not_now(state, record.demand)
+            if reason and state.now() < waiter.until and not state.is_stopping:
                 ahead += 1
                 continue
-        books.queue.remove(waiter)
+        state.queue.remove(waiter)
         if reason:
-            could_queue = waiter.until == waiter.since and not books.is_stopping
+            could_queue = waiter.until == waiter.since and not state.is_stopping
             advice = "Try again later, or queue with --wait" if could_queue else "Try again later"
-            refuse(books, record, caller, NoRoom(f"{reason}. {advice}"))
+            refuse(state, record, caller, NoRoom(f"{reason}. {advice}"))
         else:
-            admit(books, record, caller)
-    if books.queue:
-        books.remind("queue", _RECHECK_SECONDS)
+            admit(state, record, caller)
+    if state.queue:
+        state.remind("queue", _RECHECK_SECONDS)
 
 
-def refuse(books: Books, record: Record, caller: Caller, error: PilotcgError) -> None:
-    report = finishing.record_refusal(books, record, str(error), lacked_room=isinstance(error, NoRoom))
-    _answer_refused(books, caller, report, error.kind)
+def refuse(state: ManagerState, record: Record, caller: Caller, error: PilotcgError) -> None:
+    report = finishing.record_refusal(state, record, str(error), lacked_room=isinstance(error, NoRoom))
+    _answer_refused(state, caller, report, error.kind)
 
 
-def _answer_refused(books: Books, caller: Caller, report: Report, kind: str) -> None:
-    reply: m.Refused = {"report": report, "refusal": kind, "on_failure": books.policy.on_failure}
-    journalling.answer(books, caller, reply)
+def _answer_refused(state: ManagerState, caller: Caller, report: Report, kind: str) -> None:
+    reply: m.Refused = {"report": report, "refusal": kind, "on_failure": state.policy.on_failure}
+    journalling.answer(state, caller, reply)
 
 
-def admit(books: Books, record: Record, caller: Caller) -> Payload:
-    findings = Findings(pool_ooms_seen=books.backend.pool_ooms(), clock_lag=books.host.clock.lag)
-    origin, life = record.origin, Life(books.now())
-    demand = record.demand if origin.parent_id else booking.take_in(books, origin.id, record.demand)
-    payload = payloads.add(books, attrs.evolve(record, demand=demand, life=life, findings=findings))
-    books.has_unsaved_totals = True
+def admit(state: ManagerState, record: Record, caller: Caller) -> Payload:
+    facts = ReportFacts(pool_ooms_seen=state.backend.pool_ooms(), clock_lag=state.host.clock.lag)
+    origin, life = record.origin, Life(state.now())
+    demand = record.demand if origin.parent_id else booking.take_in(state, origin.id, record.demand)
+    payload = changes.add(state, attrs.evolve(record, demand=demand, life=life, facts=facts))
+    state.has_unsaved_totals = True
     # An empty pilot has no brake, and may have grown unseen. So the first payload needs a fresh survey.
-    arbiter.rebudget(books, survey=len(books.payloads) == 1)
+    arbiter.rebudget(state, measure=len(state.payloads) == 1)
     limit = format_size(payload.limits.shown) if payload.limits.shown else "none of its own"
     text = f"started: request {format_size(demand.request)}, limit {limit}, priority {demand.priority}"
-    payloads.note(books, payload, f"{text}, as an extra payload" if demand.is_extra else text)
-    _confine(books, payload, caller)
-    monitor.plan_look(books, payload)
+    changes.note(state, payload, f"{text}, as an extra payload" if demand.is_extra else text)
+    _confine(state, payload, caller)
+    monitor.plan_sample(state, payload)
     return payload
 
 
-def _confine(books: Books, payload: Payload, caller: Caller) -> None:
-    payloads.attach(books, payload, caller)
-    books.emit(e.Confine(payload, payload.enclosure, payload.limits, caller))
+def _confine(state: ManagerState, payload: Payload, caller: Caller) -> None:
+    changes.attach(state, payload, caller)
+    state.emit(e.Confine(payload, payload.group, payload.limits, caller))
 
 
-def after_confining(books: Books, effect: e.Confine, error: PilotcgError | None) -> None:
+def after_confining(state: ManagerState, effect: e.Confine, error: PilotcgError | None) -> None:
     payload, caller = effect.payload, effect.caller
-    if effect.enclosure is not payload.enclosure:  # a hook or a salvage
-        books.emit(e.Tell(caller, protocol.failure(Busy(str(error)))) if error else e.Answer(caller, {}))
+    if effect.group is not payload.group:  # a hook or a salvage
+        state.emit(e.Tell(caller, protocol.failure(Busy(str(error)))) if error else e.Answer(caller, {}))
     elif error is None:
-        books.emit(e.Rank(payload))
-        books.answer(caller, _admitted(books, payload))
-        books.has_changed = True
-    elif payload.enclosure.evidence().oom_kills:  # a limit too small even to start under
-        finishing.finish(books, payload, None, int(signal.SIGKILL), salvaged=[])
+        state.emit(e.Rank(payload))
+        state.answer(caller, _admitted(state, payload))
+        state.has_changed = True
+    elif payload.group.evidence().oom_kills:  # a limit too small even to start under
+        finishing.finish(state, payload, None, int(signal.SIGKILL), salvaged=[])
     else:
-        refuse(books, payload, caller, PilotcgError(f"it could not be confined ({error})"))
-        payloads.remove(books, payload)
+        refuse(state, payload, caller, PilotcgError(f"it could not be confined ({error})"))
+        changes.remove(state, payload)
 
 
-def _admitted(books: Books, payload: Payload) -> m.Admitted:
-    policy, demand, caution = books.policy, payload.demand, None
+def _admitted(state: ManagerState, payload: Payload) -> m.Admitted:
+    policy, demand, caution = state.policy, payload.demand, None
     asked = min(demand.request, demand.job_request or demand.request)
-    if asked > books.budget.allocation and not payload.parent:
+    if asked > state.budget.allocation and not payload.parent:
         caution = (
             f"it asked for {format_size(asked)}, but this pilot can give it at most "
             f"{format_size(payload.limits.usable)}. If it needs more, it will be evicted"
         )
     return {
         "id": payload.id,
-        "mode": books.plan["mode"],
+        "mode": state.plan["mode"],
         "limit": payload.limits.shown,
         "caution": caution,
-        "cgroup": payload.enclosure.path,
+        "cgroup": payload.group.path,
         "seal": policy.seal,
         "linger": policy.linger,
         "linger_max": policy.linger_max,

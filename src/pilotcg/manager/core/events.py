@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple, Union
 
-from pilotcg.backends.base import Cue, Enclosure
+from pilotcg.backends.base import GroupReader, Wakeup
 from pilotcg.decide.budget import Budget
 from pilotcg.decide.limits import Limits
 from pilotcg.linux.proc import Process
@@ -35,7 +35,7 @@ class Done(NamedTuple):
     result: Any = None
 
 
-Event = Union[Asked, HungUp, Done, Cue]
+Event = Union[Asked, HungUp, Done, Wakeup]
 
 
 class Save(NamedTuple):
@@ -46,9 +46,9 @@ class Save(NamedTuple):
 
 
 class Remind(NamedTuple):
-    """Send the cue back after `seconds`, unless it is already due sooner."""
+    """Send the wake-up back after `seconds`, unless it is already due sooner."""
 
-    cue: Cue
+    wakeup: Wakeup
     seconds: float
 
 
@@ -66,13 +66,13 @@ class Confine(NamedTuple):
     """Put a payload, or its hook, under its limits. The result is an error or None."""
 
     payload: Payload
-    enclosure: Enclosure
+    group: GroupReader
     limits: Limits
     caller: Caller
 
 
 class Apply(NamedTuple):
-    enclosure: Enclosure
+    group: GroupReader
     limits: Limits
 
 
@@ -92,20 +92,20 @@ class Repair(NamedTuple):
 
 
 class Kill(NamedTuple):
-    enclosure: Enclosure
+    group: GroupReader
     nested: bool = True  # also the payloads that run inside it
     spares_janitors: bool = False
 
 
 class KillOne(NamedTuple):
-    enclosure: Enclosure
+    group: GroupReader
     pid: int
 
 
 class Remove(NamedTuple):
-    """Remove an enclosure. The result is False while processes are left in it."""
+    """Remove a group. The result is False while processes are left in it."""
 
-    enclosure: Enclosure
+    group: GroupReader
     payload: Payload | None = None  # None for a hook's, and for a second try
 
 

@@ -7,182 +7,188 @@ import zlib
 
 from pilotcg.decide import budget, returns
 from pilotcg.decide.life import State
-from pilotcg.manager.core import arbiter, booking, journalling, payloads, reporting, side_tasks, totals
+from pilotcg.manager.core import arbiter, booking, changes, journalling, reporting, side_tasks, totals
 from pilotcg.manager.core import events as e
-from pilotcg.manager.core.books import Books
 from pilotcg.manager.core.payload import Payload, Record
+from pilotcg.manager.core.state import ManagerState
 from pilotcg.wire.documents import Cause, Report
 from pilotcg.wire.report import NOT_THE_JOBS_FAULT, refusal
 
 KILL_PATIENCE = 5.0
-_EXIT_HOOKS_SECONDS = 15.0
+_STATUS_SECONDS = (
+    600.0  # for the startd to say how an observed job ended, which it does after the output's transfer
+)
 MOST_JOURNALLED_REFUSALS = 100
 
 
 def finish(
-    books: Books, payload: Payload, code: int | None, killed_by: int | None, salvaged: list[str] | None
+    state: ManagerState, payload: Payload, code: int | None, killed_by: int | None, salvaged: list[str] | None
 ) -> None:
     """End a payload, and report to its supervisor. If `salvaged` is None, the report is a draft and the payload stays."""
-    _end(books, payload, code, killed_by)
+    _end(state, payload, code, killed_by)
     for child in payload.nested:
         if not child.origin.is_login:
-            payloads.kill(books, child, "parent_ended")
-    notes = payload.notes
-    notes.is_clearing_out, notes.salvaged = True, salvaged
-    books.remind("clear out", 0, payload)
+            changes.kill(state, child, "parent_ended")
+    transient = payload.transient
+    transient.is_clearing_out, transient.salvaged = True, salvaged
+    state.remind("clear out", 0, payload)
 
 
-def _end(books: Books, payload: Payload, exit_code: int | None, fatal_signal: int | None) -> None:
+def _end(state: ManagerState, payload: Payload, exit_code: int | None, fatal_signal: int | None) -> None:
     if payload.life.state is not State.ENDED:
-        payloads.update(books, payload, life=payload.life.ended(books.now(), exit_code, fatal_signal))
+        changes.update(
+            state,
+            payload,
+            life=payload.life.ended(payload.transient.gone_since or state.now(), exit_code, fatal_signal),
+        )
 
 
-def abandon(books: Books, payload: Payload, cause: Cause) -> None:
+def abandon(state: ManagerState, payload: Payload, cause: Cause) -> None:
     """End a payload whose supervisor will not."""
-    payloads.kill(books, payload, payload.life.intent or cause)
-    finish(books, payload, None, int(signal.SIGKILL), salvaged=[])
+    changes.kill(state, payload, payload.life.intent or cause)
+    finish(state, payload, None, int(signal.SIGKILL), salvaged=[])
 
 
-def clear_out(books: Books, payload: Payload) -> None:
-    notes, with_nested = payload.notes, not payload.logins
-    if not notes.is_clearing_out:
+def clear_out(state: ManagerState, payload: Payload) -> None:
+    transient, with_nested = payload.transient, not payload.logins
+    if not transient.is_clearing_out:
         return
-    if reporting.must_be_emptied(books, payload) and not payload.enclosure.is_empty(nested=with_nested):
-        payloads.send_kill(books, payload, nested=with_nested)
-        if (waited := books.now() - (payload.life.ended_at or 0)) < KILL_PATIENCE:
-            books.remind("clear out", min(max(waited, 0.002), 0.05), payload)
+    if reporting.must_be_emptied(state, payload) and not payload.group.is_empty(nested=with_nested):
+        changes.send_kill(state, payload, nested=with_nested)
+        if (waited := state.now() - (payload.life.ended_at or 0)) < KILL_PATIENCE:
+            state.remind("clear out", min(max(waited, 0.002), 0.05), payload)
             return
-    if notes.salvaged is not None:
-        _close(books, payload)
+    if transient.salvaged is not None:
+        _close(state, payload)
     elif payload.supervisor:
-        notes.is_clearing_out = False
-        books.answer(payload.supervisor, {"report": _judge(books, payload)})
+        transient.is_clearing_out = False
+        state.answer(payload.supervisor, {"report": _judge(state, payload)})
 
 
-def _judge(books: Books, payload: Payload) -> Report:
-    payloads.measure(books, payload, exact=bool(payload.measured.usage.tmpfs))  # that may have been removed
-    return {**reporting.judge(books, payload), "salvaged": payload.notes.salvaged or []}
+def _judge(state: ManagerState, payload: Payload) -> Report:
+    changes.measure(state, payload, exact=bool(payload.measured.usage.tmpfs))  # that may have been removed
+    return {**reporting.judge(state, payload), "salvaged": payload.transient.salvaged or []}
 
 
-def _close(books: Books, payload: Payload) -> None:
+def _close(state: ManagerState, payload: Payload) -> None:
     for child in [child for child in payload.nested if child not in payload.logins]:
-        _end(books, child, None, int(signal.SIGKILL))
-        _close(books, child)
-    if (report := journalling.report_of(books, payload.id)) is None:
-        booking.note_ended(books, payload, report := _judge(books, payload))
-        _record(books, payload, report, lacked_room=report["cause"] == "pool")
-    if (notes := payload.notes).is_clearing_out and payload.supervisor:
-        journalling.answer(books, payload.supervisor, {"report": report})
-    notes.is_clearing_out = False
-    retire(books, payload)
+        _end(state, child, None, int(signal.SIGKILL))
+        _close(state, child)
+    if (report := journalling.report_of(state, payload.id)) is None:
+        booking.note_ended(state, payload, report := _judge(state, payload))
+        _record(state, payload, report, lacked_room=report["cause"] == "pool")
+    if (transient := payload.transient).is_clearing_out and payload.supervisor:
+        journalling.answer(state, payload.supervisor, {"report": report})
+    transient.is_clearing_out = False
+    retire(state, payload)
 
 
-def retire(books: Books, payload: Payload) -> None:
+def retire(state: ManagerState, payload: Payload) -> None:
     """Remove a payload that has its entry. A login keeps its job's limit and booking for as long as it lasts."""
-    _end(books, payload, None, int(signal.SIGKILL))
-    side_tasks.end(books, payload)
-    payloads.update(books, payload, is_journalled=True)
+    _end(state, payload, None, int(signal.SIGKILL))
+    side_tasks.end(state, payload)
+    changes.update(state, payload, is_journalled=True)
     for each in payload.lineage():
-        if each.findings.is_journalled and not each.nested:
-            payloads.measure(books, each)
-            payloads.remove(books, each)
+        if each.facts.is_journalled and not each.nested:
+            changes.measure(state, each)
+            changes.remove(state, each)
 
 
-def after_removal(books: Books, effect: e.Remove, is_gone: bool) -> None:
+def after_removal(state: ManagerState, effect: e.Remove, is_gone: bool) -> None:
     payload = effect.payload
     if not is_gone:
-        books.remains.append(effect.enclosure)
-        if payload and reporting.must_be_emptied(books, payload):
-            books.emit(e.Kill(effect.enclosure))
+        state.remains.append(effect.group)
+        if payload and reporting.must_be_emptied(state, payload):
+            state.emit(e.Kill(effect.group))
     if payload is None:
         return
     if payload.parent is None:
-        books.left_behind.note_ended(payload.demand.name, payload.used)
-    if payload.used >= budget.STEP or not books.payloads:
-        arbiter.tend(books)
+        state.left_behind.note_ended(payload.demand.name, payload.used)
+    if payload.used >= budget.STEP or not state.payloads:
+        arbiter.recount(state)
     else:
-        arbiter.rebudget(books, survey=False)
-    _lift_bars(books)  # before the startd reports that the slot is free
+        arbiter.rebudget(state, measure=False)
+    _lift_bars(state)  # before the startd reports that the slot is free
 
 
-def record_refusal(books: Books, record: Record, reason: str, *, lacked_room: bool = False) -> Report:
-    report = refusal(record.demand.name, books.plan["mode"], record.demand.request, reason)
+def record_refusal(state: ManagerState, record: Record, reason: str, *, lacked_room: bool = False) -> Report:
+    report = refusal(record.demand.name, state.plan["mode"], record.demand.request, reason)
     report["id"], report["job_id"] = record.origin.id, record.demand.job_id
-    if record.origin.id in books.entries:
+    if record.origin.id in state.entries:
         return report
     # A pilot may ask for room every second. Were each refusal an entry, they would push the real ones out.
     kind = zlib.crc32(ascii((record.demand.name, record.demand.request, record.demand.job_id)).encode())
     if isinstance(record, Payload):
-        _record(books, record, report, lacked_room)
-    elif kind in books.journalled_refusals or len(books.journalled_refusals) >= MOST_JOURNALLED_REFUSALS:
-        _count(books, record, report, lacked_room)
+        _record(state, record, report, lacked_room)
+    elif kind in state.journalled_refusals or len(state.journalled_refusals) >= MOST_JOURNALLED_REFUSALS:
+        _count(state, record, report, lacked_room)
     else:
-        books.journalled_refusals.append(kind)
-        _record(books, record, report, lacked_room)
+        state.journalled_refusals.append(kind)
+        _record(state, record, report, lacked_room)
     return report
 
 
-def _record(books: Books, record: Record, report: Report, lacked_room: bool) -> None:
+def _record(state: ManagerState, record: Record, report: Report, lacked_room: bool) -> None:
     name, outcome, cause = record.demand.name, report["outcome"], report["cause"]
     if outcome == "exited":
-        payloads.note(books, record, f"exited with {report['exit_code']}")
+        changes.note(state, record, f"exited with {report['exit_code']}")
     else:
-        payloads.note(books, record, text := f"{outcome}: {report['message']}")
-        books.announce(text, name)
+        changes.note(state, record, text := f"{outcome}: {report['message']}")
+        state.announce(text, name)
     if cause or outcome == "refused":
         event = {"evicted": "eviction", "refused": "refusal"}.get(outcome, "kill")
         peak = report["memory"]["peak"]
-        books.audit(event, payload=name, job_id=record.demand.job_id, outcome=outcome, cause=cause, peak=peak)
-    entry = reporting.journal_entry(books, record, report)
-    journalling.append(books, record.origin, entry)
-    _count(books, record, report, lacked_room)
+        state.audit(event, payload=name, job_id=record.demand.job_id, outcome=outcome, cause=cause, peak=peak)
+    entry = reporting.journal_entry(state, record, report)
+    journalling.append(state, record.origin, entry)
+    _count(state, record, report, lacked_room)
 
 
-def _count(books: Books, record: Record, report: Report, lacked_room: bool) -> None:
+def _count(state: ManagerState, record: Record, report: Report, lacked_room: bool) -> None:
     demand, is_nested = record.demand, record.origin.parent_id is not None
-    totals.add_report(books.totals, report, is_nested=is_nested)
-    books.has_unsaved_totals = True
+    totals.add_report(state.totals, report, is_nested=is_nested)
+    state.has_unsaved_totals = True
     if demand.job_id and (outcome := report["outcome"]) in NOT_THE_JOBS_FAULT and not is_nested:
         peak, request = report["memory"]["peak"] or 0, demand.job_request or demand.request
-        job = returns.SentBack(demand.job_id, outcome, books.now(), peak, request, demand.claim, lacked_room)
-        books.bar([*books.sent_back, job][-returns.MOST_REMEMBERED :])
+        job = returns.SentBack(demand.job_id, outcome, state.now(), peak, request, demand.claim, lacked_room)
+        state.bar([*state.sent_back, job][-returns.MOST_REMEMBERED :])
 
 
-def _lift_bars(books: Books) -> None:
+def _lift_bars(state: ManagerState) -> None:
     """Once lifted, a bar stays lifted.
 
     Otherwise it would follow the pool's use, and each change would cost a collector update.
     """
-    if books.sent_back:
-        now, used, below = books.now(), books.backend.pool_used(), books.policy.warn_at
-        barred = [job for job in books.sent_back if returns.is_barred(job, now, books.budget, below, used)]
-        if barred != books.sent_back:
-            books.bar(barred)
+    if state.sent_back:
+        now, used, below = state.now(), state.backend.pool_used(), state.policy.warn_at
+        barred = [job for job in state.sent_back if returns.is_barred(job, now, state.budget, below, used)]
+        if barred != state.sent_back:
+            state.bar(barred)
 
 
-def tend(books: Books) -> None:
+def check_endings(state: ManagerState) -> None:
     """Once a second, deal with lost supervisors, processes that will not die, and bars that can be lifted."""
-    for payload in list(books.payloads.values()):
+    for payload in list(state.payloads.values()):
         if not (payload.supervisor and payload.supervisor.is_open):
-            check_supervisor(books, payload)
+            check_supervisor(state, payload)
         if payload.life.state is State.KILLED:
-            payloads.send_kill(books, payload)
-            if books.now() > payload.life.ending_since + KILL_PATIENCE:
-                payloads.notify(books, payload, {"event": "give_up"})
-    while books.remains:
-        books.emit(e.Remove(books.remains.pop()))
-    _lift_bars(books)
+            changes.send_kill(state, payload)
+            if state.now() > payload.life.ending_since + KILL_PATIENCE:
+                changes.notify(state, payload, {"event": "give_up"})
+    while state.remains:
+        state.emit(e.Remove(state.remains.pop()))
+    _lift_bars(state)
 
 
-def check_supervisor(books: Books, payload: Payload) -> None:
-    if payload.findings.is_journalled or books.backend.is_alive(payload.origin.supervisor):
+def check_supervisor(state: ManagerState, payload: Payload) -> None:
+    if payload.facts.is_journalled or state.backend.is_alive(payload.origin.supervisor):
         return
-    is_shutting_down = books.sentinel is not None and not books.backend.is_alive(books.sentinel)
-    is_pilots_doing = books.is_stopping or is_shutting_down or books.pilot_has_gone()
-    if is_pilots_doing or not payload.origin.is_in_place:
-        abandon(books, payload, "pilot_stopped" if is_pilots_doing else "supervisor_lost")
-    elif (gone_since := (notes := payload.notes).gone_since) is None:
-        notes.gone_since = books.now()
-    elif books.now() > gone_since + _EXIT_HOOKS_SECONDS and payload.life.state is not State.ENDED:
-        payloads.update(books, payload, life=payload.life.ended(gone_since, None, None))
-        finish(books, payload, None, None, salvaged=[])
+    is_shutting_down = state.sentinel is not None and not state.backend.is_alive(state.sentinel)
+    is_pilots_doing = state.is_stopping or is_shutting_down or state.pilot_has_gone()
+    if (is_pilots_doing and payload.transient.gone_since is None) or not payload.origin.is_in_place:
+        abandon(state, payload, "pilot_stopped" if is_pilots_doing else "supervisor_lost")
+    elif (gone_since := (transient := payload.transient).gone_since) is None:
+        transient.gone_since = state.now()
+        state.scheduler.release(payload.id, 0, None)
+    elif is_pilots_doing or state.now() > gone_since + _STATUS_SECONDS:
+        finish(state, payload, None, None, salvaged=[])

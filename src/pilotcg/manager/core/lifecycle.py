@@ -6,18 +6,18 @@ from pilotcg.decide.life import State
 from pilotcg.linux.proc import Process
 from pilotcg.manager.core import (
     arbiter,
+    changes,
     finishing,
     inspector,
     journalling,
     monitor,
-    payloads,
     suspension,
     totals,
 )
 from pilotcg.manager.core import events as e
-from pilotcg.manager.core.books import Books
 from pilotcg.manager.core.payload import Payload
 from pilotcg.manager.core.records import decode
+from pilotcg.manager.core.state import ManagerState
 from pilotcg.manager.core.status import describe
 
 _LONGEST_END_SECONDS = finishing.KILL_PATIENCE + 15.0  # to die, salvage and report, when the pilot stops
@@ -25,114 +25,114 @@ _SIGNALS_SECONDS = 1.0  # for a SIGTERM that ended the pilot to be reported by t
 _SECONDS_TO_DORMANCY = 10.0
 
 
-def start(books: Books) -> None:
-    if books.totals["managers"] > 1:
-        _take_over(books)
-    books.has_unsaved_totals = True
-    books.remind("tick", 1)
-    journalling.store(books)
-    arbiter.rebudget(books)
-    if books.is_stopping:
-        drain(books)
+def start(state: ManagerState) -> None:
+    if state.totals["managers"] > 1:
+        _take_over(state)
+    state.has_unsaved_totals = True
+    state.remind("tick", 1)
+    journalling.store(state)
+    arbiter.rebudget(state)
+    if state.is_stopping:
+        drain(state)
 
 
-def _take_over(books: Books) -> None:
-    journalling.recall(books)
-    saved, books.inherited = books.inherited, {}
+def _take_over(state: ManagerState) -> None:
+    journalling.recall(state)
+    saved, state.inherited = state.inherited, {}
     in_order = sorted(map(decode, saved.values()), key=lambda record: record.life.started)
-    adopted = [payloads.add(books, record) for record in in_order]
-    payloads.set_budget(books, books.draw_up_budget())
-    books.emit(e.Sweep(set(books.payloads)))
+    adopted = [changes.add(state, record) for record in in_order]
+    changes.set_budget(state, state.draw_up_budget())
+    state.emit(e.Sweep(set(state.payloads)))
     for payload in adopted:
-        _adopt(books, payload)
+        _adopt(state, payload)
     for payload in reversed(adopted):
-        if payload.id in books.payloads and (payload.id in books.entries or payload.findings.is_journalled):
-            finishing.retire(books, payload)
-    books.remind("paused")
-    books.announce(f"a new manager adopted {len(books.payloads)} payloads")
+        if payload.id in state.payloads and (payload.id in state.entries or payload.facts.is_journalled):
+            finishing.retire(state, payload)
+    state.remind("paused")
+    state.announce(f"a new manager adopted {len(state.payloads)} payloads")
 
 
-def _adopt(books: Books, payload: Payload) -> None:
+def _adopt(state: ManagerState, payload: Payload) -> None:
     """The watchdog has lifted the brakes, so any grace is over, and a paused payload has been running."""
-    books.emit(e.Apply(payload.enclosure, payload.limits))  # so that the backend knows what there is to undo
-    life = payload.life.taken_over(books.now())
+    state.emit(e.Apply(payload.group, payload.limits))  # so that the backend knows what there is to undo
+    life = payload.life.taken_over(state.now())
     if life.state is State.DOOMED and life.paused_at is not None:
-        payloads.kill(books, payload, "pool")
+        changes.kill(state, payload, "pool")
     else:
         has_grace = life.state in (State.WARNED, State.DOOMED)
-        payloads.update(books, payload, life=life.spared() if has_grace else life)
-    inspector.check_files(books, payload)
-    monitor.look_and_plan(books, payload)
+        changes.update(state, payload, life=life.spared() if has_grace else life)
+    inspector.check_files(state, payload)
+    monitor.sample_and_plan(state, payload)
 
 
-def tick(books: Books) -> None:
-    books.remind("tick", 1)
-    finishing.tend(books)
-    arbiter.forget_old_ooms(books)
-    arbiter.tend(books)
-    books.follow_up("classes")
-    journalling.forget_old(books)
-    journalling.store(books)
-    _meter(books)
-    suspension.hold_deadlines(books)
-    if books.kill_at is None and books.pilot_has_gone():
-        books.emit(e.Log("the pilot has ended"))
-        stop(books, books.policy.grace if books.is_stopping else _SIGNALS_SECONDS, spare_terminated=True)
-    elif _is_unwanted(books):
-        books.emit(
+def tick(state: ManagerState) -> None:
+    state.remind("tick", 1)
+    finishing.check_endings(state)
+    arbiter.forget_old_ooms(state)
+    arbiter.recount(state)
+    state.follow_up("classes")
+    journalling.forget_old(state)
+    journalling.store(state)
+    _meter(state)
+    suspension.hold_deadlines(state)
+    if state.kill_at is None and state.pilot_has_gone():
+        state.emit(e.Log("the pilot has ended"))
+        stop(state, state.policy.grace if state.is_stopping else _SIGNALS_SECONDS, spare_terminated=True)
+    elif _is_unwanted(state):
+        state.emit(
             e.Log("the shell that started the manager has ended; the next `run` brings the manager back")
         )
-        books.emit(e.Leave(describe(books), [], [], is_dormant=True))
+        state.emit(e.Leave(describe(state), [], [], is_dormant=True))
 
 
-def _is_unwanted(books: Books) -> bool:
+def _is_unwanted(state: ManagerState) -> bool:
     """Where nothing says which process is the pilot, the manager can only guess, and so it ends nothing."""
-    if books.payloads or books.queue or books.watchers or books.is_stopping or journalling.unwritten(books):
-        books.last_busy_at = books.now()
-    starter, is_idle = books.plan["starter"], books.now() >= books.last_busy_at + _SECONDS_TO_DORMANCY
-    return is_idle and starter is not None and not books.backend.is_alive(Process(*starter))
+    if state.payloads or state.queue or state.watchers or state.is_stopping or journalling.unwritten(state):
+        state.last_busy_at = state.now()
+    starter, is_idle = state.plan["starter"], state.now() >= state.last_busy_at + _SECONDS_TO_DORMANCY
+    return is_idle and starter is not None and not state.backend.is_alive(Process(*starter))
 
 
-def _meter(books: Books) -> None:
-    before, books.metered_at = books.metered_at, books.now()
-    used = sum(payload.used for payload in books.top_level())
+def _meter(state: ManagerState) -> None:
+    before, state.metered_at = state.metered_at, state.now()
+    used = sum(payload.used for payload in state.top_level())
     totals.add_time(
-        books.totals, books.metered_at - before, int(books.booked.memory), books.booked.cpus, used
+        state.totals, state.metered_at - before, int(state.booked.memory), state.booked.cpus, used
     )
-    books.has_unsaved_totals = True
+    state.has_unsaved_totals = True
 
 
-def stop_for_caller(books: Books, asked: e.Asked) -> None:
-    books.awaiting_stop.append(asked.caller)
-    stop(books)
+def stop_for_caller(state: ManagerState, asked: e.Asked) -> None:
+    state.awaiting_stop.append(asked.caller)
+    stop(state)
 
 
-def drain(books: Books) -> None:
+def drain(state: ManagerState) -> None:
     """Refuse new payloads, and end when the running ones have."""
-    books.is_stopping = books.has_unsaved_totals = books.has_changed = True
-    books.remind("wind down")
+    state.is_stopping = state.has_unsaved_totals = state.has_changed = True
+    state.remind("wind down")
 
 
-def stop(books: Books, delay: float = 0, *, spare_terminated: bool = False) -> None:
+def stop(state: ManagerState, delay: float = 0, *, spare_terminated: bool = False) -> None:
     """Drain, and kill the payloads after `delay`. A site that has sent them SIGTERM times their grace itself."""
-    is_stricter = books.spares_terminated and not spare_terminated
-    if books.kill_at is None or is_stricter:
-        books.kill_at = books.now() + delay
-    books.spares_terminated &= spare_terminated
-    drain(books)
+    is_stricter = state.spares_terminated and not spare_terminated
+    if state.kill_at is None or is_stricter:
+        state.kill_at = state.now() + delay
+    state.spares_terminated &= spare_terminated
+    drain(state)
 
 
-def wind_down(books: Books) -> None:
-    for payload in books.tenants() if books.kill_at is not None and books.now() >= books.kill_at else ():
-        if books.spares_terminated and payload.findings.was_terminated:
+def wind_down(state: ManagerState) -> None:
+    for payload in state.tenants() if state.kill_at is not None and state.now() >= state.kill_at else ():
+        if state.spares_terminated and payload.facts.was_terminated:
             continue
-        if books.now() > (books.kill_at or 0) + _LONGEST_END_SECONDS:
-            finishing.abandon(books, payload, "pilot_stopped")
-        elif books.backend.is_alive(payload.origin.main):
-            payloads.kill(books, payload, "pilot_stopped")
-    if books.payloads or books.queue or books.awaiting_disk:
-        books.remind("wind down", 0.02 if books.kill_at else 0.2)
+        if state.now() > (state.kill_at or 0) + _LONGEST_END_SECONDS:
+            finishing.abandon(state, payload, "pilot_stopped")
+        elif state.backend.is_alive(payload.origin.main):
+            changes.kill(state, payload, "pilot_stopped")
+    if state.payloads or state.queue or state.awaiting_disk:
+        state.remind("wind down", 0.02 if state.kill_at else 0.2)
         return
-    _meter(books)
-    books.audit("stop", payloads=sum(books.totals["outcomes"].values()))
-    books.emit(e.Leave(describe(books), journalling.unwritten(books), books.awaiting_stop))
+    _meter(state)
+    state.audit("stop", payloads=sum(state.totals["outcomes"].values()))
+    state.emit(e.Leave(describe(state), journalling.unwritten(state), state.awaiting_stop))

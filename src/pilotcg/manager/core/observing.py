@@ -13,10 +13,10 @@ import attrs
 from pilotcg.backends.base import Topic
 from pilotcg.decide import budget, limits, shortage
 from pilotcg.errors import PilotcgError
-from pilotcg.manager.core import adjustments, admission, finishing, measuring, payloads, reporting
+from pilotcg.manager.core import adjustments, admission, changes, finishing, measuring, reporting
 from pilotcg.manager.core import events as e
-from pilotcg.manager.core.books import Books
 from pilotcg.manager.core.payload import Payload
+from pilotcg.manager.core.state import ManagerState
 from pilotcg.policy.keys import Policy
 from pilotcg.wire import messages as m
 from pilotcg.wire.documents import Outcome, Status
@@ -31,28 +31,28 @@ def harmless_policy(policy: Policy) -> Policy:
     return attrs.evolve(policy, strict=False, memory_max=None, linger=None)
 
 
-def harmless_effects(books: Books, effects: list[e.Effect]) -> list[e.Effect]:
-    return [_made_harmless(books, effect) for effect in effects if isinstance(effect, _ALLOWED)]
+def harmless_effects(state: ManagerState, effects: list[e.Effect]) -> list[e.Effect]:
+    return [_made_harmless(state, effect) for effect in effects if isinstance(effect, _ALLOWED)]
 
 
-def _made_harmless(books: Books, effect: e.Effect) -> e.Effect:
+def _made_harmless(state: ManagerState, effect: e.Effect) -> e.Effect:
     if isinstance(effect, (e.Apply, e.Confine)):
         return effect._replace(limits=limits.unlimited(effect.limits.usable))
     if isinstance(effect, e.Leave):
-        _show_no_overbooking(books, effect.status)
+        _show_no_overbooking(state, effect.status)
     elif isinstance(effect, e.Answer):
         reply: Any = effect.reply
         if "status" in reply:
-            _show_no_overbooking(books, reply["status"])
+            _show_no_overbooking(state, reply["status"])
         elif "caution" in reply:
             reply["caution"] = None
     return effect
 
 
-def _show_no_overbooking(books: Books, status: Status) -> None:
-    pool, allocation = status["pool"], books.budget.allocation
-    pool["bookable"], pool["most_bookable"], pool["room"] = allocation, books.budget.share, allocation
-    pool["unbooked"] = allocation - books.budget.leftovers - int(books.booked.memory)
+def _show_no_overbooking(state: ManagerState, status: Status) -> None:
+    pool, allocation = status["pool"], state.budget.allocation
+    pool["bookable"], pool["most_bookable"], pool["room"] = allocation, state.budget.share, allocation
+    pool["unbooked"] = allocation - state.budget.leftovers - int(state.booked.memory)
     pool["overbook"], pool["overbook_cpus"], pool["overbook_reason"] = 1.0, None, "only observing"
     pool["openings"] = []
     pool["admitting"] = pool["usable"] = True
@@ -60,70 +60,70 @@ def _show_no_overbooking(books: Books, status: Status) -> None:
         payload["ends_claim"] = False
 
 
-def _note(books: Books, payload: Payload, outcome: Outcome) -> None:
-    if payload.findings.would_have is None:
+def _note(state: ManagerState, payload: Payload, outcome: Outcome) -> None:
+    if payload.facts.would_have is None:
         event = f"enforcement would have ended it as {outcome}"
-        payloads.update(books, payload, would_have=outcome, event=event)
+        changes.update(state, payload, would_have=outcome, event=event)
 
 
-def _survivors(books: Books) -> list[Payload]:
+def _survivors(state: ManagerState) -> list[Payload]:
     """The payloads that would still be running under enforcement."""
-    return [payload for payload in books.running() if payload.findings.would_have is None]
+    return [payload for payload in state.running() if payload.facts.would_have is None]
 
 
-def _launch(books: Books, asked: e.Asked) -> None:
-    record, policy = admission.record_for(books, asked), books.written_policy
-    is_repeat = record.origin.id in books.payloads or record.origin.id in books.entries
-    if not is_repeat and (reason := admission.why_too_many(books)):
-        admission.refuse(books, record, asked.caller, PilotcgError(reason))  # so that it runs unmanaged
-    elif is_repeat or record.origin.parent_id or books.is_stopping:
-        admission.launch(books, asked)
+def _launch(state: ManagerState, asked: e.Asked) -> None:
+    record, policy = admission.record_for(state, asked), state.written_policy
+    is_repeat = record.origin.id in state.payloads or record.origin.id in state.entries
+    if not is_repeat and (reason := admission.why_too_many(state)):
+        admission.refuse(state, record, asked.caller, PilotcgError(reason))  # so that it runs unmanaged
+    elif is_repeat or record.origin.parent_id or state.is_stopping:
+        admission.launch(state, asked)
     else:
-        pilot = attrs.evolve(measuring.snapshot(books), used=sum(each.used for each in _survivors(books)))
-        no_room = books.scheduler.obstacle(record.demand.ask, pilot)
-        payload = admission.admit(books, record, asked.caller)
-        if no_room or budget.why_never(policy, books.budget, record.demand.request):
-            _note(books, payload, "refused")
+        pilot = attrs.evolve(measuring.snapshot(state), used=sum(each.used for each in _survivors(state)))
+        no_room = state.scheduler.obstacle(record.demand.ask, pilot)
+        payload = admission.admit(state, record, asked.caller)
+        if no_room or budget.why_never(policy, state.budget, record.demand.request):
+            _note(state, payload, "refused")
 
 
-def _review_payload(books: Books, payload: Payload) -> None:
-    limit = limits.own_limit(books.written_policy, payload.demand)
-    if payload.findings.would_have is None and limit and payload.used > limit:
-        usage = payloads.measure(books, payload, exact=True)
+def _review_payload(state: ManagerState, payload: Payload) -> None:
+    limit = limits.own_limit(state.written_policy, payload.demand)
+    if payload.facts.would_have is None and limit and payload.used > limit:
+        usage = changes.measure(state, payload, exact=True)
         if usage.used > limit and not usage.is_in_doubt:
-            _note(books, payload, "memory_limit")
-    _review_pool(books)
+            _note(state, payload, "memory_limit")
+    _review_pool(state)
 
 
-def _review_pool(books: Books) -> None:
-    if books.backend.pool_used() >= books.budget.limit:
-        members = [shortage.Member(survivor.candidate, survivor.life) for survivor in _survivors(books)]
+def _review_pool(state: ManagerState) -> None:
+    if state.backend.pool_used() >= state.budget.limit:
+        members = [shortage.Member(survivor.candidate, survivor.life) for survivor in _survivors(state)]
         used = sum(member.candidate.used for member in members)
-        for step in books.scheduler.victims(members, used, books.budget, 0, books.now()):
-            _note(books, books.payloads[step.id], "memory_limit" if step.cause == "own_limit" else "evicted")
+        for step in state.scheduler.victims(members, used, state.budget, 0, state.now()):
+            _note(state, state.payloads[step.id], "memory_limit" if step.cause == "own_limit" else "evicted")
 
 
-def _act_on_stall(books: Books, payload: Payload) -> None:
+def _act_on_stall(state: ManagerState, payload: Payload) -> None:
     """The job's ad is left alone too, since a job's hold expression may depend on it."""
-    if payload.findings.is_stalled and books.policy.stall_action == "kill":
-        _note(books, payload, "stalled")
+    if payload.facts.is_stalled and state.policy.stall_action == "kill":
+        _note(state, payload, "stalled")
 
 
-def _clear_out(books: Books, payload: Payload) -> None:
+def _clear_out(state: ManagerState, payload: Payload) -> None:
     """The kernel's record of the peak also shows a spike that fell between two looks."""
-    payloads.measure(books, payload)
-    limit = limits.own_limit(books.written_policy, payload.demand)
+    changes.measure(state, payload)
+    limit = limits.own_limit(state.written_policy, payload.demand)
     if limit and (reporting.peak_of(payload.measured) or 0) > limit:
-        _note(books, payload, "memory_limit")
-    finishing.clear_out(books, payload)
+        _note(state, payload, "memory_limit")
+    finishing.clear_out(state, payload)
 
 
-REQUESTS: dict[str, Callable[[Books, e.Asked], m.Reply | None]] = {
+REQUESTS: dict[str, Callable[[ManagerState, e.Asked], m.Reply | None]] = {
     "launch": _launch,
     "resize": adjustments.resize_unchecked,
 }
-POOL_CUES: dict[Topic, Callable[[Books], object]] = {"shortage": _review_pool}
-PAYLOAD_CUES: dict[Topic, Callable[[Books, Payload], object]] = {
+POOL_WAKEUPS: dict[Topic, Callable[[ManagerState], object]] = {"shortage": _review_pool}
+PAYLOAD_WAKEUPS: dict[Topic, Callable[[ManagerState, Payload], object]] = {
     "measured": _review_payload,
     "stall": _act_on_stall,
     "clear out": _clear_out,

@@ -1,4 +1,4 @@
-"""A payload, as the manager knows it. Only `payloads` changes one."""
+"""A payload, as the manager knows it. Only `changes` changes one."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import attrs
 
-from pilotcg.backends.base import Enclosure, Usage
+from pilotcg.backends.base import GroupReader, Usage
 from pilotcg.decide import sampling, stalls
 from pilotcg.decide.demand import Demand
 from pilotcg.decide.life import Life
@@ -43,7 +43,7 @@ class Origin:
 
 
 @attrs.frozen(kw_only=True)
-class Findings:
+class ReportFacts:
     """What has been noticed about it, for its report."""
 
     pool_ooms_seen: int = 0  # the pool's count of OOMs that are known not to have hit it
@@ -115,7 +115,7 @@ class Record:
     origin: Origin
     demand: Demand
     life: Life
-    findings: Findings = attrs.field(factory=Findings)
+    facts: ReportFacts = attrs.field(factory=ReportFacts)
     measured: Measurements = attrs.field(factory=Measurements)
     timeline: list[tuple[float, str]] = attrs.field(factory=list)
 
@@ -131,7 +131,7 @@ class Rates:
 
 
 @attrs.define(eq=False)
-class Notes:
+class TransientState:
     """Work in progress on a payload, which a successor starts afresh."""
 
     inspected_at: float = 0.0
@@ -145,7 +145,7 @@ class Notes:
     pending_signals: set[tuple[int, int]] = attrs.field(factory=set)  # pids and numbers, in a pause
     # How much of each it was seen to use, while it reread them.
     files: dict[str, int] = attrs.field(factory=dict)
-    side_task: tuple[Enclosure, Limits] | None = None
+    side_task: tuple[GroupReader, Limits] | None = None
     is_clearing_out: bool = False
     gone_since: float | None = None  # for one in place, whose exit status is yet to come
     salvaged: list[str] | None = None  # None while its supervisor wants only a draft of the report
@@ -157,10 +157,10 @@ class Payload(Record):
     parent: Payload | None
     nested: list[Payload] = attrs.field(factory=list)
     limits: Limits  # as last derived
-    enclosure: Enclosure
+    group: GroupReader
     supervisor: Caller | None = None
     undelivered: deque[m.Event] = attrs.field(factory=lambda: deque(maxlen=_MOST_UNDELIVERED))
-    notes: Notes = attrs.field(factory=Notes)
+    transient: TransientState = attrs.field(factory=TransientState)
 
     @property
     def used(self) -> int:
@@ -175,7 +175,7 @@ class Payload(Record):
     def candidate(self) -> Candidate:
         demand, started, usage = self.demand, self.life.started, self.measured.usage
         growth = min(self.measured.growth, max(0, self.limits.usable - self.used))
-        lasting = usage.used + usage.unowned if self.findings.is_out_of_reach else usage.lasting
+        lasting = usage.used + usage.unowned if self.facts.is_out_of_reach else usage.lasting
         figures = demand.priority, demand.request, usage.used, started, lasting, growth, usage.unowned
         return Candidate(self.id, *figures, is_extra=self.lineage()[-1].demand.is_extra)
 

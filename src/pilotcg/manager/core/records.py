@@ -13,7 +13,7 @@ import attrs
 from pilotcg.decide.demand import Demand
 from pilotcg.decide.life import Life
 from pilotcg.linux.proc import Process
-from pilotcg.manager.core.payload import Findings, Measurements, Origin, Record
+from pilotcg.manager.core.payload import Measurements, Origin, Record, ReportFacts
 
 T = TypeVar("T")
 
@@ -43,7 +43,7 @@ def encode(record: Record) -> dict[str, Any]:
         **flatten(record.demand),
         **flatten(record.life),
         "state": record.life.state.value,
-        **flatten(record.findings),
+        **flatten(record.facts),
         **flatten(record.measured),
         "timeline": record.timeline,
     }
@@ -55,7 +55,7 @@ def decode(saved: dict[str, Any]) -> Record:
         origin=Origin(main, supervisor, saved["parent_id"], saved["is_login"], saved["has_other_children"]),
         demand=rebuild(Demand, saved),
         life=rebuild(Life, saved),
-        findings=rebuild(Findings, saved),
+        facts=rebuild(ReportFacts, saved),
         measured=rebuild(Measurements, saved),
         timeline=saved["timeline"],
     )

@@ -6,49 +6,49 @@ from pilotcg.backends.base import Spec
 from pilotcg.decide import limits
 from pilotcg.decide.life import State
 from pilotcg.errors import Denied
+from pilotcg.manager.core import changes
 from pilotcg.manager.core import events as e
-from pilotcg.manager.core import payloads
-from pilotcg.manager.core.books import Books
 from pilotcg.manager.core.payload import Payload
+from pilotcg.manager.core.state import ManagerState
 from pilotcg.wire import messages as m
 
 _LOOK_SECONDS = 0.02
 
 
-def request(books: Books, asked: e.Asked) -> m.Done | None:
-    payload, process = books.payloads.get(asked.request["id"]), asked.child
+def request(state: ManagerState, asked: e.Asked) -> m.Done | None:
+    payload, process = state.payloads.get(asked.request["id"]), asked.child
     if payload and not process:
-        dismiss(books, payload)
+        dismiss(state, payload)
         return {}
     if not (payload and process and (payload.life.hook_until or payload.life.state is State.ENDED)):
         raise Denied("the time for it has passed")
-    end(books, payload)
-    notes, above = payload.notes, payload.parent.enclosure if payload.parent else None
-    task = books.backend.enclosure(Spec(f"{process.pid}-{process.start}-side", process, None, above))
-    notes.side_task = task, limits.for_side_task(payload.limits, books.budget, payload.life)
-    books.emit(e.Confine(payload, *notes.side_task, asked.caller))
-    books.remind("side task", _LOOK_SECONDS, payload)
+    end(state, payload)
+    transient, above = payload.transient, payload.parent.group if payload.parent else None
+    task = state.backend.group(Spec(f"{process.pid}-{process.start}-side", process, None, above))
+    transient.side_task = task, limits.for_side_task(payload.limits, state.budget, payload.life)
+    state.emit(e.Confine(payload, *transient.side_task, asked.caller))
+    state.remind("side task", _LOOK_SECONDS, payload)
     return None
 
 
-def follow(books: Books, payload: Payload) -> None:
-    if payload.notes.side_task:
-        task, its_limits = payload.notes.side_task
+def follow(state: ManagerState, payload: Payload) -> None:
+    if payload.transient.side_task:
+        task, its_limits = payload.transient.side_task
         task.measure()
-        if task.is_past(its_limits, books.now()):
-            books.emit(e.Kill(task))
-        books.remind("side task", _LOOK_SECONDS, payload)
+        if task.is_past(its_limits, state.now()):
+            state.emit(e.Kill(task))
+        state.remind("side task", _LOOK_SECONDS, payload)
 
 
-def dismiss(books: Books, payload: Payload) -> None:
+def dismiss(state: ManagerState, payload: Payload) -> None:
     """End it, and thaw the payload if that was frozen for it."""
-    end(books, payload)
+    end(state, payload)
     if payload.life.hook_until is not None:
-        payloads.update(books, payload, life=payload.life.thawed())
+        changes.update(state, payload, life=payload.life.thawed())
 
 
-def end(books: Books, payload: Payload) -> None:
-    if (notes := payload.notes).side_task:
-        books.emit(e.Kill(notes.side_task[0]))
-        books.emit(e.Remove(notes.side_task[0]))
-        notes.side_task = None
+def end(state: ManagerState, payload: Payload) -> None:
+    if (transient := payload.transient).side_task:
+        state.emit(e.Kill(transient.side_task[0]))
+        state.emit(e.Remove(transient.side_task[0]))
+        transient.side_task = None

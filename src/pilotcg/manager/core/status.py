@@ -8,38 +8,39 @@ from pilotcg.decide.life import State
 from pilotcg.decide.offer import FIXED, Offer
 from pilotcg.decide.snapshot import Snapshot
 from pilotcg.manager.core import arbiter, booking, measuring
-from pilotcg.manager.core.books import Books
 from pilotcg.manager.core.payload import Payload
+from pilotcg.manager.core.state import ManagerState
 from pilotcg.wire.documents import PayloadStatus, PoolStatus, Settings, ShownState, Status
 
 
 def _shown_state(payload: Payload) -> ShownState:
     if payload.life.state is State.PAUSED:
         return "paused"
-    if payload.findings.is_stalled:
+    if payload.facts.is_stalled:
         return "stalled"
     was_warned = payload.life.state in (State.WARNED, State.RELEASED, State.DOOMED)
     return "warned" if was_warned else "running"
 
 
 def _describe_payload(payload: Payload, now: float, with_pressure: bool, is_overfull: bool) -> PayloadStatus:
-    demand, measured, kind = payload.demand, payload.measured, payload.findings.stall_kind
-    detail = payload.findings.stall_detail
+    demand, measured, kind = payload.demand, payload.measured, payload.facts.stall_kind
+    detail = payload.facts.stall_detail
     return {
         "id": payload.id,
         "name": demand.name,
-        "cgroup": payload.enclosure.path,
+        "cgroup": payload.group.path,
         "pid": payload.origin.main.pid,
         "supervisor_pid": payload.origin.supervisor.pid,
         "parent": payload.origin.parent_id,
         "state": _shown_state(payload),
-        "stall": {"kind": kind, "detail": detail} if payload.findings.is_stalled and kind else None,
+        "stall": {"kind": kind, "detail": detail} if payload.facts.is_stalled and kind else None,
         "priority": demand.priority,
+        "kind": demand.kind_name,
         "class": demand.payload_class,
         "cpu_weight": payload.limits.weight or demand.weight,
         "cpu_seconds": measured.usage.cpu_seconds,
         "wall_seconds": round(now - payload.life.started, 3),
-        "pressure": payload.enclosure.pressure() if with_pressure else None,
+        "pressure": payload.group.pressure() if with_pressure else None,
         "warnings": payload.life.warnings,
         "memory": {
             "request": demand.request,
@@ -49,7 +50,7 @@ def _describe_payload(payload: Payload, now: float, with_pressure: bool, is_over
             "peak": measured.peak,
         },
         "trend": list(measured.trend),
-        "terminated": payload.findings.was_terminated,
+        "terminated": payload.facts.was_terminated,
         "job_id": demand.job_id,
         "slot": demand.slot_name,
         # The next job on an extra payload's claim might be of a kind that does not fit.
@@ -60,9 +61,9 @@ def _describe_payload(payload: Payload, now: float, with_pressure: bool, is_over
     }
 
 
-def _describe_pool(books: Books, pilot: Snapshot, offer: Offer) -> PoolStatus:
-    drawn, policy, booked, cpus = books.budget, books.scheduler.policy, books.booked, books.plan["cpus"]
-    is_admitting = not (books.is_stopping or books.scheduler.why_closed(pilot))
+def _describe_pool(state: ManagerState, pilot: Snapshot, offer: Offer) -> PoolStatus:
+    drawn, policy, booked, cpus = state.budget, state.scheduler.policy, state.booked, state.plan["cpus"]
+    is_admitting = not (state.is_stopping or state.scheduler.why_closed(pilot))
     unbooked, has_cores = int(offer.bookable.memory - booked.memory), booked.cpus < offer.bookable.cpus
     largest = min(budget.largest_request(policy, drawn), drawn.attainable if drawn.leftovers else unbooked)
     # The factor is that of the allocation, of which ended payloads may have left a part unusable.
@@ -70,7 +71,7 @@ def _describe_pool(books: Books, pilot: Snapshot, offer: Offer) -> PoolStatus:
     factor = max(1.0, factor) if policy.learns_memory else policy.sure_overbook
     is_timed = policy.learns_cpus and pilot.can_time_waits
     return {
-        "cgroup": books.backend.pool_path,
+        "cgroup": state.backend.pool_path,
         "allocation": drawn.allocation,
         "limit": drawn.limit,
         "backstop": drawn.backstop,
@@ -78,24 +79,24 @@ def _describe_pool(books: Books, pilot: Snapshot, offer: Offer) -> PoolStatus:
         "bookable": round(drawn.share * factor) if policy.learns_memory else int(drawn.share * factor),
         "booked": int(booked.memory),
         "unbooked": unbooked,
-        "used": books.backend.pool_used(),
-        "room": max(0, min(unbooked, largest)) if is_admitting and has_cores and not books.queue else 0,
+        "used": state.backend.pool_used(),
+        "room": max(0, min(unbooked, largest)) if is_admitting and has_cores and not state.queue else 0,
         "admitting": is_admitting,
-        "waiting": len(books.queue),
-        "leftovers": books.left_behind.size,
+        "waiting": len(state.queue),
+        "leftovers": state.left_behind.size,
         "usable": drawn.is_usable,
         "overbook": round(factor, 3),
-        "overbook_reason": offer.reason if policy.learns_memory or books.has_fixed_slots else FIXED,
-        "most_bookable": int(drawn.share * books.policy.most_overbook),
+        "overbook_reason": offer.reason if policy.learns_memory or state.has_fixed_slots else FIXED,
+        "most_bookable": int(drawn.share * state.policy.most_overbook),
         "cpus": cpus,
         "overbook_cpus": round(offer.bookable.cpus / cpus, 3) if policy.overbook_cpus else None,
         "overbook_cpus_reason": (offer.reason if policy.learns_cpus else FIXED)
         if policy.overbook_cpus
         else None,
         "booked_cpus": booked.cpus,
-        "slowdown": round(books.scheduler.slowdown(pilot), 3) if is_timed else None,
+        "slowdown": round(state.scheduler.slowdown(pilot), 3) if is_timed else None,
         "openings": offer.openings,
-        "lifetime": books.lifetime,
+        "lifetime": state.lifetime,
     }
 
 
@@ -106,33 +107,33 @@ def _without_kinds(settings: Settings) -> Settings:
     return {**settings, "pool.prior": {name: value for name, value in prior.items() if name != "kinds"}}
 
 
-def describe(books: Books, *, with_pressure: bool = False) -> Status:
-    running = [payload.candidate for payload in books.running() if payload.life.state is not State.PAUSED]
-    drawn, offer = books.budget, booking.present_offer(books, pilot := measuring.snapshot(books))
-    most, booked = books.scheduler.most(pilot), books.booked
+def describe(state: ManagerState, *, with_pressure: bool = False) -> Status:
+    running = [payload.candidate for payload in state.running() if payload.life.state is not State.PAUSED]
+    drawn, offer = state.budget, booking.present_offer(state, pilot := measuring.snapshot(state))
+    most, booked = state.scheduler.most(pilot), state.booked
     is_overfull = pilot.has_paused or booked.memory > most.memory or booked.cpus > max(1, most.cpus + 0.01)
     no_room = None if drawn.is_usable else arbiter.no_usable_room(drawn)
-    stopping = "the pilot is stopping, and admits nothing" if books.is_stopping else None
-    next_victims = victims.choose(running, victims.relief(drawn.limit))
-    shown = [payload for payload in books.payloads.values() if not payload.findings.is_journalled]
+    stopping = "the pilot is stopping, and admits nothing" if state.is_stopping else None
+    next_victims = victims.choose(running, victims.eviction_margin(drawn.limit))
+    shown = [payload for payload in state.payloads.values() if not payload.facts.is_journalled]
     return {
         "schema": 1,
         "version": __version__,
-        "pilot_id": books.plan["id"],
-        "mode": books.plan["mode"],
-        "observing": books.policy.observe,
-        "manager_pid": books.host.manager_pid,
-        "watchdog_pid": books.host.watchdog_pid,
-        "pool": _describe_pool(books, pilot, offer),
-        "payloads": [_describe_payload(each, books.now(), with_pressure, is_overfull) for each in shown],
+        "pilot_id": state.plan["id"],
+        "mode": state.plan["mode"],
+        "observing": state.policy.observe,
+        "manager_pid": state.host.manager_pid,
+        "watchdog_pid": state.host.watchdog_pid,
+        "pool": _describe_pool(state, pilot, offer),
+        "payloads": [_describe_payload(each, state.now(), with_pressure, is_overfull) for each in shown],
         "next_victim": next_victims[0].id if next_victims else None,
-        "totals": books.totals,
-        "limitations": books.backend.limitations() + books.notices,
-        "problems": list(filter(None, (books.disk_problem, books.left_behind.problem, no_room, stopping))),
-        "events": list(books.events),
-        "barred_jobs": [job.job_id for job in books.sent_back],
-        "barred_claims": [job.claim for job in books.sent_back if job.claim],
-        "barred_requests": returns.barred_requests(books.sent_back, books.now()),
-        "holds": list(books.holds.values()),
-        "policy": _without_kinds(books.plan["settings"]),
+        "totals": state.totals,
+        "limitations": state.backend.limitations() + state.notices,
+        "problems": list(filter(None, (state.disk_problem, state.left_behind.problem, no_room, stopping))),
+        "events": list(state.events),
+        "barred_jobs": [job.job_id for job in state.sent_back],
+        "barred_claims": [job.claim for job in state.sent_back if job.claim],
+        "barred_requests": returns.barred_requests(state.sent_back, state.now()),
+        "holds": list(state.holds.values()),
+        "policy": _without_kinds(state.plan["settings"]),
     }

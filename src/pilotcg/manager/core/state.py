@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import attrs
 
-from pilotcg.backends.base import Backend, Cue, Enclosure, Topic
+from pilotcg.backends.base import GroupReader, PoolReader, Topic, Wakeup
 from pilotcg.base.clock import Clock
 from pilotcg.decide import budget, shortage
 from pilotcg.decide.experience import Experience
@@ -47,8 +47,8 @@ class Waiter:
     until: float
 
 
-class Books:
-    def __init__(self, plan: Plan, backend: Backend, host: Host, inherited: dict[str, Any]) -> None:
+class ManagerState:
+    def __init__(self, plan: Plan, backend: PoolReader, host: Host, inherited: dict[str, Any]) -> None:
         """`inherited` is what earlier managers left in the ledger."""
         self.plan, self.backend, self.host = plan, backend, host
         self.policy = self.written_policy = Policy.of(plan["settings"])  # they differ only when observing
@@ -59,9 +59,9 @@ class Books:
         host.clock.read_at, host.clock.lag = saved.get("clock", (host.clock.read_at, 0.0))
         self.now = host.clock.now
 
-        # Only `payloads` changes these.
+        # Only `changes` changes these.
         self.payloads: dict[str, Payload] = {}  # in the order of admission
-        self.around = backend.survey()
+        self.around = backend.measure_pool()
         self.left_behind = LeftBehind(is_unknown=bool(saved))
         self.budget = self.draw_up_budget()
 
@@ -79,7 +79,7 @@ class Books:
         self.pool_ooms = self.settled_pool_ooms = backend.pool_ooms()
 
         # `finishing` and `journalling`
-        self.remains: list[Enclosure] = []  # of ended payloads whose processes cannot die
+        self.remains: list[GroupReader] = []  # of ended payloads whose processes cannot die
         barred = (records.rebuild(SentBack, job) for key, job in lasting.items() if key.startswith("barred "))
         self.sent_back = sorted(barred, key=lambda job: job.since)
         self.entries: dict[str, tuple[int, Entry]] = {}  # the latest, by payload, each with its number
@@ -108,7 +108,7 @@ class Books:
         self.events: collections.deque[Happening] = collections.deque(maxlen=32)
         self.notices: list[str] = []
 
-        self.follow_ups: list[Cue] = []
+        self.follow_ups: list[Wakeup] = []
         self.unsaved: dict[str, Payload | None] = {}  # None: it has gone
         self.has_unsaved_totals = self.has_changed = False
         self._effects: list[e.Effect] = []
@@ -133,7 +133,7 @@ class Books:
 
     def tenants(self) -> list[Payload]:
         """The payloads that a shortage may hit: those at the top level, and the logins that have outlived their job."""
-        return [each for p in self.top_level() for each in (p.nested if p.findings.is_journalled else [p])]
+        return [each for p in self.top_level() for each in (p.nested if p.facts.is_journalled else [p])]
 
     def running(self) -> list[Payload]:
         """The top-level payloads that are not being ended."""
@@ -153,11 +153,11 @@ class Books:
         return has_ended or not self.backend.pilot_is_present()
 
     def remind(self, topic: Topic, seconds: float = 0, payload: Payload | None = None) -> None:
-        self.emit(e.Remind(Cue(topic, payload.id if payload else None), seconds))
+        self.emit(e.Remind(Wakeup(topic, payload.id if payload else None), seconds))
 
     def follow_up(self, topic: Topic, payload: Payload | None = None) -> None:
-        """Have the cue handled as part of the present event."""
-        self.follow_ups.append(Cue(topic, payload.id if payload else None))
+        """Have the wake-up handled as part of the present event."""
+        self.follow_ups.append(Wakeup(topic, payload.id if payload else None))
 
     def answer(self, caller: Caller, reply: m.Reply) -> None:
         self.emit(e.Answer(caller, reply))

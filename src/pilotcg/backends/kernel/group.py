@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import attrs
 
-from pilotcg.backends.base import Cue, Enclosure, Spec, Topic, Usage
+from pilotcg.backends.base import PayloadGroup, Spec, Topic, Usage, Wakeup
 from pilotcg.backends.kernel.freezer import Freezer, move
 from pilotcg.backends.kernel.gauge import Gauge, strain_of
 from pilotcg.backends.kernel.swapper import Swapper
@@ -39,7 +39,7 @@ class Context:
     """What all the enclosures of one pool share."""
 
     loop: Loop
-    cue: Callable[[Cue], None]
+    wakeup: Callable[[Wakeup], None]
     mounts: Mounts
     policy: Policy
     pool: Cgroup
@@ -69,7 +69,7 @@ def _files_for(limits: Limits) -> dict[str, str]:
     }
 
 
-class CgroupEnclosure(Enclosure):
+class PayloadCgroup(PayloadGroup):
     def __init__(self, context: Context, spec: Spec) -> None:
         self._spec, self._context = spec, context
         above = Cgroup(spec.parent.path) if spec.parent and spec.parent.path else context.pool
@@ -144,14 +144,14 @@ class CgroupEnclosure(Enclosure):
 
     def _watch(self, limits: Limits) -> None:
         if _brake_of(limits) and self._brake_watch is None:
-            self._brake_watch = BrakeWatch(self._context.loop, self._cgroup, lambda: self._cue("brake"))
+            self._brake_watch = BrakeWatch(self._context.loop, self._cgroup, lambda: self._wake("brake"))
         if self._context.write_watches and self._write_watches is None:
             files = {"memory.max", *filter(self._is_guarded, _files_for(limits))}
             paths = [self._cgroup.file(file) for file in files if self._cgroup.has(file)]
-            self._write_watches = self._context.write_watches.add(paths, lambda: self._cue("files"))
+            self._write_watches = self._context.write_watches.add(paths, lambda: self._wake("files"))
 
-    def _cue(self, topic: Topic) -> None:
-        self._context.cue(Cue(topic, self._spec.id))
+    def _wake(self, topic: Topic) -> None:
+        self._context.wakeup(Wakeup(topic, self._spec.id))
 
     def _is_guarded(self, file: str) -> bool:
         return not (self._context.user or self._is_users(file) or "/" in file)
