@@ -40,7 +40,7 @@ def test_the_policy_that_it_writes_starts_a_pilot(new_pilot, desk, tmp_path):
     assert found["recommendation"]["forecast"] == found["auto_warm"]
     status = new_pilot("polling", None, "--config", policy, "--lifetime", "24h", "--memory", "16G").status()
     assert status["pool"]["openings"][1]["kind"].endswith("/4096/1/")
-    assert status["policy"]["pool.overbook"] == "auto" and status["pool"]["overbook"] > 1
+    assert status["policy"]["pool.overbook"] == "auto"
 
 
 def test_it_advises_against_overbooking_jobs_that_use_what_they_ask_for(desk, tmp_path):

@@ -178,7 +178,7 @@ def test_the_manager_and_the_replay_decide_alike(monkeypatch, factor):
     def one():
         mib, share, owner = dice.choice([(256, 0.3, "ann"), (128, 0.5, "bob"), (256, 0.95, "eve")])
         seconds = step * dice.choice([8, 9, 10]) - 0.7
-        return Run(mib * MIB, 0, seconds, 0, (9.3, 9.8), (0, int(mib * share) * MIB), True, 1, owner=owner)
+        return Run(mib * MIB, 0, seconds, 0, (0, 9.5), (0, int(mib * share) * MIB), True, 1, owner=owner)
 
     runs, settings = (
         [one() for _ in range(300)],
