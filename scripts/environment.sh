@@ -26,6 +26,14 @@ prepare_programs() {
     micromamba create -qy -p "$PWD/build/conda" -c conda-forge apptainer squashfs-tools squashfuse prmon python=3.14 >&2
 }
 
+# Debian's package would start a server, so promtool is only unpacked from it.
+prepare_promtool() {
+  [[ ! -x build/prometheus/usr/bin/promtool ]] || return 0
+  local package=prometheus
+  apt-cache show promtool >/dev/null 2>&1 && package=promtool
+  mkdir -p build/prometheus && (cd build/prometheus && apt-get download -qq $package 2>/dev/null && dpkg-deb -x ./*.deb .)
+}
+
 explain_lab() {
   echo "The guest needs x86-64 Debian or Ubuntu. Run this as root, or first: apt-get install ${LAB_PACKAGES[*]}"
 }

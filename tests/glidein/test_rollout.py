@@ -79,7 +79,7 @@ def test_a_killed_glidein_counts_against_its_factor_in_logs_and_in_history():
         and re.search(r"second +2 +1 +6 ", by_entry)
         and "REALLY LOST" in advice
     )
-    for source, in_the_killed_one in {"logs": {}, "jobs.txt": {"exited": 2, "evicted": 1}}.items():
+    for source, in_the_killed_one in {"logs": {}, "jobs.txt": {"exited": 2, "interrupted": 1}}.items():
         found = json.loads(shell(f"pilotcg fleet --json --by factor {source}"))
         assert {
             row["name"]: (row["pilots"], row["pilots_lost"], row["outcomes"]) for row in found["groups"]

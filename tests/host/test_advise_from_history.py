@@ -60,12 +60,18 @@ def test_it_advises_against_overbooking_jobs_that_use_what_they_ask_for(desk, tm
             "no peak memory. Write it with: condor_history -long",
         ),
         ("JobID|JobName|State\n1|a|COMPLETED\n", SIZE, 1, "Write it with: sacct -P"),
+        (
+            "JobID|State|Elapsed|ReqMem|MaxRSS\n1|COMPLETED|10:00|1G|\n",
+            SIZE,
+            1,
+            "`sacct -X` leaves those out",
+        ),
         (" ID     OWNER   SUBMITTED\n 1.0  ann  12/1\n", SIZE, 1, "condor_history -long"),
         (as_long(queue()), (), 2, "--memory 16G --cpus 8"),
         (as_long(queue()), (*SIZE, "--write-policy", "history"), 2, "did not write it"),
         (as_long(queue()[:29]), (*SIZE, "--write-policy", "new"), 1, "was not written"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_bad_input_gets_the_fix_and_loses_nothing(desk, text, arguments, status, words):
     (desk.directory / "history").write_text(text)
@@ -76,3 +82,21 @@ def test_bad_input_gets_the_fix_and_loses_nothing(desk, text, arguments, status,
 def test_fleet_names_the_setting_that_history_lacks(desk, tmp_path):
     (tmp_path / "history").write_text(as_long(queue()))
     assert "SYSTEM_JOB_MACHINE_ATTRS" in desk.cli("fleet", tmp_path / "history", expect=1).stderr
+
+
+def test_a_policy_that_cannot_be_written_leaves_the_old_one(desk):
+    (desk.directory / "history").write_text(as_long(queue()[:40]))
+    (desk.directory / "policy").write_text(old := "# Written by `pilotcg advise`.\nversion: 1\n")
+    command = [*desk.command, "advise", "history", *SIZE, "--write-policy", "policy"]
+    done = desk.shell(f"ulimit -f 0; {shlex.join(map(str, command))}")
+    assert "cannot write" in done.stderr and (desk.directory / "policy").read_text() == old
+
+
+def test_gpus_and_disk_are_named_and_the_baseline_too(desk):
+    (desk.directory / "history").write_text(as_long([*queue(RequestDisk=2**20)[:40], ad(999, RequestGPUs=1)]))
+    text = desk.cli("advise", "history", *SIZE, "--today", "1.25,1.25").stdout
+    assert (
+        "1 of the jobs need a GPU" in text
+        and "GiB of disk" in text
+        and "today's work at 1.25 and 1.25" in text
+    )

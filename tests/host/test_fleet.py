@@ -80,6 +80,8 @@ def test_plain_journals_count_once_beside_copies_and_logs(desk, tmp_path):
         "payloads": 3,
         "core_hours": 32,
         "work_per_core_hour": 0.0312,
+        "share_of_work": 0.0244,
+        "slowdown": None,
         "cores_booked": 0.0938,
         "idle": 0.375,
         "memory_used_of_booked": 0.125,
@@ -112,6 +114,8 @@ def test_the_figures_by_site_and_by_owner(desk, tmp_path):
         "payloads": 1,
         "core_hours": 80,
         "work_per_core_hour": 0.5,
+        "share_of_work": 0.6667,
+        "slowdown": None,
         "cores_booked": 0.75,
         "idle": 0.1,
         "memory_used_of_booked": 0.25,
@@ -340,6 +344,22 @@ def test_an_archive_past_the_limit_or_cut_costs_only_itself(desk, tmp_path):
     found = fleet_of(desk, logs)
     assert (found["total"]["pilots"], found["logs_left_out"]) == (1, {"too_large": 1, "damaged": 1})
     assert "300 times its size plus 64 MiB" in desk.cli("advise", logs / "job.0.0.err", expect=1).stderr
+
+
+@pytest.mark.parametrize("kind", ["tar", "zip"])
+def test_a_cut_or_oversized_member_costs_only_itself(desk, tmp_path, kind):
+    cut, bomb = gzip.compress(long_log(1))[:-100], bz2.compress(b"\n" * 10 * MIB) * 100
+    logs = write(tmp_path / "logs", [long_log(2), cut, bomb, long_log(3), long_log(4)])
+    found = fleet_of(desk, shutil.make_archive(tmp_path / "kept", kind, logs))
+    assert (found["total"]["pilots"], found["logs_left_out"]) == (3, {"too_large": 1, "damaged": 1})
+
+
+def test_a_nested_run_is_a_part_of_its_parent_in_every_source(new_pilot, tmp_path):
+    pilot = new_pilot("polling")
+    pilot.run([*pilot.command, "run", "--memory", "20", "--", "true"])
+    assert pilot.status()["totals"]["outcomes"] == {"exited": 1}
+    logs = write(tmp_path / "logs", [pilot.cli("stop", "--print-journal").stderr.encode()])
+    assert [fleet_of(pilot, source)["total"]["payloads"] for source in (logs, pilot.state_dir)] == [1, 1]
 
 
 @pytest.mark.parametrize(

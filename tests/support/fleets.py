@@ -78,3 +78,35 @@ def log_of_lines(pilot, lines, chatter_lines=3):
 
 def log(pilot, entries):
     return log_of_lines(pilot, [json.dumps(each, separators=(",", ":")).encode() + b"\n" for each in entries])
+
+
+def slot(number, factor="auto", site="North", **others):
+    """The ad of a glidein that has had eight cores for ten hours."""
+    return {
+        "MyType": "Machine",
+        "Name": f"slot1@glidein_{number}",
+        "GLIDEIN_Site": site,
+        "PilotcgId": f"{number:08x}",
+        "PilotcgMode": "delegated",
+        "PilotcgHealthy": True,
+        "PilotcgObserving": False,
+        "PilotcgPolicyOverbook": factor,
+        "PilotcgPolicyOverbookCpus": factor,
+        "PilotcgCpus": 8,
+        "PilotcgPoolAllocation": 16000,
+        "PilotcgStartedAt": 1_798_000_000,
+        "PilotcgSeconds": 36_000,
+        "PilotcgIdleSeconds": 0,
+        "PilotcgBookedCoreSeconds": 288_000,
+        "PilotcgBookedMibSeconds": 400_000_000,
+        "PilotcgUsedMibSeconds": 100_000_000,
+        "PilotcgCpuSeconds": 130_000,
+        "PilotcgCpuSecondsFinished": 129_600,
+        "PilotcgCpuSecondsLost": 0,
+        "PilotcgCpuSecondsLostAtLimit": 0,
+        "PilotcgRunningCpuSeconds": 14_400,
+        "PilotcgTimedSeconds": 210_000,
+        "PilotcgCpuWaitSeconds": 10_000,
+        "PilotcgTotalExited": 20,
+        **others,
+    }

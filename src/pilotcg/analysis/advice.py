@@ -101,8 +101,8 @@ class Check(NamedTuple):
 
 def checks(pilots: fleet.Fleet, replays: Callable[[], Replays]) -> Iterator[Check]:
     for name, factors in pilots.factors.items():
-        sums = pilots.tallies["factor"][name]
-        if fleet.is_baseline(factors) or not sums.cpu_seconds:
+        sums = pilots.tallies["factor"][name,]
+        if fleet.is_baseline(factors) or not (cpu_seconds := sums.ended["cpu_seconds"]):
             continue
         try:
             policy = Policy.of(
@@ -110,7 +110,11 @@ def checks(pilots: fleet.Fleet, replays: Callable[[], Replays]) -> Iterator[Chec
             )
         except Invalid:
             continue
-        yield Check(tally.row(name, sums), sums.lost / sums.cpu_seconds, replays().forecast(policy))
+        yield Check(
+            tally.row(name, sums, pilots.whole.work),
+            sums.ended["cpu_seconds_lost"] / cpu_seconds,
+            replays().forecast(policy),
+        )
 
 
 def is_harmless(forecast: Forecast) -> bool:

@@ -1,22 +1,16 @@
-"""Reads job ads as `condor_history` and `condor_q` print them, with -long, -json or -jsonl."""
+"""A job, from its ad in HTCondor's queue or history."""
 
 from __future__ import annotations
 
-import json
 import re
-from collections.abc import Iterator
-from typing import TextIO
 
+from pilotcg.analysis import jobs
 from pilotcg.analysis.jobs import Ending, Job, figure
 from pilotcg.base.units import KIB, MIB
-from pilotcg.errors import Invalid
 from pilotcg.wire import label
+from pilotcg.wire.report import OUTCOMES
 
 COMMAND = "condor_history -long -limit 100000"
-_SAMPLING_SECONDS = 300
-_OUT_OF_RESOURCES, _OUT_OF_DISK = 34, 104  # a hold's code, and one of its subcodes
-_MIXED = "it mixes -long with JSON"
-_LONGEST_AD = 4 * MIB
 _OFF_THE_WORKER_NODES = (7, 9, 11, 12)  # the scheduler, grid, parallel and local universes
 _ENDINGS: dict[float | None, Ending] = {
     1: "waiting",
@@ -33,66 +27,11 @@ _READ = """
     numshadowstarts remotewallclocktime lastremotewallclocktime committedtime completiondate jobcurrentstartdate
     remoteusercpu remotesyscpu cumulativeremoteusercpu cumulativeremotesyscpu chirppilotcgpeakmemory
     chirppilotcgkind chirppilotcgoutcome holdreasoncode holdreasonsubcode lastholdreasoncode lastholdreasonsubcode
+    requestgpus gpusprovisioned requestdisk chirppilotcgcpuwaitseconds chirppilotcglostruns numvacatesbyreason
+    numvacatesbyreasonpreexecution numshadowexceptions
 """
-_NAMES = frozenset(_READ.split() + _LABELS)
+NAMES = frozenset(_READ.split() + _LABELS)
 _Ad = dict[str, object]
-_JOB_ATTRIBUTE = r"(?:ClusterId|GlobalJobId|JobStatus|Owner|Request\w+|MemoryUsage|ResidentSetSize|Remote\w+)"
-_LONG_LINE = re.compile(r"(?m)^\w+ = ")
-_ATTRIBUTE_LINE = re.compile(r"[ \t]*[\w.]+[ \t]*=|\*\*\*")
-
-
-def is_long(head: str) -> bool:
-    """A pilot's log may quote an ad, but most of its lines are of other kinds."""
-    lines = [line for line in head.splitlines()[:500] if line.strip()]
-    is_mostly_attributes = sum(bool(_ATTRIBUTE_LINE.match(line)) for line in lines) > 0.8 * len(lines)
-    return is_mostly_attributes and bool(re.search(rf"(?im)^[ \t]*{_JOB_ATTRIBUTE}[ \t]*=", head))
-
-
-def is_json(head: str) -> bool:
-    begins = re.match(r'(?:[^{\n]*\n){0,9}[\s\[]*\{\s*"', head)
-    return bool(begins and re.search(rf'"{_JOB_ATTRIBUTE}"\s*:', head))
-
-
-def read_long(file: TextIO) -> Iterator[Job]:
-    """An ad ends at an empty line, at the banner in a schedd's own history file, or where a name comes again."""
-    ad: _Ad = {}
-    while block := file.read(MIB) + file.readline(_LONGEST_AD):
-        for line in block.removesuffix("\n").split("\n"):
-            name, _, value = line.partition("=")
-            name = name.strip().lower()
-            if ad and (name in ad or not name or name[0] == "*"):
-                yield _job(ad)
-                ad = {}
-            if name == "{" or name[:2] == '{"':
-                raise Invalid(_MIXED)
-            if name in _NAMES:
-                value = value.strip()
-                ad[name] = value[1:-1].replace('\\"', '"') if value[:1] == '"' else value
-    if ad:
-        yield _job(ad)
-
-
-def read_json(file: TextIO) -> Iterator[Job]:
-    """One ad at a time, since the whole list may be gigabytes. Raises Invalid where it is cut or damaged."""
-    decode, text, at = json.JSONDecoder().raw_decode, "", 0
-    while True:
-        between, at = at, text.find("{", at)
-        if _LONG_LINE.search(text, between, len(text) if at < 0 else at):
-            raise Invalid(_MIXED)
-        if at < 0:
-            text, at = file.read(MIB), 0
-            if not text:
-                return
-            continue
-        try:
-            ad, at = decode(text, at)
-        except (ValueError, RecursionError):
-            more = file.read(MIB) if len(text) - at < _LONGEST_AD else ""
-            if not more:
-                raise Invalid("its JSON is cut or damaged") from None
-            text, at = text[at:] + more, 0
-        else:
-            yield _job({name.lower(): value for name, value in ad.items()})
 
 
 def _first(ad: _Ad, *names: str) -> float | None:
@@ -103,17 +42,37 @@ def _first(ad: _Ad, *names: str) -> float | None:
     return None
 
 
-def _ending(ad: _Ad) -> Ending | None:
-    if ad.get("chirppilotcgoutcome") == "memory_limit" and figure(ad.get("exitcode")) != 0:
-        return "memory_limit"
-    if ending := _ENDINGS.get(figure(ad.get("jobstatus"))):
-        code = _first(ad, "holdreasoncode", "lastholdreasoncode")
-        is_for_disk = _first(ad, "holdreasonsubcode", "lastholdreasonsubcode") == _OUT_OF_DISK
-        return (
-            "memory_limit"
-            if ending == "removed" and code == _OUT_OF_RESOURCES and not is_for_disk
-            else ending
+def _was_held_for_memory(ad: _Ad) -> bool:
+    last = "" if _first(ad, "holdreasoncode") else "last"
+    return jobs.is_held_for_memory(
+        _first(ad, f"{last}holdreasoncode"), _first(ad, f"{last}holdreasonsubcode")
+    )
+
+
+def _starter_errors(ad: _Ad, name: str) -> int:
+    found = re.search(r"StarterError\W+(\d{1,4})", str(ad.get(name, "")))
+    return int(found[1]) if found else 0
+
+
+def _counted_losses(ad: _Ad, ending: Ending | None, false_starts: int) -> list[str]:
+    """A job that pilotcg sends back is a starter's error to HTCondor, and before 24.11.2 a shadow's exception."""
+    if "numvacatesbyreason" in ad:
+        errors = _starter_errors(ad, "numvacatesbyreason") - _starter_errors(
+            ad, "numvacatesbyreasonpreexecution"
         )
+    else:
+        errors = int(_first(ad, "numshadowexceptions") or 0) - false_starts
+    was_killed_earlier = ending != "memory_limit" and _was_held_for_memory(ad)
+    return ["memory_limit"] * was_killed_earlier + ["evicted"] * min(errors, len(_LABELS))
+
+
+def _ending(ad: _Ad) -> Ending | None:
+    ending = _ENDINGS.get(figure(ad.get("jobstatus")))
+    was_killed = ad.get("chirppilotcgoutcome") == "memory_limit" and figure(ad.get("exitcode")) != 0
+    if (was_killed and ending != "running") or (ending == "removed" and _was_held_for_memory(ad)):
+        return "memory_limit"
+    if ending:
+        return ending
     if _first(ad, "exitcode") or str(ad.get("exitbysignal")).lower() == "true":
         return "failed"
     return "succeeded" if figure(ad.get("exitcode")) == 0 else None
@@ -155,24 +114,37 @@ def _key(ad: _Ad) -> int | None:
     return None if None in numbers[:2] else hash((*numbers, str(ad.get("owner"))))
 
 
-def _job(ad: _Ad) -> Job:
+def job_in(ad: _Ad) -> Job:
     # A request that is an expression no longer gives what the job was matched with, but its slot's size does.
     request = _first(ad, "requestmemory", "memoryprovisioned")
     seconds, cpu_seconds = _last_runs_seconds(ad), _cpu_seconds(ad, "")
     # The schedd copies the newest label along whenever the job goes back to the queue, so one may be there twice.
     labels = {text: label.parse(text) for name in _LABELS if name in ad for text in [str(ad[name])]}
+    ending, peak, given = _ending(ad), _peak(ad), _first(ad, "memoryprovisioned")
+    starts = figure(ad.get("numjobstarts"))
+    false_starts = 0 if starts is None else max(0, int((_first(ad, "numshadowstarts") or 0) - starts))
+    lost_runs = re.findall(r"(\d{1,10}):(\w+)", str(ad.get("chirppilotcglostruns", "")))
     return Job(
         key=_key(ad),
         command=COMMAND,
         owner=str(ad.get("owner") or "")[:200] or None,
-        ending=_ending(ad),
+        ending=ending,
         request=request and request * MIB,
+        limit=jobs.htcondors_slot(request and request * MIB, given and given * MIB, peak),
         cpus=_first(ad, "requestcpus", "cpusprovisioned"),
         seconds=seconds,
         cpu_seconds=cpu_seconds,
-        peak=_peak(ad),
-        is_peak_stale=(seconds or 0) < _SAMPLING_SECONDS and not _first(ad, "chirppilotcgpeakmemory"),
+        peak=peak,
+        is_peak_stale=(seconds or 0) < jobs.HTCONDORS_SAMPLING_SECONDS
+        and not _first(ad, "chirppilotcgpeakmemory"),
         fits_a_pilot=_first(ad, "jobuniverse") not in _OFF_THE_WORKER_NODES,
+        has_gpus=bool(_first(ad, "requestgpus", "gpusprovisioned")),
+        disk=(disk := _first(ad, "requestdisk")) and disk * KIB,
+        cpu_wait_seconds=figure(ad.get("chirppilotcgcpuwaitseconds")),
+        schedd=str(ad.get("globaljobid", "")).partition("#")[0],
+        false_starts=false_starts,
+        lost_runs={float(time): outcome for time, outcome in lost_runs if outcome in OUTCOMES},
+        counted_losses=() if "chirppilotcglostruns" in ad else _counted_losses(ad, ending, false_starts),
         labels=[each for each in reversed(labels.values()) if each],
         is_last_run_labelled=bool(next(iter(labels.values()), None)),
         kind_name=str(ad.get("chirppilotcgkind") or "") or None,

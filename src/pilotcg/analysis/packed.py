@@ -19,7 +19,7 @@ from pilotcg.analysis import summaries
 from pilotcg.analysis.unpacking import TooLarge
 from pilotcg.errors import Invalid
 from pilotcg.linux import files
-from pilotcg.wire import journal, protocol, shapes, statedir
+from pilotcg.wire import journal, protocol, statedir, upgrade
 from pilotcg.wire.documents import Entry, PilotSummary, Status
 
 MARK = b"pilotcg-journal "
@@ -71,7 +71,8 @@ def pack(summary: PilotSummary, entries: Sequence[bytes]) -> bytes:
     """The newest entries that fit. The summary's totals cover the others too."""
     while True:
         ran = sum(n for outcome, n in summary["outcomes"].items() if outcome != "refused")
-        summary["left_out"] = max(0, ran - sum(b'"outcome":"refused"' not in entry for entry in entries))
+        counted = (b'"outcome":"refused"' not in each and b'"nested":true' not in each for each in entries)
+        summary["left_out"] = max(0, ran - sum(counted))
         data = gzip.compress(b"".join([protocol.encode(summary), *entries]), compresslevel=6, mtime=0)
         if len(data) <= MOST_PACKED_BYTES:
             break
@@ -80,8 +81,15 @@ def pack(summary: PilotSummary, entries: Sequence[bytes]) -> bytes:
     return b"".join(MARK + line + b"\n" for line in (BEGIN, *lines, END))
 
 
-def unpack(text: bytes) -> tuple[PilotSummary, io.BytesIO]:
-    """The summary, and the entries' lines."""
+def _without_series(line: bytes) -> bytes:
+    """The timeline and the profile are most of the work of decoding an entry. Only its pool follows them."""
+    start, end = line.find(b',"timeline":'), line.rfind(b',"pool":')
+    is_as_written = line.find(b'"report":') < start < end
+    return line[:start] + b',"timeline":[],"profile":[]' + line[end:] if is_as_written else line
+
+
+def unpack(text: bytes, *, with_series: bool) -> tuple[PilotSummary, list[Entry | None]]:
+    """The summary and the entries. None stands for a line that cannot be read."""
     try:
         with gzip.GzipFile(fileobj=io.BytesIO(base64.b64decode(text))) as file:
             data = file.read(MOST_UNPACKED_BYTES + 1)
@@ -90,11 +98,13 @@ def unpack(text: bytes) -> tuple[PilotSummary, io.BytesIO]:
     if len(data) > MOST_UNPACKED_BYTES:
         raise TooLarge("it unpacks to more than 32 MiB")
     lines = io.BytesIO(data)
-    summary = shapes.parse(PilotSummary, protocol.decode(lines.readline()))
+    stored = protocol.decode(lines.readline())
+    entries = [journal.parse(line if with_series else _without_series(line)) for line in lines]
+    summary = upgrade.summary(stored, list(filter(None, entries)))
     figures = (value for value in summary.values() if isinstance(value, (int, float)))
     if summary["schema"] != 1 or min(figures) < 0:
         raise Invalid("its summary is not one that this pilotcg knows")
-    return summary, lines
+    return summary, entries
 
 
 def _last_status(state_dir: str) -> Status | None:
@@ -122,9 +132,9 @@ def of_state_directory(
     last_written = entries[-len(unwritten) :]
     entries += [entry for entry in unwritten if entry not in last_written]
     # A state directory that is used again also has earlier pilots' entries, and perhaps their last status.
-    pilot_id = status["pilot_id"] if status else entries[-1]["pool"].get("id") if entries else None
+    pilot_id = status["pilot_id"] if status else entries[-1]["pool"]["id"] if entries else None
     status = status or _last_status(state_dir)
-    entries = [entry for entry in entries if entry["pool"].get("id") == pilot_id]
+    entries = [entry for entry in entries if entry["pool"]["id"] == pilot_id]
     if status and pilot_id in (None, status["pilot_id"]) and "seconds" in status["totals"]:
         summary = summaries.from_status(status)
     elif entries:  # the manager was killed, or is of an earlier release

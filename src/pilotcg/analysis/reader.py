@@ -1,17 +1,17 @@
-"""The one reader of the files that come home: journals, logs with a packed journal inside, and job history."""
+"""The one reader of the files that come home: journals, logs with a packed journal inside, job history, and slots' ads."""
 
 from __future__ import annotations
 
 import array
 import collections
-import contextlib
 import io
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Literal, NamedTuple, TextIO, Union
 
-from pilotcg.analysis import condor_history, packed, sacct, unpacking
+from pilotcg.analysis import classads, condor_history, event_log, packed, sacct, unpacking
+from pilotcg.analysis.collector import LivePilot
 from pilotcg.analysis.jobs import Job
 from pilotcg.base.text import tell
 from pilotcg.errors import Invalid, PilotcgError, explain
@@ -21,7 +21,9 @@ from pilotcg.wire.label import Label
 
 Flaw = Literal["cut", "damaged", "too_large", "repeated", "foreign", "unreadable"]
 ADVICE = "Name a state directory, a journal.jsonl, or a glidein's standard error"
-_HISTORY_ADVICE = f"{ADVICE}. Or give job history, from `{condor_history.COMMAND}` or `{sacct.COMMAND}`"
+_HISTORY_ADVICE = (
+    f"{ADVICE}. Or give an event log, or job history from `{condor_history.COMMAND}` or `{sacct.COMMAND}`"
+)
 _LONGEST_LINE = 1024 * 1024
 _LABEL, _ENTRY = label.IN_LOG.encode(), b'"report"'
 
@@ -33,7 +35,8 @@ class Found(NamedTuple):
     pilot: PilotSummary | None  # None for a line of a plain journal
 
 
-Record = Union[Found, Job, Label]  # a label says that a pilot started
+Record = Union[Found, Job, LivePilot, Label]  # a label says that a pilot started
+_HistoryReader = Callable[[TextIO], Iterator[Record]]
 
 
 def files_under(paths: Iterable[str]) -> list[str]:
@@ -80,14 +83,16 @@ def _is_plain_journal(path: str) -> bool:
         return file.read(1) == b"{"
 
 
-def _history_reader(head: bytes) -> Callable[[TextIO], Iterator[Job]] | None:
+def _history_reader(head: bytes) -> _HistoryReader | None:
     if packed.MARK in head or _LABEL in head:
         return None
     text = head[:32768].decode("utf-8-sig", errors="replace")
-    if condor_history.is_long(text):
-        return condor_history.read_long
-    if condor_history.is_json(text):
-        return condor_history.read_json
+    if event_log.is_log(text):
+        return event_log.read
+    if classads.is_long(text):
+        return classads.read_long
+    if classads.is_json(text):
+        return classads.read_json
     return sacct.read if sacct.is_table(text) else None
 
 
@@ -106,9 +111,10 @@ class Reader:
         self.size = sum(os.path.getsize(path) for path in self.files if os.path.isfile(path))
         self.on_read: Callable[[int], object] = lambda _: None
         self.flaws: collections.Counter[Flaw] = collections.Counter()
-        self.torn_lines = self.repeated_jobs = 0
+        self.torn_lines = self.repeated_jobs = self._damaged_jobs = 0
+        self._has_bytes = False
         self._paths, self._with_series = ", ".join(paths), with_series
-        self._error = self._last_flaw = ""
+        self._error = self._last_flaw = self._damaged_file = ""
         self._pilots: set[tuple[str, str, float]] = set()
         self._repeats, self._job_keys = Repeats(), set[int]()
 
@@ -122,41 +128,39 @@ class Reader:
     def complaints(self) -> list[str]:
         counts = [f"{count} {flaw.replace('_', ' ')}" for flaw, count in self.flaws.items() if count]
         complaints = (
-            counts and f"logs left out: {', '.join(counts)}",
+            counts and f"logs left out, in whole or in part: {', '.join(counts)}",
             self._last_flaw,
             self.torn_lines and f"skipped {self.torn_lines} torn or unreadable journal lines",
+            self._damaged_jobs and f"skipped {self._damaged_jobs} jobs whose records are cut or damaged",
             self.repeated_jobs and f"skipped {self.repeated_jobs} jobs that had been read before",
         )
         return [each for each in complaints if each and isinstance(each, str)]
 
+    def _note_damage(self, name: str, error: Exception) -> None:
+        self.flaws["too_large" if isinstance(error, unpacking.TooLarge) else "damaged"] += 1
+        self._last_flaw, self._damaged_file = f"{name} was not read to its end: {error}", name
+
     def _read(self, files: Iterable[str], *, with_history: bool) -> Iterator[Record]:
-        has_found_any = False
+        has_found_any, unpacker = (
+            False,
+            unpacking.Unpacker(lambda size: self.on_read(size), self._note_damage),
+        )
         for path in files:
-            with self._noting_flaws(path):
-                for name, file in unpacking.files_in(path, self.on_read):
-                    read_history = _history_reader(file.peek()) if with_history else None
-                    for record in (
-                        self._jobs(name, file, read_history) if read_history else self._log(name, file)
-                    ):
+            try:
+                for name, file in unpacker.files_in(path):
+                    self._has_bytes |= bool(head := file.peek())
+                    read = _history_reader(head) if with_history else None
+                    for record in self._history(name, file, read) if read else self._log(name, file):
                         has_found_any = True
                         yield record
                     self._repeats.end_file()
+            except OSError as error:
+                self.flaws["unreadable"] += 1
+                self._error = explain(error) if error.filename else f"{path}: {error}"
+            except unpacking.DAMAGE as error:
+                self._note_damage(path, error)
         if not has_found_any:
             self._explain_nothing(_HISTORY_ADVICE if with_history else ADVICE)
-
-    @contextlib.contextmanager
-    def _noting_flaws(self, path: str) -> Iterator[None]:
-        try:
-            yield
-        except unpacking.TooLarge as error:
-            self.flaws["too_large"] += 1
-            self._last_flaw = str(error)
-        except unpacking.DAMAGE as error:
-            self.flaws["damaged"] += 1
-            self._last_flaw = f"{path} was not read to its end: {error}"
-        except OSError as error:
-            self.flaws["unreadable"] += 1
-            self._error = explain(error) if error.filename else f"{path}: {error}"
 
     def _explain_nothing(self, advice: str) -> None:
         if self._error:
@@ -166,26 +170,32 @@ class Reader:
         if not self.files:
             raise PilotcgError(f"there is no journal in {self._paths}. {advice}")
         if set(+self.flaws) == {"foreign"}:
-            raise PilotcgError(f"{self._paths} is not a pilotcg journal. {advice}")
+            what = "is not a pilotcg journal" if self._has_bytes else "is empty"
+            raise PilotcgError(f"{'standard input' if self._paths == '-' else self._paths} {what}. {advice}")
         if +self.flaws:
             raise PilotcgError(f"found no payload; {self.complaints()[0]}. {advice}")
 
-    def _jobs(
-        self, name: str, file: io.BufferedReader, read: Callable[[TextIO], Iterator[Job]]
-    ) -> Iterator[Job]:
+    def _history(self, name: str, file: io.BufferedReader, read: _HistoryReader) -> Iterator[Record]:
+        """Each record is held back until the next, since the last one of a damaged file may lack its end."""
+        held: list[Record] = []
         try:
-            for job in read(io.TextIOWrapper(file, "utf-8-sig", errors="replace")):
-                if job.key in self._job_keys:
-                    self.repeated_jobs += 1
-                    continue
-                if job.key is not None:
-                    self._job_keys.add(job.key)
-                yield job
-        except unpacking.TooLarge:
-            raise
+            for record in read(io.TextIOWrapper(file, "utf-8-sig", errors="replace")):
+                yield from held
+                held = [record] if not isinstance(record, Job) or self._is_new(record) else []
         except Invalid as error:
             self.flaws["cut"] += 1
             self._last_flaw = f"{name} was not read to its end: {error}. Write it again"
+        if self._damaged_file != name:
+            yield from held
+
+    def _is_new(self, job: Job) -> bool:
+        self._damaged_jobs += job.ending == "unreadable"
+        if job.key in self._job_keys:
+            self.repeated_jobs += 1
+            return False
+        if job.key is not None:
+            self._job_keys.add(job.key)
+        return True
 
     def _log(self, name: str, file: io.BufferedReader) -> Iterator[Record]:
         lines, pieces = collections.Counter[str](), packed.Pieces()
@@ -195,13 +205,17 @@ class Reader:
                 continue
             for line in block.split(b"\n"):
                 if line.startswith(b'{"schema"') or not (packed.MARK in line or _LABEL in line):
-                    yield from self._take(line, None, lines)
+                    entry = journal.parse(line) if _ENTRY in line else None
+                    lines["other"] += not entry and bool(line.strip())
+                    yield from self._take(entry, None, lines) if entry else ()
                     continue
                 lines["marked"] += 1
                 if started := label.parse(line.partition(_LABEL)[2].decode(errors="replace")):
                     yield started._replace(entry=started.entry or _factory_entry(name))
                 elif packed.MARK in line and (text := pieces.add(line)) is not None:
                     yield from self._unpack(text, name, lines)
+        if self._damaged_file == name:  # it is counted already
+            return
         self.flaws["cut"] += pieces.cut + pieces.unfinished
         self.flaws["too_large"] += pieces.too_large
         self.flaws["repeated"] += bool(lines["repeated"])
@@ -214,7 +228,7 @@ class Reader:
 
     def _unpack(self, text: bytes, name: str, lines: collections.Counter[str]) -> Iterator[Found]:
         try:
-            pilot, entries = packed.unpack(text)
+            pilot, entries = packed.unpack(text, with_series=self._with_series)
         except Invalid as error:
             self.flaws["too_large" if isinstance(error, unpacking.TooLarge) else "damaged"] += 1
             return
@@ -222,18 +236,15 @@ class Reader:
             self.flaws["repeated"] += 1
             return
         self._pilots.add(key)
-        pilot["entry"] = pilot.get("entry") or _factory_entry(name)
-        for line in entries:
-            yield from self._take(line if self._with_series else _without_series(line), pilot, lines)
+        pilot["entry"] = pilot["entry"] or _factory_entry(name)
+        self.torn_lines += entries.count(None)
+        for entry in filter(None, entries):
+            yield from self._take(entry, pilot, lines)
         yield Found(None, pilot)
 
     def _take(
-        self, line: bytes, pilot: PilotSummary | None, lines: collections.Counter[str]
+        self, entry: Entry, pilot: PilotSummary | None, lines: collections.Counter[str]
     ) -> Iterator[Found]:
-        if not (entry := journal.parse(line) if _ENTRY in line else None):
-            self.torn_lines += pilot is not None
-            lines["other"] += bool(line.strip())
-            return
         pilot_id = entry["pool"]["id"]
         is_known = self._repeats.includes(pilot_id, entry["report"]["id"], entry["ended_at"])
         if is_known and (not pilot or pilot["id"] == pilot_id):
@@ -241,13 +252,6 @@ class Reader:
         else:
             lines["new"] += 1
             yield Found(entry, pilot)
-
-
-def _without_series(line: bytes) -> bytes:
-    """The timeline and the profile are most of the work of decoding an entry. Only its pool follows them."""
-    start, end = line.find(b',"timeline":'), line.rfind(b',"pool":')
-    is_as_written = line.find(b'"report":') < start < end
-    return line[:start] + b',"timeline":[],"profile":[]' + line[end:] if is_as_written else line
 
 
 def entries_in(reader: Reader) -> Iterator[Entry]:

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import csv
 import functools
+import itertools
+import math
 import re
 from collections.abc import Iterator
-from typing import TextIO
+from datetime import datetime
+from typing import NamedTuple, TextIO
 
 from pilotcg.analysis.jobs import Ending, Job, figure
 from pilotcg.base.units import KIB, MIB
-from pilotcg.errors import Invalid
 
 COMMAND = (
     "sacct -P --allusers --starttime now-7days "
-    "--format JobID,User,State,Submit,Elapsed,TotalCPU,AllocCPUS,NNodes,NTasks,ReqMem,MaxRSS"
+    "--format JobID,User,State,Submit,Start,Elapsed,TotalCPU,AllocCPUS,NNodes,NTasks,ReqMem,MaxRSS,AllocTRES"
 )
 _SAMPLING_SECONDS = 30
 _HEADER = re.compile(r'(?im)^(?=.*\bJobID(?:Raw)?\b) *"?\w+"? *([|\t,;])[\w"|\t,; ]*\r?$')
@@ -47,8 +49,11 @@ def _rows(file: TextIO) -> Iterator[_Row]:
         csv.reader, delimiter=header[1], quoting=csv.QUOTE_MINIMAL if is_quoted else csv.QUOTE_NONE
     )
     names = [name.strip().lower() for name in next(cells_in([header[0]]))]
-    for cells in cells_in(lines):
-        cells = [cell.strip() for cell in cells]
+    for line in lines:
+        try:
+            cells = [cell.strip() for cell in next(cells_in([line]))]
+        except csv.Error:
+            cells = ["?"]
         # Files that were joined each have a header.
         if cells and _HEADER.match("|".join(cells).lstrip("\ufeff")):
             names = [name.lstrip("\ufeff").lower() for name in cells]
@@ -56,23 +61,53 @@ def _rows(file: TextIO) -> Iterator[_Row]:
             yield dict(zip(names, cells)) if len(cells) == len(names) else {}
 
 
-def read(file: TextIO) -> Iterator[Job]:
-    """Raises Invalid where the table is damaged."""
-    job: _Row | None = None
-    peaks: list[float] = []
+class _Step(NamedTuple):
+    peak: float
+    seconds: float
+    began: float | None
+    is_throughout: bool  # as the batch script is
+
+
+def _step(row: _Row) -> _Step | None:
+    """MaxRSS is that of the step's largest task. The sum over its tasks is better, where the table has it."""
+    whole = re.search(r"\bmem=([\w.]+)", row.get("tresusageintot", ""))
+    largest = _size(row.get("maxrss", ""), 1)
+    peak = _size(whole[1], 1) if whole else largest and largest * (figure(row.get("ntasks")) or 1)
     try:
-        for row in _rows(file):
-            id, is_step, _ = _id(row).partition(".")
-            if not is_step or job is None or id != _id(job):
-                if job is not None:
-                    yield _job(job, peaks)
-                job, peaks = {"jobid": id} if is_step else row, []
-            if (peak := _size(row.get("maxrss", ""), 1)) is not None:  # that of the step's largest task
-                peaks = [max([*peaks, peak * (figure(row.get("ntasks")) or 1)])]
-    except csv.Error as error:
-        raise Invalid(f"its table is damaged: {error}") from None
+        began: float | None = datetime.fromisoformat(row.get("start", "") + "+00:00").timestamp()
+    except ValueError:
+        began = None
+    is_throughout = not _id(row).partition(".")[2].isdecimal()
+    return None if peak is None else _Step(peak, _elapsed(row) or 0, began, is_throughout)
+
+
+def _peak(steps: list[_Step], seconds: float | None) -> float:
+    """Steps that ran side by side add up. Without their starts, as many of the largest do as their lengths require."""
+    base, steps = sum(s.peak for s in steps if s.is_throughout), [s for s in steps if not s.is_throughout]
+    if any(step.began is None for step in steps):
+        side_by_side = math.ceil(sum(step.seconds for step in steps) / seconds - 0.02) if seconds else 1
+        return base + sum(sorted((step.peak for step in steps), reverse=True)[: max(1, side_by_side)])
+    changes = [(step.began or 0, step.peak) for step in steps]
+    changes += [((step.began or 0) + max(0.5, step.seconds - 1), -step.peak) for step in steps]
+    return base + max(itertools.accumulate(change for _, change in sorted(changes)), default=0)
+
+
+def read(file: TextIO) -> Iterator[Job]:
+    job: _Row | None = None
+    steps: list[_Step] = []
+    for row in _rows(file):
+        id, is_step, _ = _id(row).partition(".")
+        if not is_step or job is None or id != _id(job):
+            if job is not None:
+                yield _job(job, steps)
+            job, steps = {"jobid": id} if is_step else row, []
+        steps += filter(None, [_step(row)])
     if job is not None:
-        yield _job(job, peaks)
+        yield _job(job, steps)
+
+
+def _elapsed(row: _Row) -> float | None:
+    return _seconds(row.get("elapsed", "")) or figure(row.get("elapsedraw"))
 
 
 def _id(row: _Row) -> str:
@@ -100,21 +135,24 @@ def _ending(row: _Row) -> Ending | None:
     return _ENDINGS.get(row.get("state", "").upper().partition(" ")[0], "unreadable")
 
 
-def _job(row: _Row, peaks: list[float]) -> Job:
+def _job(row: _Row, steps: list[_Step]) -> Job:
     resources = dict(re.findall(r"(\w+)=([^,]*)", row.get("alloctres") or row.get("reqtres", "")))
     counts = (row.get("alloccpus"), row.get("ncpus"), row.get("reqcpus"), resources.get("cpu"))
     cpus = next(filter(None, map(figure, counts)), None)
-    seconds = _seconds(row.get("elapsed", "")) or figure(row.get("elapsedraw"))
+    seconds = _elapsed(row)
+    request = _size(row.get("reqmem", ""), MIB, cpus or 1) or _size(resources.get("mem", ""), MIB)
     return Job(
         key=hash((_id(row), row.get("cluster"), row.get("submit"), seconds)) if row else None,
         command=COMMAND,
         owner=row.get("user", "")[:200] or None,
         ending=_ending(row),
-        request=_size(row.get("reqmem", ""), MIB, cpus or 1) or _size(resources.get("mem", ""), MIB),
+        request=request,
+        limit=request,
         cpus=cpus,
         seconds=seconds,
         cpu_seconds=_seconds(row.get("totalcpu", "")),
-        peak=max(peaks, default=None),
+        peak=_peak(steps, seconds) if steps else None,
         is_peak_stale=(seconds or 0) < _SAMPLING_SECONDS,
         fits_a_pilot=(figure(row.get("nnodes", resources.get("node"))) or 1) <= 1,
+        has_gpus=bool(figure(resources.get("gpu"))),
     )

@@ -7,11 +7,12 @@ import collections
 import math
 import random
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 import attrs
 
+from pilotcg.analysis.collector import LivePilot
 from pilotcg.analysis.jobs import Job
 from pilotcg.analysis.reader import Found, Record
 from pilotcg.analysis.replayed_pilot import Slot
@@ -28,7 +29,8 @@ LEFT_OUT = {
     "failed": "failed by themselves",
     "interrupted": "did not run to their own end",
     "not_in_a_slot": "did not run in one slot of one worker node",
-    "unreadable": "have a row that cannot be read",
+    "gpu": "need a GPU, and GPUs are not overbooked",
+    "unreadable": "have a record that cannot be read",
     "no_request": "have no memory request that is a number",
     "no_peak": "have no peak memory",
     "no_duration": "have no duration for their last run",
@@ -45,33 +47,23 @@ ASSUMED = {
 }
 
 
-def _with_plateaus(profile: Sequence[tuple[float, int]]) -> list[tuple[float, int]]:
-    """Release 0.1.0 recorded only changes, so a long time before a steep fall is a plateau, not a slope."""
-    points: list[tuple[float, int]] = []
-    for age, used in profile:
-        if points and used < points[-1][1] / 2 and age > points[-1][0] + 1:
-            points.append((age - 0.5, points[-1][1]))
-        points.append((age, used))
-    return points
-
-
 def as_run(entry: Entry) -> Run | str:
     """A run to replay, or the reason for leaving it out. An evicted payload is left out, since its rerun stands for it."""
-    report, request, cpus = entry["report"], entry["report"]["memory"]["request"] or 0, entry.get("cpus")
-    paused, outcome, peak = report.get("paused_seconds"), report["outcome"], report["memory"]["peak"] or 0
-    not_at_work = (each for each in (paused, report.get("cpu_wait_seconds")) if isinstance(each, float))
-    seconds = (report["wall_seconds"] or 0) - sum(not_at_work)
-    is_over = report.get("would_have") == "memory_limit"
+    report, request = entry["report"], entry["report"]["memory"]["request"] or 0
+    outcome, peak = report["outcome"], report["memory"]["peak"] or 0
+    seconds = (
+        (report["wall_seconds"] or 0) - (report["paused_seconds"] or 0) - (report["cpu_wait_seconds"] or 0)
+    )
+    is_over = report["would_have"] == "memory_limit"
     if entry["nested"]:
         return "not_in_a_slot"
-    if report.get("terminated") or outcome not in ("exited", "signaled", "memory_limit"):
+    if report["terminated"] or outcome not in ("exited", "signaled", "memory_limit"):
         return "interrupted"
     if not (has_succeeded(report) or is_over or outcome == "memory_limit"):
-        return "interrupted" if report.get("cause") else "failed"
+        return "interrupted" if report["cause"] else "failed"
     if seconds <= 0 or request <= 0:
         return "no_request" if request <= 0 else "no_duration"
-    profile = sorted(dict(entry["profile"]).items())
-    points = (profile if "factors" in entry["pool"] else _with_plateaus(profile)) or [(0.0, peak)]
+    points = sorted(dict(entry["profile"]).items()) or [(0.0, peak)]
     if is_over:  # a profile may have lost its highest point
         highest = max(range(len(points)), key=lambda index: points[index][1])
         points[highest] = points[highest][0], max(points[highest][1], peak, request + 1)
@@ -83,11 +75,15 @@ def as_run(entry: Entry) -> Run | str:
         times=array.array("d", (age for age, _ in points)),
         uses=array.array("d", (max(0, used) for _, used in points)),
         succeeded=has_succeeded(report),
-        cpus=cpus if isinstance(cpus, (int, float)) and cpus > 0 else 1.0,
+        cpus=entry["cpus"] if entry["cpus"] > 0 else 1.0,
         is_killed=outcome == "memory_limit",
-        owner=label(entry.get("owner")),
-        kind_name=label(str(report.get("kind") or "")),
+        owner=label(entry["owner"]),
+        kind_name=label(report["kind"]),
     )
+
+
+def _has_series(job: Job) -> bool:
+    return bool(job.profile) and not job.is_peak_stale
 
 
 def run_of_job(job: Job) -> Run | str:
@@ -95,26 +91,31 @@ def run_of_job(job: Job) -> Run | str:
         return "unreadable"
     if not job.fits_a_pilot:
         return "not_in_a_slot"
-    is_over = (job.peak or 0) > (job.request or math.inf)
+    if job.has_gpus:
+        return "gpu"
+    is_over = (job.peak or 0) > (job.limit or math.inf)
     if job.ending in ("waiting", "running") or (job.ending == "removed" and not is_over):
         return "interrupted"
     if job.ending == "failed" and not is_over:
         return "failed"
-    if not job.request:
+    if not job.limit:
         return "no_request"
     if not job.seconds:
         return "no_duration"
     if job.peak is None or not (job.peak or job.is_peak_stale):
         return "no_peak"
     cpus = job.cpus or 1
-    peak = max(job.peak, job.request) if job.is_peak_stale else job.peak
+    peak = max(job.peak, job.request or 0) if job.is_peak_stale else job.peak
+    seconds = max(job.seconds / 100, job.seconds - (job.cpu_wait_seconds or 0))
+    shape = ((0, 0), (job.seconds / 10, 0.95 * peak), (job.seconds, peak))
+    profile = job.profile if _has_series(job) else shape
     return Run(
-        request=math.ceil(job.request),
+        request=math.ceil(job.limit),
         priority=0,
-        seconds=job.seconds,
-        cpu_seconds=job.seconds * cpus if job.cpu_seconds is None else job.cpu_seconds,
-        times=(0, job.seconds / 10, job.seconds),
-        uses=(0, 0.95 * peak, peak),
+        seconds=seconds,
+        cpu_seconds=seconds * cpus if job.cpu_seconds is None else job.cpu_seconds,
+        times=[age * seconds / job.seconds for age, _ in profile],
+        uses=[used for _, used in profile],
         succeeded=job.ending in ("succeeded", None),
         cpus=cpus,
         is_killed=job.ending == "memory_limit",
@@ -160,7 +161,7 @@ class Sample:
 
     def __init__(self, given: Size) -> None:
         self.jobs = self.measured = 0
-        self.cpu_seconds = 0.0
+        self.cpu_seconds = self._disk_seconds = self._disks_core_seconds = 0.0
         self.left_out, self.assumed = collections.Counter[str](), collections.Counter[str]()
         self.overruns = Overruns()
         self.overruns_by_owner: dict[str, Overruns] = collections.defaultdict(Overruns)
@@ -169,26 +170,37 @@ class Sample:
         self._kept: list[tuple[int, Run]] = []
         self._random: Callable[[], float] = random.Random(0).random
         self._pools: collections.Counter[tuple[int, float, int, float]] = collections.Counter()
+        self._advertised = collections.Counter[tuple[int, float]]()
         self._lifetimes: dict[str, float] = {}
+
+    @property
+    def disk_per_core(self) -> float | None:
+        """What the jobs request, as far as it is known."""
+        return self._disk_seconds / self._disks_core_seconds if self._disks_core_seconds else None
 
     def add(self, record: Record) -> None:
         if isinstance(record, Job):
             self.history_command = record.command
             if self._take(run_of_job(record), record.owner):
-                self.assumed["shape"] += 1
+                self.assumed["shape"] += not _has_series(record)
+                core_seconds = (record.seconds or 0) * (record.cpus or 1) if record.disk else 0
+                self._disk_seconds += (record.seconds or 0) * (record.disk or 0)
+                self._disks_core_seconds += core_seconds
                 self.assumed["stale_peak"] += record.is_peak_stale
                 self.assumed["no_cpu_time"] += record.cpu_seconds is None
                 self.assumed["no_cpus"] += record.cpus is None
                 self.assumed["no_ending"] += record.ending is None
+        elif isinstance(record, LivePilot):
+            self._advertised[record.summary["allocation"], record.summary["cpus"]] += 1
         elif isinstance(record, Found) and record.entry:
             pool = record.entry["pool"]
             if min(pool["allocation"], pool["limit"], pool["cpus"]) > 0:
                 self._pools[pool["allocation"], pool["cpus"], pool["limit"], pool["admit_below"]] += 1
                 self._polled += record.entry["report"]["mode"] == "polling"
             # Where a pilot was told no lifetime, its log says how long it lived.
-            if (lifetime := pool.get("lifetime") or (record.pilot["seconds"] if record.pilot else 0)) > 0:
+            if (lifetime := pool["lifetime"] or (record.pilot["seconds"] if record.pilot else 0)) > 0:
                 self._lifetimes[(record.pilot or pool)["id"]] = lifetime
-            self._take(as_run(record.entry), record.entry.get("owner"))
+            self._take(as_run(record.entry), record.entry["owner"])
 
     def _take(self, run: Run | str, owner: str | None) -> bool:
         self.jobs += 1
@@ -211,9 +223,9 @@ class Sample:
         return True
 
     def own_slot(self) -> Slot | None:
-        """The commonest kind of pilot in the journals."""
+        """The commonest kind of pilot in the journals, or else in the collector."""
         if not (pools := self._pools):
-            return None
+            return next((Slot.of(*size, A_DAY) for size, _ in self._advertised.most_common(1)), None)
         shapes: collections.Counter[tuple[int, float]] = collections.Counter()
         for (allocation, cpus, _, _), count in pools.items():
             shapes[allocation, cpus] += count

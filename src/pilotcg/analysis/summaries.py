@@ -2,26 +2,26 @@
 
 from __future__ import annotations
 
-import collections
 from collections.abc import Sequence
-from typing import Any
+from typing import cast
 
 from pilotcg.base.units import MIB
 from pilotcg.policy.keys import Policy
+from pilotcg.wire import sums
 from pilotcg.wire.documents import Entry, Factors, PilotSummary, Status, Sums
-from pilotcg.wire.report import LOST_TO_A_SHORTAGE, is_work
 
 UNKNOWN = "unknown"
 
 
 def from_status(status: Status) -> PilotSummary:
-    totals: Any = status["totals"]
-    sums: Sums = {name: totals[name] for name in Sums.__annotations__}  # type: ignore[assignment]
+    totals = cast(Sums, {name: n for name, n in status["totals"].items() if name in Sums.__annotations__})
     factors, pool = Policy.of(status["policy"]).factors, status["pool"]
-    return _summary(status["pilot_id"], status["mode"], factors, pool["allocation"], pool["cpus"], sums)
+    return summary_of(status["pilot_id"], status["mode"], factors, pool["allocation"], pool["cpus"], totals)
 
 
-def _summary(id: str, mode: str, factors: Factors, allocation: int, cpus: float, sums: Sums) -> PilotSummary:
+def summary_of(
+    id: str, mode: str, factors: Factors, allocation: int, cpus: float, totals: Sums
+) -> PilotSummary:
     return {
         "schema": 1,
         "id": id,
@@ -33,7 +33,7 @@ def _summary(id: str, mode: str, factors: Factors, allocation: int, cpus: float,
         "allocation": allocation,
         "cpus": cpus,
         "left_out": 0,
-        **sums,
+        **totals,
     }
 
 
@@ -48,21 +48,17 @@ class FromJournal:
 
     def __init__(self, first: Entry) -> None:
         self._pool, self._mode = first["pool"], first["report"]["mode"] or UNKNOWN
-        self._sums: dict[str, float] = collections.defaultdict(float)
-        self._outcomes = collections.Counter[str]()
+        self._sums = cast(Sums, {**dict.fromkeys(Sums.__annotations__, 0), "outcomes": {}})
         self._busy: list[tuple[float, float]] = []  # spans with a payload, in order
 
     def add(self, entry: Entry) -> None:
         if entry["nested"]:
             return
-        report, sums = entry["report"], self._sums
-        outcome, cpu, wall = report["outcome"], report["cpu_seconds"] or 0, report["wall_seconds"] or 0
-        self._outcomes[outcome] += 1
-        sums["cores"] += wall * entry["cpus"]
-        sums["booked"] += wall * (report["memory"]["request"] or 0) / MIB
-        sums["used"] += _mib_seconds(entry["profile"], wall)
-        sums["cpu"] += cpu
-        sums["finished" if is_work(report) else "lost" if outcome in LOST_TO_A_SHORTAGE else "other"] += cpu
+        report, wall = entry["report"], entry["report"]["wall_seconds"] or 0
+        sums.add_report(self._sums, report, is_nested=False)
+        self._sums["booked_core_seconds"] += wall * entry["cpus"]
+        self._sums["booked_mib_seconds"] += wall * (report["memory"]["request"] or 0) / MIB
+        self._sums["used_mib_seconds"] += _mib_seconds(entry["profile"], wall)
         start, end = entry["ended_at"] - wall, entry["ended_at"]
         while self._busy and self._busy[-1][1] >= start and self._busy[-1][0] <= end:
             earlier = self._busy.pop()
@@ -70,21 +66,8 @@ class FromJournal:
         self._busy.append((start, end))
 
     def summary(self) -> PilotSummary:
-        pool, sums = self._pool, self._sums
-        began = min((start for start, _ in self._busy), default=0)
-        seconds = max((end for _, end in self._busy), default=0) - began
-        fixed: Factors = {"observing": False, "overbook": f"{pool['overbook']:g}", "overbook_cpus": "1"}
-        found: Sums = {
-            "started_at": began,
-            "seconds": seconds,
-            "idle_seconds": max(0, seconds - sum(end - start for start, end in self._busy)),
-            "booked_core_seconds": sums["cores"],
-            "booked_mib_seconds": sums["booked"],
-            "used_mib_seconds": sums["used"],
-            "cpu_seconds": sums["cpu"],
-            "cpu_seconds_finished": sums["finished"],
-            "cpu_seconds_lost": sums["lost"],
-            "outcomes": dict(self._outcomes),
-        }
-        factors = pool.get("factors", fixed)
-        return _summary(pool["id"], self._mode, factors, pool["allocation"], pool["cpus"], found)
+        pool, found = self._pool, self._sums
+        found["started_at"] = min((start for start, _ in self._busy), default=0)
+        found["seconds"] = max((end for _, end in self._busy), default=0) - found["started_at"]
+        found["idle_seconds"] = max(0, found["seconds"] - sum(end - start for start, end in self._busy))
+        return summary_of(pool["id"], self._mode, pool["factors"], pool["allocation"], pool["cpus"], found)

@@ -70,6 +70,7 @@ class Job:
     own_request: int | None = None  # what its owner asked for, where the batch system may have given it more
     cpus: float | None = None
     joins: int | None = None  # for a login, the supervisor of the job that it belongs to
+    is_unlimited = False  # the pool's operator has switched pilotcg's limits off
     needs_guarantee = False  # it has run before, or says so
     is_claimed = False  # the batch system has set its resources aside, so it must not be refused
     checkpoint_status: int | None = None  # the exit code, or minus the signal, that means "restart me"
@@ -106,6 +107,10 @@ class Job:
     def hold_subcode(self, report: Report, on_memory_limit: OnMemoryLimit) -> int | None:
         """If the batch system should take the job off its slot itself, the code that says why."""
         return None
+
+    def can_be_taken_off(self, subcode: int) -> bool:
+        """If not, the batch system only fetches the job's attributes."""
+        return False
 
     def note_salvage(self, tails: str) -> None:
         """For a job that is taken off its slot, and so loses its standard error."""

@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 import yaml
 
-from pilotcg.analysis import advice, sample
+from pilotcg.analysis import advice, sacct, sample
 from pilotcg.analysis.fleet import Fleet
 from pilotcg.analysis.reader import Reader
 from pilotcg.base.text import tell
@@ -19,6 +19,7 @@ from pilotcg.cli import plots, terminal
 from pilotcg.cli.answer import Answer, jobs_that
 from pilotcg.cli.parsing import Parser, checked
 from pilotcg.errors import Invalid, PilotcgError, explain
+from pilotcg.linux import files
 from pilotcg.policy.keys import Policy
 
 _POLICY_HEADING = "# Written by `pilotcg advise`.\n"
@@ -36,7 +37,7 @@ def parser() -> Parser:
     result = Parser(
         "advise",
         "Say which jobs enforcement would kill, and what overbooking would gain, by replaying jobs through the\n"
-        "manager's own code. It reads `condor_history -long` or `-json`, `sacct -P`, and pilots' journals.",
+        "manager's own code. It reads `condor_history -long` or `-json`, event logs, `sacct -P`, and journals.",
         "condor_history -long -limit 100000 | pilotcg advise --memory 16G --cpus 8 --write-policy policy.yaml -",
         "pilotcg advise --swap 8G --plot gain.svg logs/",
     )
@@ -79,11 +80,9 @@ def _write_policy(path: str, answer: Answer) -> None:
     if not answer.advice:
         raise PilotcgError(f"there is no recommendation, so {path} was not written")
     notes = f"# {answer.method()}\n# {answer.recommendation()}\n"
+    policy = yaml.safe_dump(answer.advice.policy(), sort_keys=False, width=1000)
     try:
-        with open(path, "w") as file:
-            file.write(
-                _POLICY_HEADING + notes + yaml.safe_dump(answer.advice.policy(), sort_keys=False, width=1000)
-            )
+        files.write_output(path, (_POLICY_HEADING + notes + policy).encode())
     except OSError as error:
         raise PilotcgError(f"--write-policy: cannot write {explain(error)}") from None
 
@@ -100,6 +99,8 @@ def _read(options: Namespace) -> tuple[sample.Sample, Fleet]:
     lacking = [why for why in jobs.left_out if why in sample.MISSING_FIELDS]
     if jobs.history_command and lacking and not jobs.measured:
         reasons = ", and ".join(jobs_that(jobs.left_out[why], sample.LEFT_OUT[why]) for why in lacking)
+        if jobs.history_command == sacct.COMMAND and lacking == ["no_peak"]:
+            reasons += ". Only the rows of a job's steps have MaxRSS, and `sacct -X` leaves those out"
         raise PilotcgError(
             f"the history has too few fields: {reasons}. Write it with: {jobs.history_command}"
         )
@@ -129,12 +130,13 @@ def _answer(
     found = advice.advise(
         runs, slot, options.swap, jobs.overruns.modest_headroom, real, after_replay, options.today
     )
-    return Answer(jobs, left_out, runs, slot, found, real)
+    return Answer(jobs, left_out, runs, slot, found, real, options.today)
 
 
 def main(arguments: list[str]) -> int:
     options = parser().parse_intermixed_args(arguments)
-    figure = plots.new_figure(options.plot) if options.plot else None
+    if options.plot:
+        plots.prepare("--plot", options.plot)
     if options.write_policy:
         _check_policy_path(options.write_policy)
     jobs, pilots = _read(options)
@@ -145,9 +147,9 @@ def main(arguments: list[str]) -> int:
         print(json.dumps(answer.document()))
     else:
         answer.print()
-    if figure and answer.advice:
-        plots.draw_advice(figure, answer.advice, options.plot)
-    elif figure:
+    if options.plot and answer.advice:
+        plots.save(plots.of_advice(answer.advice), options.plot)
+    elif options.plot:
         tell(f"there is nothing to draw, so {options.plot} was not written")
     if options.write_policy:
         _write_policy(options.write_policy, answer)

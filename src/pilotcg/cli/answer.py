@@ -14,6 +14,7 @@ from pilotcg.analysis.replayed_pilot import Slot
 from pilotcg.analysis.runs import Run
 from pilotcg.base.units import format_duration, format_size
 from pilotcg.cli import terminal
+from pilotcg.policy.keys import Policy
 
 _MOST_OWNERS = 10
 
@@ -34,6 +35,16 @@ class Answer:
     slot: Slot | None = None
     advice: Advice | None = None
     real: Sequence[Check] = ()
+    today: Policy = attrs.field(factory=Policy)
+
+    @property
+    def _baseline(self) -> str:
+        memory, cpus = self.today.factors["overbook"], self.today.factors["overbook_cpus"]
+        return (
+            "the work without overbooking"
+            if memory == cpus == "1"
+            else f"today's work at {memory} and {cpus}"
+        )
 
     def _overruns(self, found: sample.Overruns) -> dict[str, object]:
         return {"payloads": found.payloads, "cpu_share": self._cpu_share(found), "headroom": found.headroom}
@@ -70,6 +81,7 @@ class Answer:
                 "text": self.recommendation(),
                 "policy": self.advice.policy(),
                 "forecast": found["recommended"],
+                "disk": self._disk_needed(),
             },
         }
 
@@ -88,11 +100,12 @@ class Answer:
             reason = f"no setting gains much without losing over {MOST_WORK_LOST:.0%} of the work or slowing jobs down"
             if any(each.evicted > MOST_WORK_LOST for each in self.real):
                 reason = f"the pilots that did so really lost over {MOST_WORK_LOST:.0%} of their work"
-            return f"Recommended: do not overbook{f', and set headroom: {headroom:g}' * (headroom > 1)}, because {reason}."
+            also = f", and set headroom: {headroom:g}" if headroom > 1 else ""
+            return f"Recommended: do not overbook{also}, because {reason}."
         settings = [f"overbook: {_factor(best.overbook)}", f"overbook_cpus: {_factor(best.overbook_cpus)}"]
         settings += ["a prior"] * (best.overbook is None) + [f"headroom: {headroom:g}"] * (headroom > 1)
         return (
-            f"Recommended: {', '.join(settings[:-1])} and {settings[-1]}, for {best.work:.2f} times today's work, "
+            f"Recommended: {', '.join(settings[:-1])} and {settings[-1]}, for {best.work:.2f} times {self._baseline}, "
             f"with {best.work_lost:.1%} lost and jobs {max(0, best.slowdown - 1):.0%} slower."
         )
 
@@ -119,10 +132,8 @@ class Answer:
     def _print_overruns(self) -> None:
         whole, owners = self.jobs.overruns, self._owners()
         if not whole.payloads:
-            print(
-                "No job passed its request, so enforcement itself would kill none.\n"
-                * bool(self.jobs.measured)
-            )
+            if self.jobs.measured:
+                print("No job passed its request, so enforcement itself would kill none.\n")
             return
         print(
             f"Enforcement itself would kill {whole.payloads} of {self.jobs.measured} jobs, with "
@@ -146,11 +157,18 @@ class Answer:
             )
         print()
 
+    def _disk_needed(self) -> int | None:
+        if not (self.advice and self.slot and self.advice.overbooks and self.jobs.disk_per_core):
+            return None
+        return round(self.jobs.disk_per_core * self.advice.recommended.cores_at_work)
+
     def _caveats(self) -> Iterator[str]:
         for why, count in (+self.left_out).most_common():
             yield f"Left out: {jobs_that(count, sample.LEFT_OUT[why])}."
         for what, count in (+self.jobs.assumed).items():
             yield f"Assumed: {jobs_that(count, sample.ASSUMED[what])}."
+        if disk := self._disk_needed():
+            yield f"Assumed: a pilot has the {format_size(disk)} of disk that its jobs request. Disk is not overbooked."
         if self.jobs.history_command and set(self.left_out + self.jobs.assumed) & set(sample.MISSING_FIELDS):
             yield f"A history with all the fields comes from: {self.jobs.history_command}"
 
@@ -184,7 +202,7 @@ class Answer:
             "\nOVERBOOK, CPUS: the factors for memory and for cores. `auto` learns them in each pilot,\n"
             "either from nothing or with a prior, which is a summary of each kind of job.\n"
             "USEFUL: the CPU time of the jobs that finish, over the core time that the pilots hold.\n"
-            "WORK: what finishes, over what does today, with its 95% interval.\n"
+            f"WORK: what finishes, over {self._baseline}, with its 95% interval. --today sets those factors.\n"
             "EVICTED, AT LIMIT: the shares of core time lost. SLOWDOWN: how many times as long jobs take.\n"
         )
 

@@ -44,7 +44,7 @@ def _header(status: Status) -> Text:
     parts = [
         status["mode"] + (" (best effort)" if status["mode"] == "polling" else " mode"),
         *(["only observing"] if status["observing"] else []),
-        f"up {format_duration(totals.get('seconds'))}",
+        f"up {format_duration(totals['seconds'])}",
         f"{len(status['payloads'])} running",
         *([f"{pool['waiting']} waiting"] if pool["waiting"] else []),
         *(f"{totals['outcomes'][name]} {name}" for name in OUTCOMES if name in totals["outcomes"]),

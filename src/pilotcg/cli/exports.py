@@ -1,17 +1,23 @@
-"""A status as Prometheus metrics, or as a ClassAd."""
+"""A status or a fleet as Prometheus metrics, and a status as a ClassAd."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Literal
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Literal
 
 from pilotcg.base.text import printable
 from pilotcg.base.units import MIB
 from pilotcg.batch.htcondor.ads import format_ad
 from pilotcg.batch.htcondor.startd_ads import pilot_attributes
+from pilotcg.wire import sums
 from pilotcg.wire.documents import Status
 from pilotcg.wire.report import OUTCOMES
 
+if TYPE_CHECKING:
+    from pilotcg.analysis.fleet import Fleet
+    from pilotcg.analysis.tally import Tally
+
+FLEETS_GROUPING = "site,factor"
 Samples = Sequence[tuple[dict[str, str], "float | None"]]
 
 _POOL_SIZES: dict[Literal["allocation", "limit", "bookable", "booked", "used"], str] = {
@@ -82,3 +88,39 @@ def prometheus(status: Status) -> str:
     for key, purpose in _POOL_SIZES.items():
         families.append((f"pool_{key}_bytes", purpose, [({}, pool[key])]))
     return "".join(family({"pilot": status["pilot_id"]}, *each) for each in families)
+
+
+def fleets_prometheus(fleet: Fleet) -> str:
+    """All are gauges, since a sum falls when a pilot ends and its ad goes."""
+    groups = [
+        ({"site": site, "factor": factor}, n) for (site, factor), n in fleet.tallies[FLEETS_GROUPING].items()
+    ]
+    figures: list[tuple[str, str, Callable[[Tally], float | None]]] = [
+        ("pilots", "Pilots", lambda n: n.pilots),
+        ("pilots_lost", "Pilots that are known to have died", lambda n: n.pilots_lost),
+        ("pilots_unhealthy", "Running pilots that start no jobs", lambda n: n.pilots_unhealthy),
+        ("cores", "The pilots' real cores", lambda n: n.cores),
+        ("core_seconds", "Core time that the pilots have held", lambda n: n.core_seconds),
+        ("cpu_running_seconds", "CPU time of the jobs that still run", lambda n: n.running_cpu_seconds),
+        ("cpu_ended_seconds", "CPU time of the jobs that have ended", lambda n: n.ended["cpu_seconds"]),
+        (
+            "cpu_finished_seconds",
+            "CPU time of the jobs that succeeded",
+            lambda n: n.ended["cpu_seconds_finished"],
+        ),
+        ("cpu_evicted_seconds", "CPU time lost to evictions", lambda n: n.ended["cpu_seconds_lost"]),
+        ("cpu_killed_seconds", "CPU time lost at a limit", lambda n: n.ended["cpu_seconds_lost_at_limit"]),
+        ("slowdown_ratio", "How many times as long jobs took", lambda n: sums.slowdown(n.ended)),
+    ]
+    families: list[tuple[str, str, Samples]] = [
+        (name, purpose, [(at, figure(n)) for at, n in groups]) for name, purpose, figure in figures
+    ]
+    ended = [({**at, "outcome": o}, count) for at, n in groups for o, count in n.ended["outcomes"].items()]
+    found = fleet.comparison()
+    gains = [
+        ({"bound": "low"}, found.low),
+        ({"bound": "estimate"}, found.gain),
+        ({"bound": "high"}, found.high),
+    ]
+    families += [("payloads", "Ended jobs", ended), ("gain_ratio", "The change in work per core-hour", gains)]
+    return "".join(family({}, f"fleet_{name}", purpose, samples) for name, purpose, samples in families)

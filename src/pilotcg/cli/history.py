@@ -19,9 +19,8 @@ from pilotcg.cli import terminal
 from pilotcg.cli.parsing import Parser
 from pilotcg.cli.terminal import STYLES, clock, short_size
 from pilotcg.errors import PilotcgError
-from pilotcg.wire import client, journal, statedir
+from pilotcg.wire import client, journal, statedir, sums
 from pilotcg.wire.documents import Entry
-from pilotcg.wire.report import LOST_TO_A_SHORTAGE
 
 
 def parser() -> Parser:
@@ -44,55 +43,50 @@ def parser() -> Parser:
 
 class _Summary:
     def __init__(self) -> None:
-        self._outcomes: collections.Counter[str] = collections.Counter()
+        self._ended, self._nested = sums.nothing(), 0
         self._would_have: collections.Counter[str] = collections.Counter()
         self._was_observed = False
         self._shares = array.array("f")
         self._requested = self._peaked = 0.0
-        self._cpu = self._cpu_lost = self._cpu_at_limit = self._cpu_at_stake = 0.0
+        self._cpu_at_stake = 0.0
 
     def add(self, entry: Entry) -> None:
-        report, memory, cpu = entry["report"], entry["report"]["memory"], entry["report"]["cpu_seconds"] or 0
-        self._outcomes[report["outcome"]] += 1
+        report, memory = entry["report"], entry["report"]["memory"]
+        sums.add_report(self._ended, report, is_nested=entry["nested"])
         if entry["nested"]:
+            self._nested += 1
             return
-        self._cpu += cpu
-        self._was_observed |= "factors" in entry["pool"] and entry["pool"]["factors"]["observing"]
-        self._cpu_lost += cpu * (report["outcome"] in LOST_TO_A_SHORTAGE)
-        self._cpu_at_limit += cpu * (report["outcome"] == "memory_limit")
-        if would_have := report.get("would_have"):
-            self._would_have[str(would_have)] += 1
-            self._cpu_at_stake += cpu * (would_have != "refused")
+        self._was_observed |= entry["pool"]["factors"]["observing"]
+        if would_have := report["would_have"]:
+            self._would_have[would_have] += 1
+            self._cpu_at_stake += 0 if would_have == "refused" else report["cpu_seconds"] or 0
         if report["outcome"] == "exited" and memory["peak"] and memory["request"]:
             self._requested, self._peaked = self._requested + memory["request"], self._peaked + memory["peak"]
             self._shares.append(memory["peak"] / memory["request"])
 
     def document(self) -> dict[str, object]:
-        return {
-            "schema": 1,
-            "outcomes": self._outcomes,
-            "would_have": self._would_have,
-            "cpu_seconds": self._cpu,
-            "cpu_seconds_lost": self._cpu_lost,
-            "cpu_seconds_lost_at_limit": self._cpu_at_limit,
-        }
+        return {"schema": 1, "would_have": self._would_have, **self._ended}
 
     def lines(self) -> Iterator[str]:
+        outcomes, cpu = collections.Counter(self._ended["outcomes"]), self._ended["cpu_seconds"]
+
         def counted(counts: collections.Counter[str]) -> str:
             return ", ".join(f"{count} {name}" for name, count in counts.most_common())
 
         def of_all(seconds: float) -> str:
-            return f"{format_duration(seconds)} of {format_duration(self._cpu)} ({seconds / (self._cpu or 1):.1%})"
+            return f"{format_duration(seconds)} of {format_duration(cpu)} ({seconds / (cpu or 1):.1%})"
 
-        yield f"{sum(self._outcomes.values())} payloads: {counted(self._outcomes) or 'none has ended yet'}"
+        yield f"{sum(outcomes.values())} payloads: {counted(outcomes) or 'none has ended yet'}"
+        if self._nested:
+            yield f"{self._nested} more ran nested in those, and count as a part of them"
         if self._shares:
             yield (
                 f"those that exited requested {format_size(self._requested)} and peaked at {format_size(self._peaked)}: "
                 f"median {statistics.median(self._shares):.0%} of the request, at most {max(self._shares):.0%}"
             )
-        yield f"CPU time lost to evictions: {of_all(self._cpu_lost)}"
-        if self._outcomes["memory_limit"]:
-            yield f"CPU time lost to kills at a limit: {of_all(self._cpu_at_limit)}"
+        yield f"CPU time lost to evictions: {of_all(self._ended['cpu_seconds_lost'])}"
+        if outcomes["memory_limit"]:
+            yield f"CPU time lost to kills at a limit: {of_all(self._ended['cpu_seconds_lost_at_limit'])}"
         if self._was_observed and not self._would_have:
             yield "enforcement would have ended none of the observed ones"
         if self._would_have:
@@ -110,7 +104,7 @@ def _print_table(entries: Iterable[Entry], console: Console) -> None:
             console.print(columns.format(*headers), style="bold")
         is_empty, report, name = False, entry["report"], printable(entry["report"]["name"])
         summary.add(entry)
-        status = f"sig {report['signal']}" if report.get("signal") else report.get("exit_code")
+        status = f"sig {report['signal']}" if report["signal"] else report["exit_code"]
         times = report["cpu_seconds"], report["wall_seconds"]
         row = columns.format(
             clock(entry["ended_at"], "%m-%d %H:%M:%S"),
@@ -131,7 +125,7 @@ def _print_table(entries: Iterable[Entry], console: Console) -> None:
 def _named(entries: Iterable[Entry], name: str) -> Iterator[Entry]:
     is_found = False
     for entry in entries:
-        if name in (entry["report"]["name"], entry["report"]["id"], entry["report"].get("job_id")):
+        if name in (entry["report"]["name"], entry["report"]["id"], entry["report"]["job_id"]):
             is_found = True
             yield entry
     if not is_found:

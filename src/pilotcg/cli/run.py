@@ -164,7 +164,7 @@ def _evaluate(job: Job, key: str, expression: str | None) -> float | None:
 
 
 def _take_size(request: Request, job: Job) -> None:
-    request.memory = request.memory or job.memory
+    request.memory, request.soft = request.memory or job.memory, request.soft or job.is_unlimited
     request.cpus = request.cpus or (job.cpus and min(max(job.cpus, 0.01), 100_000))
     if request.priority is None:
         request.priority = int(_evaluate(job, "htcondor.priority", request.job_priority) or 0)

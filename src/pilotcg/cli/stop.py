@@ -35,7 +35,7 @@ def _summary(status: Status) -> list[str]:
     counts = totals["outcomes"]
     outcomes = ", ".join(f"{counts[name]} {name}" for name in OUTCOMES if name in counts)
     return [
-        f"stopped after {format_duration(totals.get('seconds'))} in {status['mode']} mode",
+        f"stopped after {format_duration(totals['seconds'])} in {status['mode']} mode",
         f"  payloads  {outcomes or 'none'}",
         f"  booked    at most {format_size(totals['most_booked'])} of {format_size(pool['bookable'])}, "
         f"on an allocation of {format_size(pool['allocation'])}",

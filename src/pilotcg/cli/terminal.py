@@ -21,7 +21,7 @@ from pilotcg.errors import Invalid
 if TYPE_CHECKING:
     from pilotcg.analysis.reader import Reader
 
-_PIPED_WIDTH = 160
+_PIPED_WIDTH, _WIDEST_COLUMN = 160, 50
 STYLES = {
     "running": "green",
     "exited": "green",
@@ -58,6 +58,17 @@ def table(*headers: str) -> Table:
     for header in headers:
         result.add_column(header.lstrip(">"), justify="right" if header[:1] == ">" else "left", no_wrap=True)
     return result
+
+
+def print_columns(headers: list[str], rows: list[list[str]]) -> None:
+    """As `table` draws it, for any number of rows: rich takes a millisecond for each. No figure is ever cut."""
+    rows = [[header.lstrip(">") for header in headers], *([printable(cell) for cell in row] for row in rows)]
+    widths = [min(_WIDEST_COLUMN, max(map(len, column))) for column in zip(*rows)]
+    form = " ".join(
+        f"{{:{'>' if header[:1] == '>' else ''}{width}}}" for header, width in zip(headers, widths)
+    )
+    console().print(form.format(*rows[0]).rstrip(), style="bold", soft_wrap=True)
+    print(*(form.format(*row).rstrip() for row in rows[1:]), sep="\n")
 
 
 def short_size(size: float | None) -> str:

@@ -100,7 +100,7 @@ class Experience:
         self.own[kind] = habits, began
         self._unsaved_kinds.add(kind)
         if len(self.own) > _MOST_KINDS:
-            del self.own[oldest := next(iter(self.own))]
+            self.own.pop(oldest := next(iter(self.own)))
             self._unsaved_kinds.add(oldest)
         known = self._known.pop(kind, None)
         # Working out a course takes a while, and one more payload of many changes it little.

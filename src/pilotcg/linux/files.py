@@ -83,6 +83,17 @@ def replace(path: str, data: bytes, mode: int = 0o666) -> None:
         raise
 
 
+def write_output(path: str, data: bytes) -> None:
+    """Write where a user said. A failure leaves the old file whole, and a link, a pipe or a device stays what it is."""
+    if os.path.exists(path) and not os.path.isfile(path):
+        with open(path, "wb") as file:
+            file.write(data)
+    else:
+        replace(
+            os.path.realpath(path), data, os.stat(path).st_mode & 0o777 if os.path.exists(path) else 0o666
+        )
+
+
 def lock(fd: int) -> bool:
     """False if another process has the file's lock."""
     try:

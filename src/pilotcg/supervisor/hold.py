@@ -42,6 +42,8 @@ def have_taken_off(job: Job, report: Report, subcode: int, tails: str, link: Lin
         link.call(lambda: hold)
         link.greeting = hold
         link.wait(lambda: relay.times_continued > continued or is_signalled(), _UPDATE_SECONDS)
+        if not job.can_be_taken_off(subcode):
+            return
         hold["is_due"] = True
         link.call(lambda: hold)
         if link.wait(is_signalled, _HOLD_SECONDS):

@@ -157,7 +157,19 @@ class PoolStatus(TypedDict):
     lifetime: Optional[float]
 
 
-class Sums(TypedDict):
+class Ended(TypedDict):
+    """Sums over the payloads that have ended."""
+
+    cpu_seconds: float
+    cpu_seconds_finished: float
+    cpu_seconds_lost: float
+    cpu_seconds_lost_at_limit: float
+    timed_seconds: float  # the wall time of those whose wait for cores was measured
+    cpu_wait_seconds: float
+    outcomes: dict[str, int]
+
+
+class Sums(Ended):
     """What a pilot is compared with others by."""
 
     started_at: float
@@ -166,10 +178,6 @@ class Sums(TypedDict):
     booked_core_seconds: float
     booked_mib_seconds: float
     used_mib_seconds: float
-    cpu_seconds: float
-    cpu_seconds_lost: float
-    cpu_seconds_finished: float
-    outcomes: dict[str, int]
 
 
 class Totals(Sums):
@@ -197,6 +205,14 @@ class Hold(TypedDict):
     is_due: bool
 
 
+class Factors(TypedDict):
+    """As the policy gave them: a number, or auto."""
+
+    observing: bool
+    overbook: str
+    overbook_cpus: str
+
+
 class Status(TypedDict):
     """A pilot's pool and its running payloads."""
 
@@ -205,6 +221,7 @@ class Status(TypedDict):
     pilot_id: str
     mode: Mode
     observing: bool
+    factors: Factors
     manager_pid: int
     watchdog_pid: int
     pool: PoolStatus
@@ -219,14 +236,6 @@ class Status(TypedDict):
     barred_requests: list[int]
     holds: list[Hold]
     policy: Settings
-
-
-class Factors(TypedDict):
-    """As the policy gave them: a number, or auto."""
-
-    observing: bool
-    overbook: str
-    overbook_cpus: str
 
 
 class EntryPool(TypedDict):
@@ -255,16 +264,13 @@ class Entry(TypedDict):
     pool: EntryPool
 
 
-class _SummaryExtras(TypedDict, total=False):
-    entry: str  # the factory's
-
-
-class PilotSummary(Factors, Sums, _SummaryExtras):
+class PilotSummary(Factors, Sums):
     """The first line of a packed journal."""
 
     schema: int
     id: str
     site: str
+    entry: str  # the factory's
     host: str
     mode: str
     allocation: int
@@ -353,7 +359,14 @@ class _ReadableMemory(_MemoryExtras):
     peak: Optional[float]
 
 
-class _ReadableReport(TypedDict):
+class _ReportExtras(TypedDict, total=False):
+    paused_seconds: Optional[float]
+    cpu_wait_seconds: Optional[float]
+    would_have: Optional[str]
+    kind: Optional[str]
+
+
+class _ReadableReport(_ReportExtras):
     id: str
     name: str
     mode: str
@@ -369,7 +382,7 @@ class _EntryExtras(TypedDict, total=False):
 
 
 class ReadableEntry(_EntryExtras):
-    """What a line must have to count as an entry. Readers take any other field with `get`."""
+    """What a line must have to count as an entry. `upgrade` stands in for the other fields."""
 
     ended_at: float
     priority: int

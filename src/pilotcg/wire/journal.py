@@ -7,8 +7,8 @@ import shutil
 from collections.abc import Iterator
 
 from pilotcg.errors import Invalid
-from pilotcg.wire import protocol, shapes, statedir
-from pilotcg.wire.documents import Entry, ReadableEntry
+from pilotcg.wire import protocol, statedir, upgrade
+from pilotcg.wire.documents import Entry
 
 FILE_BYTES = 8 * 1024 * 1024
 _LONGEST_ENTRY_BYTES = 32 * 1024
@@ -79,8 +79,6 @@ def entries_at(path: str) -> Iterator[Entry]:
 
 def parse(line: bytes) -> Entry | None:
     try:
-        entry: Entry = protocol.decode(line)
-        shapes.parse(ReadableEntry, entry)  # type: ignore[arg-type]
+        return upgrade.entry(protocol.decode(line))
     except Invalid:
         return None
-    return entry

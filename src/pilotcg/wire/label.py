@@ -56,3 +56,8 @@ def parse(text: str) -> Label | None:
         site,
         entry,
     )
+
+
+def factor_name(factors: Factors) -> str:
+    named = f"memory {factors['overbook']}, cores {factors['overbook_cpus']}"
+    return "observing" if factors["observing"] else named

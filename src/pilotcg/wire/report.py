@@ -55,12 +55,12 @@ def new_report(name: str, mode: Mode | None, request: int | None, outcome: Outco
 
 def has_succeeded(report: Report) -> bool:
     """Whether it ran to its own successful end. A job that is vacated may well exit with 0."""
-    return report["outcome"] == "exited" and not (report.get("exit_code") or report.get("terminated"))
+    return report["outcome"] == "exited" and not (report["exit_code"] or report["terminated"])
 
 
 def is_work(report: Report) -> bool:
     """What a job did before a checkpoint is kept, and its next run counts only the rest."""
-    return has_succeeded(report) or bool(report.get("checkpointed"))
+    return has_succeeded(report) or bool(report["checkpointed"])
 
 
 def should_run_again(report: Report) -> bool:

@@ -102,6 +102,13 @@ if defined EXTRA_MEMORY_MB
   MEMORY = $(MEMORY) + $(EXTRA_MEMORY_MB)
 endif
 
+# For the schedds' switches. no-overbooking.config reads what this slot can give within the pilot's real size.
+PilotcgRealMemoryLeft = {real_memory}
+PilotcgRealCpusLeft = {real_cpus}
+# With no-limits.config, a schedd copies this into each job that it starts.
+PilotcgUnlimitedAt = time()
+STARTD_ATTRS = $(STARTD_ATTRS) PilotcgRealMemoryLeft PilotcgRealCpusLeft PilotcgUnlimitedAt
+
 # The pool's rules see a job's memory without its supervisor's, and a job that was killed at its limit as above it.
 MEMORY_USAGE_METRIC = max({{1, ($(MEMORY_USAGE_METRIC)) - {supervisor}, MY.ChirpPilotcgMemoryUsage ?: 0}})
 """
@@ -198,6 +205,8 @@ TotalSlotCpus = SlotEval("slot1", TotalSlotCpus - Cpus + PilotcgFreeCpus)
 SlotMergeConstraint = {_IS_A_COPY}
 TotalMemory = SlotEval("slot1", TotalMemory - Memory + PilotcgFreeMemory)
 TotalCpus = SlotEval("slot1", TotalCpus - Cpus + PilotcgFreeCpus)
+PilotcgClaimedMemory = SlotEval("slot1", TotalSlotMemory - Memory)
+PilotcgClaimedCpus = SlotEval("slot1", TotalSlotCpus - Cpus)
 - machine
 """
 
@@ -222,6 +231,16 @@ def _cores(most: int, widest: int) -> str:
         asked_cpus=from_the_slot("RequestCpus"),
         asked_memory=from_the_slot("RequestMemory"),
         given_cpus=_resized("RequestCpus", "$(PILOTCG_OFFERED)"),
+    )
+
+
+def _really_left(resource: str, real: int) -> str:
+    """A dynamic slot's ad is as old as its claim, so a schedd reuses only claims that were made within the size."""
+    of_dynamic = f"{real} - PilotcgClaimed{resource} + {resource}"
+    of_static = f"{resource} * {real} / Total{resource}" if resource == "Memory" else resource
+    return (
+        f"PartitionableSlot =?= true ? (SlotID == 1 ? {real} - TotalSlot{resource} + {resource} : {resource}) : "
+        f"DynamicSlot =?= true ? (SlotID == 1 ? {of_dynamic} : {resource}) : {of_static}"
     )
 
 
@@ -273,5 +292,7 @@ def _enforcing(scripts: str, status: Status, policy: Policy, memory_factor: floa
         one_slot=one_slot,
         fixed_memory=round(int(certain + 0.01) * memory_factor),
         fixed_slots=FIXED_SLOTS,
+        real_memory=_really_left("Memory", round(share * memory_factor)),
+        real_cpus=_really_left("Cpus", math.ceil(pool["cpus"])) if books_cores else "Cpus",
         supervisor=_SUPERVISORS_MIB,
     )

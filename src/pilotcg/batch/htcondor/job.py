@@ -27,7 +27,7 @@ _ATTRIBUTES: dict[Option, str] = {
 _CLAIM_KEY_LENGTH = 24  # a claim's id ends with its startd's start time and a serial number
 _OVER_ITS_MEMORY = 102  # the subcode of HTCondor's own policy for that
 _VACATE_INSTEAD = -1102  # from -1000 down, the job is not held but goes back to its queue
-_SALVAGE_PARTS = 16
+_SALVAGE_PARTS, _MOST_LOST_RUNS = 16, 20
 _NEWLINE = "\N{SYMBOL FOR NEWLINE}"  # a schedd refuses a value that has a real one
 # A hold may hang on the outcome of a killed job, so the starter gets longer to take that one.
 _CHIRP_SECONDS_AFTER_EXIT, _CHIRP_SECONDS_AFTER_KILL = 0.5, 2.0
@@ -35,6 +35,14 @@ _CHIRP_SECONDS_AFTER_EXIT, _CHIRP_SECONDS_AFTER_KILL = 0.5, 2.0
 
 def in_mib(size: int | None) -> int | None:
     return None if size is None else -(-size // MIB)
+
+
+def factors_in(machine: Ad) -> dict[str, object]:
+    """The factors that were in force when the slot's job started, as attributes of that job."""
+    return {
+        f"ChirpPilotcg{name}": machine.positive_number(f"Pilotcg{name}")
+        for name in ("Overbook", "OverbookCpus")
+    }
 
 
 class HTCondorJob(Job):
@@ -61,6 +69,11 @@ class HTCondorJob(Job):
         self.is_claimed = is_certain and self.slot is not None
         has_run_before = (self._ad.positive_number("NumShadowStarts") or 0) > 1
         self.needs_guarantee = has_run_before or self._ad.is_true("PilotcgGuaranteed")
+        # The copy stays in the ad after the switch is undone, so it counts only for the run that it was made for.
+        unlimited_at, began = map(
+            self._ad.positive_number, ("MachineAttrPilotcgUnlimitedAt0", "JobCurrentStartDate")
+        )
+        self.is_unlimited = bool(unlimited_at and began and abs(unlimited_at - began) <= 1)
         self.checkpoint_status = _checkpoint_status(self._ad)
         cluster, process = self._ad.text("ClusterId"), self._ad.text("ProcId")
         self.name = f"{cluster}.{process}" if cluster and process else None
@@ -69,11 +82,11 @@ class HTCondorJob(Job):
         self._error_file = environment.get("_CONDOR_WRAPPER_ERROR_FILE")
         if self._error_file and not _is_in(self._error_file, self.sandbox, ads_directory):
             self._error_file = None
-        self._updates_at_once = job.is_true("WantIOProxy") or job.is_true("WantRemoteUpdates")
+        updates_at_once = job.is_true("WantIOProxy") or job.is_true("WantRemoteUpdates")
         config = environment.get("_CONDOR_CHIRP_CONFIG")
-        self._chirp = Chirp(config, at_once=self._updates_at_once) if config else None
+        self._chirp = Chirp(config, at_once=updates_at_once) if config else None
         self._startd_can_vacate = machine.is_true("PilotcgStartdVacates")
-        self._has_written_error = False
+        self._has_written_error, self._machine = False, machine
 
     def salvage_within(self) -> str:
         is_starters_word = self.sandbox and proc.status(os.getppid()).get("Name") == "condor_starter"
@@ -102,17 +115,20 @@ class HTCondorJob(Job):
             self._chirp.publish_in_background({f"ChirpPilotcg{name}": v for name, v in attributes.items()})
 
     def _losses(self, report: Report) -> dict[str, object]:
-        """The job's evictions and lost CPU time over all runs.
-
-        A starter drops the delayed updates of a run that it sends back, so those would undercount.
-        """
+        """Over all the job's runs. The time in a run's label tells `fleet` which pilot it was lost in."""
         is_lost = report["outcome"] in LOST_TO_A_SHORTAGE
-        seconds_lost = 0 if report.get("checkpointed") else round(report["cpu_seconds"] or 0)
+        seconds_lost = 0 if report["checkpointed"] else round(report["cpu_seconds"] or 0)
         this_run = {"ChirpPilotcgEvictions": 1, "ChirpPilotcgCpuSecondsLost": seconds_lost}
+        runs = (self._ad.string("ChirpPilotcgLostRuns") or "").split()
+        label = (self._ad.string("MachineAttrPilotcgPilot0") or "").split("|")
+        if report["outcome"] not in ("exited", "signaled") and not report["checkpointed"]:
+            runs += [f"{began}:{report['outcome']}" for began in label[8:9]]
         return {
-            name: int(self._ad.positive_number(name) or 0) + more * is_lost
-            for name, more in this_run.items()
-            if self._updates_at_once
+            **{
+                name: int(self._ad.positive_number(name) or 0) + more * is_lost
+                for name, more in this_run.items()
+            },
+            "ChirpPilotcgLostRuns": " ".join(runs[-_MOST_LOST_RUNS:]),
         }
 
     def _publish(self, report: Report) -> None:
@@ -128,6 +144,7 @@ class HTCondorJob(Job):
                 "ChirpPilotcgClass": report["class"],
                 "ChirpPilotcgKind": report["kind"],
                 "ChirpPilotcgCpuWaitSeconds": report["cpu_wait_seconds"],
+                **factors_in(self._machine),
                 **self._losses(report),
             }
             # Without a new suggestion, that of an earlier run stands.
@@ -142,7 +159,7 @@ class HTCondorJob(Job):
         self._publish(report)
         outcome = report["outcome"]
         # The starter uploads no checkpoint if it finds the error file, and runs such a job again by itself.
-        if report.get("checkpointed") or is_jobs_fault:
+        if report["checkpointed"] or is_jobs_fault:
             return
         goes_back = should_run_again(report) or outcome == "refused"
         if self._error_file and goes_back and not os.path.lexists(self._error_file):
@@ -164,7 +181,10 @@ class HTCondorJob(Job):
         if report["outcome"] == "memory_limit":
             return _OVER_ITS_MEMORY if on_memory_limit == "hold" and not self._handles_it_itself() else None
         has_run = self._has_written_error and report["outcome"] in (*LOST_TO_A_SHORTAGE, "stalled")
-        return _VACATE_INSTEAD if has_run and self._startd_can_vacate else None
+        return _VACATE_INSTEAD if has_run else None
+
+    def can_be_taken_off(self, subcode: int) -> bool:
+        return subcode != _VACATE_INSTEAD or self._startd_can_vacate
 
     def _handles_it_itself(self) -> bool:
         """Whether the job's own rules act on the outcome at its exit. A missing output file would get it held first."""

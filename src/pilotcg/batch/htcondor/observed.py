@@ -70,6 +70,7 @@ class ObservedJobs:
             attributes: dict[str, object] = {
                 "ChirpPilotcgPeakMemory": peak,
                 "ChirpPilotcgKind": payload["kind"],
+                "ChirpPilotcgClass": payload["class"],
             }
             Chirp(variables.get("_CONDOR_CHIRP_CONFIG", ""), at_once=False).publish_in_background(attributes)
         return peak

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import Any, Literal
 
 from pilotcg.base.units import MIB
 from pilotcg.batch.htcondor import openings
 from pilotcg.batch.htcondor.ads import Expression, format_ad, literal
-from pilotcg.wire.documents import Status
+from pilotcg.wire.documents import Status, Sums
 from pilotcg.wire.report import OUTCOMES
 
 _Size = Literal["allocation", "limit", "bookable", "booked", "used", "room"]
 _POOL_SIZES: tuple[_Size, ...] = ("allocation", "limit", "bookable", "booked", "used", "room")
+SUMS = {
+    name: f"Pilotcg{name.title().replace('_', '')}" for name in Sums.__annotations__ if name != "outcomes"
+}
+OUTCOME_COUNTS = {name: f"PilotcgTotal{name.title().replace('_', '')}" for name in OUTCOMES}
+_ALWAYS_CHANGING = ("Used", "Seconds", "Slowdown")
 UNHEALTHY: dict[str, object] = {
     "PilotcgHealthy": False,
     "PilotcgProblems": "no manager answers: it was stopped, or it died",
@@ -39,10 +44,15 @@ _IDLE_SLOT: dict[str, object] = {
 def pilot_attributes(status: Status) -> dict[str, object]:
     """Sizes are MiB, as everywhere in HTCondor."""
     pool, payloads, outcomes = status["pool"], status["payloads"], status["totals"]["outcomes"]
+    totals: Any = status["totals"]
     sizes = {name: pool[name] // MIB for name in _POOL_SIZES}
     unbooked, barred = pool["unbooked"], [size // MIB for size in status["barred_requests"]]
     in_slots = sum(p["memory"]["request"] for p in payloads if p["slot"] and not p["parent"])
     return {
+        "PilotcgId": status["pilot_id"],
+        "PilotcgCpus": pool["cpus"],
+        "PilotcgPolicyOverbook": status["factors"]["overbook"],
+        "PilotcgPolicyOverbookCpus": status["factors"]["overbook_cpus"],
         "PilotcgVersion": status["version"],
         "PilotcgMode": status["mode"],
         "PilotcgObserving": status["observing"],
@@ -53,6 +63,7 @@ def pilot_attributes(status: Status) -> dict[str, object]:
         "PilotcgPoolForSlots": (unbooked + in_slots) // MIB,
         "PilotcgAdmitting": pool["admitting"] and not pool["waiting"],
         "PilotcgOverbook": round(pool["overbook"], 2),
+        "PilotcgOverbookCpus": round(pool["overbook_cpus"] or 1.0, 2),
         "PilotcgOverbookReason": pool["overbook_reason"],
         "PilotcgPoolBookableCpus": openings.bookable_cpus(pool),
         "PilotcgTakes": openings.takes(pool),
@@ -61,7 +72,10 @@ def pilot_attributes(status: Status) -> dict[str, object]:
         "PilotcgPayloads": len(payloads),
         "PilotcgWarned": sum(payload["state"] == "warned" for payload in payloads),
         "PilotcgStalled": sum(payload["state"] == "stalled" for payload in payloads),
-        **{f"PilotcgTotal{name.title().replace('_', '')}": outcomes.get(name, 0) for name in OUTCOMES},
+        **{attribute: outcomes.get(name, 0) for name, attribute in OUTCOME_COUNTS.items()},
+        **{attribute: round(totals[name]) for name, attribute in SUMS.items()},
+        "PilotcgRunningCpuSeconds": round(sum(p["cpu_seconds"] or 0 for p in payloads if not p["parent"])),
+        "PilotcgSlowdown": pool["slowdown"],
         "PilotcgBarredJobs": ",".join(status["barred_jobs"]),
         "PilotcgBarredRequests": ",".join(map(str, barred)),
         "PilotcgBarsReturned": Expression(_BARS_RETURNED.format(sizes=literal(barred))) if barred else False,
@@ -75,7 +89,7 @@ class Publisher:
         self._published: dict[str, dict[str, object]] = {}
 
     def changes(self, status: Status | None, *, with_figures: bool) -> str:
-        """The ads that have changed. Memory use alone counts as a change only `with_figures`."""
+        """The ads that have changed. A figure that always changes counts as a change only `with_figures`."""
         # A slot keeps PilotcgEndsClaim when its payload has gone, because that is when the startd reads it.
         ads = {slot: {**ad, **_IDLE_SLOT} for slot, ad in self._published.items()}
         if status is None:
@@ -85,7 +99,9 @@ class Publisher:
         output = ""
         for slot, attributes in ads.items():
             before = self._published.get(slot, {})
-            is_news = any(before.get(k) != v for k, v in attributes.items() if not k.endswith("Used"))
+            is_news = any(
+                before.get(k) != v for k, v in attributes.items() if not k.endswith(_ALWAYS_CHANGING)
+            )
             if is_news or (with_figures and attributes != before):
                 states = {before.get("PilotcgState"), attributes.get("PilotcgState")}
                 push = len(states) > 1 and not states.isdisjoint({"stalled", "paused"})

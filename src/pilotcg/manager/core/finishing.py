@@ -7,10 +7,11 @@ import zlib
 
 from pilotcg.decide import budget, returns
 from pilotcg.decide.life import State
-from pilotcg.manager.core import arbiter, booking, changes, journalling, reporting, side_tasks, totals
+from pilotcg.manager.core import arbiter, booking, changes, journalling, reporting, side_tasks
 from pilotcg.manager.core import events as e
 from pilotcg.manager.core.payload import Payload, Record
 from pilotcg.manager.core.state import ManagerState
+from pilotcg.wire import sums
 from pilotcg.wire.documents import Cause, Report
 from pilotcg.wire.report import NOT_THE_JOBS_FAULT, refusal
 
@@ -146,7 +147,7 @@ def _record(state: ManagerState, record: Record, report: Report, lacked_room: bo
 
 def _count(state: ManagerState, record: Record, report: Report, lacked_room: bool) -> None:
     demand, is_nested = record.demand, record.origin.parent_id is not None
-    totals.add_report(state.totals, report, is_nested=is_nested)
+    sums.add_report(state.totals, report, is_nested=is_nested)
     state.has_unsaved_totals = True
     if demand.job_id and (outcome := report["outcome"]) in NOT_THE_JOBS_FAULT and not is_nested:
         peak, request = report["memory"]["peak"] or 0, demand.job_request or demand.request

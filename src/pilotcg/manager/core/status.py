@@ -69,7 +69,7 @@ def _describe_pool(state: ManagerState, pilot: Snapshot, offer: Offer) -> PoolSt
     # The factor is that of the allocation, of which ended payloads may have left a part unusable.
     factor = offer.bookable.memory / max(1, drawn.share - drawn.leftovers * drawn.share // drawn.allocation)
     factor = max(1.0, factor) if policy.learns_memory else policy.sure_overbook
-    is_timed = policy.learns_cpus and pilot.can_time_waits
+    is_timed = policy.overbook_cpus is not None and pilot.can_time_waits
     return {
         "cgroup": state.backend.pool_path,
         "allocation": drawn.allocation,
@@ -122,6 +122,7 @@ def describe(state: ManagerState, *, with_pressure: bool = False) -> Status:
         "pilot_id": state.plan["id"],
         "mode": state.plan["mode"],
         "observing": state.policy.observe,
+        "factors": state.policy.factors,
         "manager_pid": state.host.manager_pid,
         "watchdog_pid": state.host.watchdog_pid,
         "pool": _describe_pool(state, pilot, offer),
