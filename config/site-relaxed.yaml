@@ -1,5 +1,6 @@
-# Pilots may overbook, and borrow idle memory where their slot has no hard limit.
-# A pilot may choose lower factors.
+# This opens four things. Pilots book twice their memory and may book twice their cores. They may borrow a quarter more
+# memory where their slot has no hard limit. A payload may pass its request by a quarter. The user owns cpu.* and io.weight.
+# A pilot may choose lower figures.
 version: 1
 pool:
   overbook: 2.0

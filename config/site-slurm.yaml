@@ -1,5 +1,7 @@
 # For a Slurm node with CgroupPlugin=cgroup/v2, TaskPlugin=task/cgroup, ConstrainRAMSpace=yes and ConstrainCores=yes.
-# Pilots may overbook, but each payload is held to its request.
+# Before Slurm 25.05 it also needs SignalChildrenProcesses=yes. `pilotcg site check` says what is missing.
+# This opens two things: pilots may book up to twice their memory and cores, and set cpu.weight.
+# Each payload is held to its request.
 version: 1
 pool:
   overbook_max: 2.0       # the most that a pilot may choose, also with auto

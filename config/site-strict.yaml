@@ -1,4 +1,4 @@
-# The site fixes every limit. Pilots may reshuffle CPU, and nothing else.
+# The site fixes every limit, and nothing is overbooked. This opens one thing: pilots may set cpu.weight.
 version: 1
 pool:
   overbook: 1.0

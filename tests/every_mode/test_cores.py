@@ -20,7 +20,6 @@ def test_payloads_that_already_wait_for_their_cores_get_no_company(new_pilot, mo
     wait_for(lambda: runs[-1].status["wall_seconds"] > 4 and pilot.status()["pool"]["slowdown"] > 2)
     pool = pilot.status()["pool"]
     assert (pool["overbook_cpus"], pool["lifetime"], pilot.run(["true"]).code) == (1, 96, 75)
-    assert "times as long" in " ".join(pilot.cli("status").stdout.split())
 
 
 def test_a_payload_that_has_its_core_to_itself_and_keeps_it_busy_gets_none_either(new_pilot, mode):

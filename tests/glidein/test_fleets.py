@@ -43,7 +43,11 @@ def statuses():
 
 @pytest.mark.parametrize("factor", [2, "auto"])
 def test_one_switch_stops_overbooking_and_the_other_lifts_limits(factor):
-    prior = {"kinds": ["pilot/256/1/ = 90 0.01; 3000 3600;" + " 30" * 10 + ";" + " 0" * 10]}
+    prior = {
+        "memory": 0.1,
+        "cpus": 0.1,
+        "kinds": ["pilot/256/1/ = 90 0.01; 3000 3600;" + " 30" * 10 + ";" + " 0" * 10],
+    }
     policy = {"pool": {"overbook": factor, "overbook_cpus": factor, "prior": prior}}
     gate, gone = f"/tmp/gate-{factor}", "leave_in_queue = false"
     with Glidein(policy, mib=512, config=WITHOUT_PUSHES) as glidein:
@@ -96,6 +100,8 @@ def test_logs_history_and_the_collector_give_the_same_counts():
     stays.finished(), evicted.finished()
     whole = {"whole": (1, 0, {"exited": 3, "memory_limit": 1, "evicted": 1})}
     wait_for(lambda: from_the_collector() == whole, "the collector to hear of them all")
+    condor("condor_qedit", "-constraint", "true", "LeaveJobInQueue", "false")
+    wait_for(lambda: len(ads("condor_q")) == 1, "the ended jobs to reach the history")
     logs = glidein.shut_down()
 
     preempted = Glidein(GLIDEIN_Entry_Name="preempted")

@@ -19,6 +19,7 @@ from support.fleets import entry, log, summary
 from pilotcg.analysis import comparison, packed
 from pilotcg.analysis.reader import Reader
 from pilotcg.analysis.sample import as_run
+from pilotcg.wire import upgrade
 
 
 @pytest.fixture
@@ -166,7 +167,8 @@ def test_a_long_journal_is_cut_to_its_newest_entries_and_advise_reads_it(desk, t
     directory = write(tmp_path / "logs", [text])
     found = list(Reader([]).read([str(directory / "job.0.0.err")]))
     pilot, kept = found[-1].pilot, [each.entry for each in found[:-1]]
-    assert len(text) < 1.05 * 2**20 and len(kept) > 1500 and kept == entries[pilot["left_out"] :]
+    assert len(text) < 1.05 * 2**20 and len(kept) > 1500
+    assert [each["noise"] for each in kept] == [each["noise"] for each in entries[pilot["left_out"] :]]
     write(directory, [log(summary(1), entries[:40])])
     assert json.loads(desk.cli("advise", "--json", directory).stdout)["payloads"] == 40
 
@@ -245,9 +247,13 @@ def test_advise_counts_an_observed_runaway_as_lost_and_leaves_out_a_stopped_payl
     over, stopped = entry(1, peak=8000), entry(2, outcome="signaled")
     over["profile"].insert(1, [600, 2100 * MIB])
     over["report"]["would_have"], stopped["report"]["cause"] = "memory_limit", "pilot_stopped"
-    run = as_run(over).under(2000 * MIB)
+    run = as_run(upgrade.entry(over)).under(2000 * MIB)
     assert (run.seconds, run.is_killed) == (3600, True)
-    assert (max(run.uses), run.succeeded, as_run(stopped)) == (2000 * MIB, False, "interrupted")
+    assert (max(run.uses), run.succeeded, as_run(upgrade.entry(stopped))) == (
+        2000 * MIB,
+        False,
+        "interrupted",
+    )
 
 
 def fleet_of(desk, *arguments):

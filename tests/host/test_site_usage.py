@@ -12,7 +12,12 @@ def record(pilot, job, **changes):
 
 
 def test_a_days_records_become_a_table_and_a_shared_slot_counts_once(pilot, tmp_path):
-    lines = [record("a", "1.batch"), record("b", "1.batch"), record("c", "2.\x1b[31m", complete=False)]
+    lines = [
+        record("a", "1.batch"),
+        record("b", "1.batch"),
+        record("d", "1.batch", host="wn7"),
+        record("c", "2.\x1b[31m", complete=False),
+    ]
     forged = "node pilotcg[12]: " + format_line(
         "refusal", {"reason": "event=usage pilot=1 started=1 complete=true"}
     )
@@ -20,11 +25,11 @@ def test_a_days_records_become_a_table_and_a_shared_slot_counts_once(pilot, tmp_
     with open(log) as stdin:
         done = pilot.cli("site", "usage", stdin=stdin)
     assert (
-        "3 pilots, 2.00 CPU hours" in done.stdout and "at least" in done.stdout and "\x1b" not in done.stdout
+        "4 pilots, 3.00 CPU hours" in done.stdout and "at least" in done.stdout and "\x1b" not in done.stdout
     )
-    assert "1 usage records were damaged" in done.stderr
+    assert "\nwn7 " in done.stdout and "1 usage records were damaged" in done.stderr
     with open(log) as stdin:
-        assert json.loads(pilot.cli("site", "usage", "--json", stdin=stdin).stdout)["cpu_seconds"] == 7200
+        assert json.loads(pilot.cli("site", "usage", "--json", stdin=stdin).stdout)["cpu_seconds"] == 10_800
 
 
 def test_a_log_in_json_does_not_pass_for_a_day_without_pilots(pilot, tmp_path):

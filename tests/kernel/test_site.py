@@ -102,6 +102,9 @@ def test_the_sites_policy_decides_the_writable_set_and_bounds_the_pilots(new_pil
     }
     pilot = new_pilot("admin", wishes, "--memory", "100G", site_policy=site_policy, layout=layout)
     assert pilot.environment["PILOTCG_ADVERTISE_MEMORY"] == "768"
+    assert (
+        "pool.overbook: 1.5, and not 3" in pilot.started.stderr and "only the 512 MiB" in pilot.started.stderr
+    )
     run = pilot.resident(1)
     files = writable_files(pilot, run.cgroup)
     assert {name for name in files if not name.startswith("memory.")} == {
@@ -226,6 +229,27 @@ def test_a_policy_file_that_others_can_write_is_refused(sites):
     config.chmod(0o664)
     done = subprocess.run([*PILOTCG, "site", "serve", "--config", config], capture_output=True, text=True)
     assert done.returncode == 2 and f"chmod go-w {config}" in done.stderr
+    done = subprocess.run([*PILOTCG, "site", "check", "--json", "--config", config], capture_output=True)
+    assert (done.returncode, json.loads(done.stdout)["service"]) == (2, "fails")
+
+
+def test_check_knows_a_node_that_has_run_no_job_and_status_fails_without_a_service(tmp_path):
+    (config := tmp_path / "site.yaml").write_text(
+        "site: {users: [0], slots: [/sys/fs/cgroup/fresh.slice/htcondor/*]}"
+    )
+    Path("/sys/fs/cgroup/fresh.slice").mkdir()
+    said = subprocess.check_output([*PILOTCG, "site", "check", "--config", config], text=True)
+    assert "0 may book 6 times the memory" in said and "will give pilots admin mode" in said
+    assert subprocess.run([*PILOTCG, "site", "status", "--socket", tmp_path / "none"]).returncode == 1
+
+
+def test_a_payload_that_holds_its_pools_lock_does_not_outlive_its_job(new_pilot):
+    pilot = new_pilot("admin", layout="slurm")
+    run = pilot.launch(["sh", "-c", 'echo up; exec flock -F "$PILOTCG_CGROUP/.." sleep 600']).expect("up")
+    pool, payload = pilot.pool, run.status["pid"]
+    for leaf in ("manager", "pilot"):
+        (pilot.slot.path / f"pilotcg-{leaf}/cgroup.kill").write_text("1")
+    wait_for(lambda: not (is_alive(payload) or pool.exists()), "root to clear up")
 
 
 @pytest.fixture(scope="module", params=["flat", pytest.param("scope", marks=pytest.mark.long)])

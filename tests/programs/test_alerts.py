@@ -8,6 +8,8 @@ from support import ROOT, fleets
 from support.histories import as_long
 from support.pilots import PILOTCG
 
+from pilotcg.cli import site_status
+
 PROMTOOL = ROOT / "build/prometheus/usr/bin/promtool"
 
 
@@ -42,3 +44,16 @@ def test_each_alert_of_a_fleet_fires_alone(tmp_path, changes, expected):
     ads += [fleets.slot(n, "1", site='a "b"\\ c') for n in range(20, 32)]
     series = subprocess.check_output([*PILOTCG, "fleet", "--prometheus"], input=as_long(ads), text=True)
     assert_fires(tmp_path, "fleet-alerts.yml", series, expected)
+
+
+@pytest.mark.parametrize(
+    ("is_up", "problems", "expected"),
+    [
+        (True, [], []),
+        (False, ["no answer"], ["PilotcgSiteServiceDown"]),
+        (True, ["a typo"], ["PilotcgSiteHasProblems"]),
+    ],
+)
+def test_each_alert_of_a_site_fires_alone(tmp_path, is_up, problems, expected):
+    node = {"service": {"starts": 1, "refusals": 0} if is_up else None, "problems": problems, "pilots": []}
+    assert_fires(tmp_path, "site-alerts.yml", site_status.prometheus(node), expected)

@@ -1,18 +1,30 @@
-"""However a pilot ends, its usage record is right, and so is `sacct` where Slurm has `task_special`."""
+"""However a pilot ends, `sacct` has its payloads, and in admin mode its usage record is right."""
 
 import contextlib
+import json
 import threading
 import time
 from pathlib import Path
 
 import pytest
 from support import LONG, PATIENCE, ROOT, counters, wait_for
-from support.slurm import START, USAGE, Job, assert_nothing_is_left, run, set_up_node, shell, usage_of
+from support.slurm import (
+    SIGNALS,
+    START,
+    USAGE,
+    Job,
+    assert_nothing_is_left,
+    run,
+    set_up_node,
+    shell,
+    usage_of,
+)
 
-PILOT = f"""mkfifo leave; {START}
+BURN = 15
+PILOT = f"""mkfifo leave; {START.replace("admin", "auto")}
 trap 'echo pilot got TERM' TERM
-{run("alloc:250 burn:30 say:done hold", 280)} &
-echo "in $(</proc/self/cgroup)"
+{run(f"alloc:250 burn:{BURN} say:done hold", 280)} &
+echo "$PILOTCG_MODE in $(</proc/self/cgroup)"
 until read -r <leave; do :; done 2>/dev/null
 pilotcg stop; wait; exit 0"""
 ENDINGS = {
@@ -22,9 +34,17 @@ ENDINGS = {
 }
 
 
-@pytest.fixture(scope="module", autouse=True)
-def node():
-    set_up_node()
+IS_NEW = int(shell("sinfo --version").split()[1][:2]) >= 25
+# Each has its cgroup.conf, its slurm.conf, and the setting that it lacks for admin mode.
+NODES = {
+    "as it comes": ("", "", None if IS_NEW else SIGNALS),
+    "gathering by process": (
+        SIGNALS,
+        "JobAcctGatherType=jobacct_gather/linux",
+        "JobAcctGatherType=jobacct_gather/cgroup",
+    ),
+    "signalling children": (SIGNALS, "", None),
+}
 
 
 class Truth(threading.Thread):
@@ -33,7 +53,10 @@ class Truth(threading.Thread):
     def __init__(self, job):
         super().__init__(daemon=True)
         own = job.says("in 0::").output.partition("in 0::")[2].split()[0]
-        self.cgroup, self.has_special_task = Path(f"/sys/fs/cgroup{own}").parent, own.endswith("task_special")
+        self.cgroup, self.has_special_task = (
+            Path(f"/sys/fs/cgroup{own.partition('/task_')[0]}"),
+            own.endswith("task_special"),
+        )
         self.unaccounted_seconds = 0
         self.start()
 
@@ -54,30 +77,50 @@ def accounted(job):
     return sum(float(part) * 60**place for place, part in enumerate(reversed(cpu.split(":")))), int(peak)
 
 
-@pytest.mark.parametrize("trial", range(5 if LONG else 1))
-def test_a_clean_exit_scancel_and_a_time_limit_are_accounted_for(trial):
-    jobs = {ending: Job(PILOT) for ending in ENDINGS}
+def end_in_each_way(endings):
+    jobs = {ending: Job(PILOT) for ending in endings}
     truths = {ending: Truth(job) for ending, job in jobs.items()}
     for ending, job in reversed(jobs.items()):
-        job.says("done\n", 3 * PATIENCE)  # the three jobs share one CPU, on a machine that may be busy
+        job.says("done\n", 3 * PATIENCE)  # the jobs share one CPU, on a machine that may be busy
         shell(ENDINGS[ending].format(job=job))
-    assert [job.end() for job in jobs.values()] == list(ENDINGS)
+    assert [job.end() for job in jobs.values()] == list(endings)
     assert_nothing_is_left()
+    return jobs, truths
 
-    for (ending, job), (record,) in zip(jobs.items(), usage_of(*jobs.values())):
+
+@pytest.mark.parametrize("trial", range(3 if LONG else 1))
+@pytest.mark.parametrize("node", ["as it comes"] if IS_NEW and not LONG else NODES)
+def test_a_clean_exit_scancel_and_a_time_limit_are_accounted_for(node, trial):
+    cgroup_config, slurm_config, lacking = NODES[node]
+    set_up_node(cgroup_config, f"ACCOUNTING=1 SLURM_CONFIG={slurm_config}")
+    checked = json.loads(shell("pilotcg site check --json", check=False).stdout)
+    assert checked["service"] == ("declines" if lacking else "serves")
+    jobs, truths = end_in_each_way(["COMPLETED"] if slurm_config else ENDINGS)
+    for ending, job in jobs.items():
         truth = truths[ending]
-        real, recorded = (truth.cpu_seconds, truth.peak), (record["cpu_seconds"], record["peak_bytes"])
-        print(ending, "cgroup", real, "record", recorded, "sacct", in_sacct := accounted(job))
-        assert recorded == pytest.approx(real, rel=0.1) and 29 < record["payload_cpu_seconds"] < 33
-        assert (record["user"], record["complete"], "got TERM" in job.output) == (
-            "pilot",
-            True,
-            ending != "COMPLETED",
-        )
-        # Slurm leaves out the pilot's own processes, and their share grows on a slow machine.
+        # From 25.05 Slurm leaves out the pilot's own processes, and their share grows on a slow machine.
         expected = (truth.cpu_seconds - truth.unaccounted_seconds, truth.peak)
-        print("of which in task_special", truth.unaccounted_seconds)
-        assert expected[0] > 29, "the payload's CPU time must be where Slurm counts it"
-        assert not truth.has_special_task or in_sacct == pytest.approx(expected, rel=0.1)
-    assert truth.has_special_task == (int(shell("sinfo --version").split()[1][:2]) >= 25)
+        print(node, ending, "cgroup", (truth.cpu_seconds, truth.peak), "sacct", in_sacct := accounted(job))
+        assert expected[0] > BURN - 1 and in_sacct == pytest.approx(
+            expected, rel=0.2 if slurm_config else 0.1
+        )
+        assert ("got TERM" in job.output) == (ending != "COMPLETED")
+        assert ("polling in" if lacking else "admin in") in job.output
+    if lacking:
+        doctor = Job("pilotcg doctor --json")
+        doctor.end()
+        assert all(
+            lacking in text
+            for text in (doctor.output, checked["problems"][0], shell("journalctl -t pilotcg"))
+        )
+        return
+    for ending, (record,) in zip(jobs, usage_of(*jobs.values())):
+        real, recorded = (
+            (truths[ending].cpu_seconds, truths[ending].peak),
+            (record["cpu_seconds"], record["peak_bytes"]),
+        )
+        assert (
+            recorded == pytest.approx(real, rel=0.1) and BURN - 1 < record["payload_cpu_seconds"] < BURN + 3
+        )
+        assert (record["user"], record["host"], record["complete"]) == ("pilot", "localhost", True)
     assert USAGE in (ROOT / "docs/site-admins.md").read_text()

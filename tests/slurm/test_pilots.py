@@ -6,7 +6,7 @@ import shlex
 from pathlib import Path
 
 import pytest
-from support import LONG, MIB, ROOT, is_alive, wait_for
+from support import LONG, MIB, PATIENCE, ROOT, is_alive, wait_for
 from support.pilots import steps
 from support.slurm import (
     POLICY,
@@ -83,10 +83,7 @@ def test_suspend_resume_an_upgrade_and_scancel():
     (pilot,) = json.loads(shell("pilotcg site status --json"))["pilots"]
     status, payload = pilot["status"], pilot["status"]["payloads"][0]
     events = Path(payload["cgroup"], "cgroup.events")
-    is_accounted = "/task_0/" in payload["cgroup"]
-    assert pilot["user"] == "pilot" and is_accounted != (
-        "lost from Slurm's accounting" in shell("pilotcg site check")
-    )
+    assert pilot["user"] == "pilot" and "/task_0/" in payload["cgroup"]
 
     shell(f"scontrol suspend {job.id}")
     wait_for(
@@ -125,11 +122,29 @@ def test_a_time_limit_and_a_pilot_that_exits_without_stop_after_its_manager_was_
     shell("systemctl stop pilotcg-site.service pilotcg-site.socket")
     shell(f"/bin/kill -9 -- -{watchdog}; touch {careless.directory}/leave")
     assert careless.end() == "COMPLETED"
-    shell(f"systemctl start pilotcg-site; scontrol update JobId={timed.id} TimeLimit=1")
+    shell(f"scontrol update JobId={timed.id} TimeLimit=1")
+    assert timed.end() == "TIMEOUT"
+    shell("mv /dev/log /dev/log.aside; systemctl start pilotcg-site")
+    assert [len(records) for records in usage_of(timed, careless)] == [1, 1]
+    shell("mv /dev/log.aside /dev/log")
     assert timed.end() == "TIMEOUT" and sorted(re.findall(r".*got TERM", timed.output)) == [
         "got TERM",
         "pilot got TERM",
     ]
+    assert_nothing_is_left()
+
+
+def test_two_tasks_each_have_a_pool_and_each_hears_of_scancel():
+    task = f"mkdir $SLURM_PROCID; cd $SLURM_PROCID; {STUBBORN}"
+    job = Job(f"srun -n 2 bash -c {shlex.quote(task)}", options="--mem 700 -n 2").says(
+        "up\nup\n", 3 * PATIENCE
+    )
+    pools = [pilot["pool"] for pilot in json.loads(shell("pilotcg site status --json"))["pilots"]]
+    assert sorted(Path(pool).parent.name for pool in pools) == ["task_0", "task_1"]
+    shell(f"scancel --signal TERM {job.id}.0")
+    wait_for(lambda: job.output.count("got TERM") == 4)
+    shell(f"scancel {job.id}")
+    assert job.end() == "CANCELLED"
     assert_nothing_is_left()
 
 
@@ -186,6 +201,7 @@ def test_a_broken_service_fails_its_restart_and_removal_leaves_only_the_policy()
     POLICY.write_text("typo: 1\n")
     assert shell("systemctl restart pilotcg-site", check=False).returncode
     assert "polling" in shell("runuser -u pilot -- pilotcg start --memory 300 --pilot-pid $$")
-    shell("dpkg -r pilotcg")
+    shell("mkdir -p /run/pilotcg/pilots/1-1; touch /run/pilotcg/pilots/1-1/pilot.json")
+    assert "1 pilots still run" in shell("dpkg -r pilotcg 2>&1")
     assert POLICY.exists() and not Path("/opt/pilotcg").exists() and not Path("/usr/bin/pilotcg").exists()
     assert shell("systemctl is-active pilotcg-site.socket", check=False).returncode

@@ -1,4 +1,4 @@
-"""The pool inside a task, on a Slurm with `task_special` that confines cores and devices."""
+"""The pool inside a task, on a Slurm that confines cores and devices."""
 
 import os
 import shlex
@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from support import counters, wait_for
-from support.slurm import START, Job, assert_nothing_is_left, run, set_up_node, shell
+from support.slurm import SIGNALS, START, Job, assert_nothing_is_left, run, set_up_node, shell
 
 OPEN = "for gpu in /dev/gpu?; do true 2>/dev/null <$gpu && echo $gpu; done | xargs"
 
@@ -16,7 +16,7 @@ def node():
     shell("mknod -m 666 /dev/gpu0 c 1 7; mknod -m 666 /dev/gpu1 c 1 8")
     Path("/etc/slurm/gres.conf").write_text("Name=gpu File=/dev/gpu[0-1]\n")
     variables = f"NODE='CPUs={os.cpu_count()} Gres=gpu:2' SLURM_CONFIG=GresTypes=gpu"
-    set_up_node("ConstrainCores=yes\nConstrainDevices=yes", variables)
+    set_up_node(f"{SIGNALS}\nConstrainCores=yes\nConstrainDevices=yes", variables)
 
 
 def test_each_task_keeps_its_device_and_its_pool_ends_with_it():

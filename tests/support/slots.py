@@ -49,8 +49,6 @@ class Slot:
             self.limited = self.path = CGROUPS / under / (f"slot{number}" + ".slice" * (layout == "scope"))
         _make(self.path)
         self._first_home = self.path
-        if layout == "slurm":  # the pool goes beside the task
-            self.path = self.path.parent
         if layout == "scope":
             self._first_home = self.path / f"slot{number}.scope"
             _make(self._first_home)

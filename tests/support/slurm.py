@@ -10,6 +10,7 @@ from support.pilots import steps
 
 POLICY = Path("/etc/pilotcg/site.yaml")
 START = 'eval "$(pilotcg start --mode admin --overbook 4 --state-dir "$PWD/state")"'
+SIGNALS = "SignalChildrenProcesses=yes"
 USAGE = "journalctl -t pilotcg _UID=0 --since yesterday --until today | pilotcg site usage"
 
 
@@ -74,13 +75,11 @@ def assert_nothing_is_left():
     wait_for(
         lambda: {path.name for path in scope.iterdir() if path.is_dir()} <= {"system"}, "no job's cgroup"
     )
-    assert shell("pgrep -f 'boot[.]py.*(manager|run)|steps[.]py' || true; sinfo -h -o %T") == "idle"
+    assert shell("pgrep -f 'boot[.]py.*(manager|run|relay)|steps[.]py' || true; sinfo -h -o %T") == "idle"
 
 
-def set_up_node(cgroup_config="", variables="ACCOUNTING=1"):
-    # Without this setting Slurm sends SIGTERM to the batch script alone, with or without pilotcg.
-    cgroup_config = shlex.quote(f"SignalChildrenProcesses=yes\n{cgroup_config}")
-    shell(f"{variables} CGROUP_CONFIG={cgroup_config} {ROOT}/scripts/lab/slurm-cluster")
+def set_up_node(cgroup_config=SIGNALS, variables="ACCOUNTING=1"):
+    shell(f"{variables} CGROUP_CONFIG={shlex.quote(cgroup_config)} {ROOT}/scripts/lab/slurm-cluster")
     if not Path("/opt/pilotcg").exists():
         install(1)
         shell(f"cp /opt/pilotcg/config/site-slurm.yaml {POLICY}; systemctl enable --now pilotcg-site")

@@ -63,7 +63,7 @@ def test_the_status_and_the_totals_add_up(new_model):
     model.pass_time(4)
     status = model.status
     assert {key: value for key, value in status["pool"].items() if not key.endswith("_reason")} == {
-        "slowdown": None,
+        "slowdown": 1.0,
         "lifetime": None,
         "cgroup": None,
         "allocation": 1000 * MIB,

@@ -14,10 +14,11 @@ from pilotcg.analysis.reader import Found
 from pilotcg.analysis.replayed_pilot import ReplayedPilot, Slot
 from pilotcg.analysis.runs import Run, prior_from
 from pilotcg.backends.base import Wakeup
-from pilotcg.decide import budget
+from pilotcg.decide import budget, kinds
 from pilotcg.manager.core.payload import Measurements
 from pilotcg.policy.keys import AUTO, Policy
 from pilotcg.policy.prior import Prior
+from pilotcg.wire import upgrade
 
 ENTRY = json.loads((ROOT / "tests/data/release-0.1.0/journal.jsonl").read_text().splitlines()[0])
 HOUR = 3600
@@ -27,17 +28,18 @@ RAMP, FLAT = [(1, 0.9)], [(0.1, 0.38), (1, 0.4)]
 LATE_PEAK = [(0.02, 0.15), (0.85, 0.15), (0.9, 0.9), (1, 0.9)]
 
 
-def entry(request, profile, seconds=100, cpu_share=0.0, cpus=1, pool=(1000, 64)):
+def entry(request, profile, seconds=100, cpu_share=0.0, cpus=1, pool=(1000, 64), **of_pool):
     report = {**ENTRY["report"], "wall_seconds": seconds, "cpu_seconds": cpu_share * seconds * cpus}
     report["memory"] = {**report["memory"], "request": request * MIB}
     shape = {**ENTRY["pool"], "allocation": pool[0] * MIB, "limit": int(pool[0] * 0.9) * MIB, "cpus": pool[1]}
-    return {
+    stored = {
         **ENTRY,
         "report": report,
         "cpus": cpus,
-        "pool": shape,
-        "profile": [(age, mib * MIB) for age, mib in profile],
+        "pool": {**shape, **of_pool},
+        "profile": [[age, mib * MIB] for age, mib in profile],
     }
+    return upgrade.entry(stored)
 
 
 def sampled(entries):
@@ -65,8 +67,7 @@ def test_the_sample_spans_the_whole_journal(monkeypatch):
 
 
 def test_a_profile_that_falls_evenly_is_replayed_so():
-    falling = entry(1000, [(0, 1000), (90, 400)], seconds=90)
-    falling["pool"]["factors"] = Policy().factors
+    falling = entry(1000, [(0, 1000), (90, 400)], seconds=90, factors=Policy().factors)
     assert sample.as_run(falling).most_between(80, 80) // MIB == 466
 
 
@@ -169,7 +170,8 @@ def test_the_interval_of_two_pilots_is_students():
 @pytest.mark.parametrize("factor", ["2", "auto"])
 def test_the_manager_and_the_replay_decide_alike(monkeypatch, factor):
     """Each step, the same queue is offered to both, and their payloads then use the same memory."""
-    # A replay has a fixed pool, and does not know what a payload gained in the last second.
+    # A replay has a fixed pool, does not know what a payload gained in the last second, and does not sample profiles.
+    monkeypatch.setattr(kinds, "peak_until", lambda profile, _: max((use for _, use in profile), default=0))
     monkeypatch.setattr(budget, "SUPERVISOR_COST", 0)
     monkeypatch.setattr(budget, "_brake_gap", lambda *_: 64 * MIB)
     monkeypatch.setattr(Measurements, "growth", 0)

@@ -147,8 +147,8 @@ class Fleet:
         for by, groups in self.tallies.items():
             parts, touched = by.split(","), set()
             for its_names, its_sums in of_jobs if is_of_jobs(by) else [(names, sums)]:
-                groups[key := tuple(its_names[part] for part in parts)].add(its_sums)
-                touched.add(key)
+                touched.add(key := tuple(its_names[part] for part in parts))
+                groups[key].add(its_sums)
             for key in touched:
                 groups[key].add_pilot(label.mode)
         if sums.core_seconds >= 1:

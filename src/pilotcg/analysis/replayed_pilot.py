@@ -156,6 +156,8 @@ class ReplayedPilot:
                 ended.append(each)
         for each in ended:
             self._finish(each)
+            if extra and each is not ended[-1]:  # real ones never end at the same moment
+                self.scheduler.reclassify(self._snapshot())
         if self._used >= self.budget.limit:
             self._settle_shortage()
         self._resume()

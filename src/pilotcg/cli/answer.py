@@ -160,7 +160,8 @@ class Answer:
     def _disk_needed(self) -> int | None:
         if not (self.advice and self.slot and self.advice.overbooks and self.jobs.disk_per_core):
             return None
-        return round(self.jobs.disk_per_core * self.advice.recommended.cores_at_work)
+        more_jobs = self.advice.recommended.cores_at_work / (self.advice.forecasts[0].cores_at_work or 1)
+        return round(self.jobs.disk_per_core * self.slot.cpus * more_jobs)
 
     def _caveats(self) -> Iterator[str]:
         for why, count in (+self.left_out).most_common():

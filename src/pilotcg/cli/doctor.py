@@ -20,6 +20,7 @@ from pilotcg.linux import slot
 from pilotcg.linux.cgroup import Cgroup
 from pilotcg.linux.mounts import Mounts
 from pilotcg.policy import file as policy_file
+from pilotcg.policy import merge
 from pilotcg.policy.keys import DEFAULTS
 from pilotcg.startup import modes
 from pilotcg.wire.documents import Mode, Settings
@@ -51,7 +52,7 @@ class Availability(TypedDict):
     reason: str | None
 
 
-class ReportFacts(TypedDict):
+class Diagnosis(TypedDict):
     schema: int
     mode: Mode
     modes: dict[Mode, Availability]
@@ -97,12 +98,13 @@ def _about_pausing(found: Cgroup | None) -> str:
     return f"not possible: {slot.why_no_swap(found) or no_swap}"
 
 
-def examine(settings: Settings, named_cgroup: str | None) -> ReportFacts:
-    mounts = Mounts()
+def examine(settings: Settings, named_cgroup: str | None) -> Diagnosis:
+    mounts, warnings = Mounts(), batch.cautions()
     slots: dict[Mode, Cgroup | None] = {}
     reasons: dict[Mode, str] = {}
     try:
         reply: Probed = modes.ask_site({"op": "probe", "settings": settings}, patience=10)
+        warnings += merge.overruled(settings, reply["settings"])
         slots["admin"], settings = Cgroup(reply["slot"]), reply["settings"]
     except PilotcgError as error:
         reasons["admin"] = str(error)
@@ -120,14 +122,14 @@ def examine(settings: Settings, named_cgroup: str | None) -> ReportFacts:
         "suggested_slot_glob": _suggested_glob(mounts),
         "allocation": batch.granted_memory() or slot.memory_ceiling(found),
         "limitations": slot.missing_features(found) if found else [BEST_EFFORT],
-        "warnings": batch.cautions(),
+        "warnings": warnings,
         "pausing": _about_pausing(found),
         "policy": {key: settings.get(key, value) for key, value in DEFAULTS.items()},
         "policy_keys_set": sorted(settings),
     }
 
 
-def _print(facts: ReportFacts) -> None:
+def _print(facts: Diagnosis) -> None:
     mode = facts["mode"]
     rows: list[tuple[str, str | None]] = [("mode", f"{mode}: {_GUARANTEES[mode]}")]
     stronger = modes.MODES[: modes.MODES.index(mode)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import logging
 import os
@@ -15,19 +16,23 @@ from pilotcg.serving import server
 from pilotcg.serving.timers import log
 from pilotcg.site import check, pilots, service
 from pilotcg.wire.client import reach
-from pilotcg.wire.documents import Settings
 from pilotcg.wire.protocol import DEFAULT_SITE_SOCKET
 
 DEFAULT_CONFIG = "/etc/pilotcg/site.yaml"
 _SYSTEMDS_FIRST_FD = 3
+_WHAT_IT_DOES = {
+    "serves": "will give pilots admin mode",
+    "declines": "will start, but decline every pilot. They then take a weaker mode",
+    "fails": "will not start, and a reload will keep the last good policy",
+}
 
 
 def parser() -> Parser:
     result = Parser(
         "site",
         "As root, give each listed user's pilot a manager whose limits the pilot cannot change.\n"
-        "`check` holds a policy against this node, and exits with 1 if it finds a problem.\n"
-        "`status` shows the node's pilots and the recent refusals.\n"
+        "`check` says what the service would do on this node. It exits with 1 for a problem, and 2 if it would not start.\n"
+        "`status` shows the node's pilots and the recent refusals, and exits with 1 if the service is down.\n"
         "`usage` reads the system's log on standard input, and shows what each ended pilot used.",
         "pilotcg site serve",
         "pilotcg site check --config site.yaml",
@@ -37,10 +42,15 @@ def parser() -> Parser:
     )
     result.add_argument("action", choices=["serve", "check", "status", "usage"])
     formats = result.add_mutually_exclusive_group()
-    formats.add_argument("--json", action="store_true", help="for status and usage: print JSON")
+    formats.add_argument("--json", action="store_true", help="for check, status and usage: print JSON")
     formats.add_argument("--prometheus", action="store_true", help="for status: print metrics")
     add = result.add_argument
-    add("--config", metavar="FILE", default=DEFAULT_CONFIG, help="(default: %(default)s)")
+    add(
+        "--config",
+        metavar="FILE",
+        default=DEFAULT_CONFIG,
+        help="(default: %(default)s, with site.d/*.yaml beside it)",
+    )
     add("--socket", metavar="PATH", default=DEFAULT_SITE_SOCKET, help="(default: %(default)s)")
     return result
 
@@ -69,10 +79,7 @@ def _tell_systemd_it_is_ready() -> None:
 
 
 def _serve(config: str, path: str) -> None:
-    def load() -> Settings:
-        policy_file.require_root_control(config)
-        return policy_file.load(config)
-
+    load = functools.partial(check.load_trusted, config)
     settings = load()
     os.umask(0o022)
     os.makedirs(pilots.DIRECTORIES, 0o711, exist_ok=True)
@@ -82,13 +89,19 @@ def _serve(config: str, path: str) -> None:
     service.Service(settings, load).run(_listener(os.path.abspath(path)), _tell_systemd_it_is_ready)
 
 
-def _check(config: str) -> int:
-    problems, notes = check.examine(policy_file.load(config))
-    for text in [*(f"problem: {text}" for text in problems), *(f"note: {text}" for text in notes)]:
-        print(printable(text))
-    if not problems:
-        print(f"{printable(config)} fits this node")
-    return int(bool(problems))
+def _check(config: str, *, as_json: bool) -> int:
+    verdict = check.examine(config)
+    lines = [f"problem: {text}" for text in verdict["problems"]] + [
+        f"note: {text}" for text in verdict["notes"]
+    ]
+    for each in verdict["allows"] if verdict["service"] == "serves" else ():
+        lines.append(
+            f"{', '.join(each['users'])} may book {each['overbook']:g} times the memory and {each['overbook_cpus']:g} "
+            f"times the cores, with limits of {each['headroom']:g} times a request"
+        )
+    lines.append(f"with {', '.join(verdict['files'])}, the service {_WHAT_IT_DOES[verdict['service']]}")
+    print(json.dumps(verdict) if as_json else "\n".join(map(printable, lines)))
+    return 2 if verdict["service"] == "fails" else int(bool(verdict["problems"]))
 
 
 def main(arguments: list[str]) -> int:
@@ -98,12 +111,12 @@ def main(arguments: list[str]) -> int:
 
         site_usage.show(as_json=options.json)
         return 0
+    if options.action == "check" and not options.prometheus:
+        return _check(options.config, as_json=options.json)
     if options.action != "status" and (options.json or options.prometheus):
         raise Invalid(
             f"`site {options.action}` has no such format. Only `site status` has both --json and --prometheus"
         )
-    if options.action == "check":
-        return _check(options.config)
     if os.geteuid() != 0:
         raise PilotcgError(f"`site {options.action}` must run as root. Without root, use `pilotcg start`")
     if options.action == "serve":
@@ -118,4 +131,4 @@ def main(arguments: list[str]) -> int:
         print(site_status.prometheus(node), end="")
     else:
         site_status.show(node)
-    return 0
+    return int(node["service"] is None)

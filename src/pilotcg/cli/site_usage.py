@@ -8,7 +8,6 @@ import time
 from pilotcg.base.text import tell
 from pilotcg.base.units import format_duration, format_size
 from pilotcg.cli import terminal
-from pilotcg.cli.terminal import line
 from pilotcg.site import usage
 
 
@@ -25,11 +24,11 @@ def show(*, as_json: bool) -> None:
     if as_json:
         print(json.dumps({"schema": 1, "pilots": records, "cpu_seconds": total, "damaged": damaged}))
         return
-    table = terminal.table("JOB", "USER", "STARTED", ">RAN", ">CPU(S)", ">IN-PAYLOADS", ">PEAK", "")
-    for record in records:
-        table.add_row(
-            line(str(record.get("job", "unknown"))),
-            line(str(record.get("user", record.get("uid")))),
+    headers = ["HOST", "JOB", "USER", "STARTED", ">RAN", ">CPU(S)", ">IN-PAYLOADS", ">PEAK", ""]
+    rows = [
+        [
+            *(str(record.get(name, "unknown")) for name in ("host", "job")),
+            str(record.get("user", record.get("uid"))),
             time.strftime("%Y-%m-%d %H:%M", time.localtime(record["started"])),
             format_duration(record.get("seconds")),
             *(
@@ -38,8 +37,9 @@ def show(*, as_json: bool) -> None:
             ),
             format_size(record.get("peak_bytes")),
             "" if record["complete"] else "at least",
-        )
-    console = terminal.console()
+        ]
+        for record in records
+    ]
     if records:
-        console.print(table)
-    console.print(f"{len(records)} pilot{'s' * (len(records) != 1)}, {total / 3600:.2f} CPU hours")
+        terminal.print_columns(headers, rows)
+    print(f"{len(records)} {'pilot' if len(records) == 1 else 'pilots'}, {total / 3600:.2f} CPU hours")

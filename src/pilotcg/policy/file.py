@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import codecs
 import difflib
+import glob
+import json
 import os
 import stat
 from collections.abc import Iterator
@@ -39,6 +40,19 @@ def load(path: str | None) -> Settings:
     return parse(data, path)
 
 
+def sites_files(path: str) -> list[str]:
+    """A site's policy, and its drop-ins in the order of their names: for site.yaml, those in site.d."""
+    return [path, *sorted(glob.glob(glob.escape(os.path.splitext(path)[0]) + ".d/*.yaml"))]
+
+
+def load_all(paths: list[str]) -> Settings:
+    """A later file's key replaces an earlier one's, but the lists under `site` are joined."""
+    settings: dict[str, Any] = {}
+    for key, value in (item for path in paths for item in load(path).items()):
+        settings[key] = [*settings.get(key, ()), *(value or ())] if key.startswith("site.") else value
+    return settings
+
+
 def require_root_control(path: str) -> None:
     """Refuse a file that anyone but root could change or replace."""
     for entry in dict.fromkeys(_lineage(os.path.abspath(path)) + _lineage(os.path.realpath(path))):
@@ -64,15 +78,15 @@ def parse(data: bytes, path: str) -> Settings:
         raise Invalid(f"{path} is over 1 MiB, which no policy needs. Check that it is the right file")
     try:
         root = _compose(_decode(data))
+        _merge_keys(root, set())
         return {} if root is None or _is_null(root) else dict(_entries(root, ""))
     except _Mistake as mistake:
         raise Invalid(f"{path}, line {mistake.line}: {mistake.message}") from None
 
 
 def _decode(data: bytes) -> str:
-    encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
     try:
-        return data.decode(encoding).replace("\N{NO-BREAK SPACE}", " ")
+        return data.decode(json.detect_encoding(data)).replace("\N{NO-BREAK SPACE}", " ")
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise _Mistake(line, "this is not UTF-8 text. Save the file as UTF-8") from None
@@ -99,6 +113,28 @@ def _compose(text: str) -> yaml.Node | None:
         line = text.count("\n", 0, error.position) + 1
         raise _Mistake(line, "it holds a control character. Remove it") from None
     return node
+
+
+def _merge_keys(node: yaml.Node | None, seen: set[int]) -> None:
+    """Applies YAML's `<<` to each node once. PyYAML's own way would expand a bomb of aliases."""
+    if not isinstance(node, yaml.CollectionNode) or id(node) in seen:
+        return
+    seen.add(id(node))
+    for child in node.value:
+        _merge_keys(child[1] if isinstance(child, tuple) else child, seen)
+    if isinstance(node, yaml.MappingNode):
+        merged = [value for key, value in node.value if key.tag.endswith(":merge")]
+        pairs = [pair for pair in node.value if not pair[0].tag.endswith(":merge")]
+        for source in (
+            each for v in merged for each in (v.value if isinstance(v, yaml.SequenceNode) else [v])
+        ):
+            if not isinstance(source, yaml.MappingNode):
+                raise _Mistake(source.start_mark.line + 1, "`<<` needs an alias of `key: value` lines")
+            taken = {str(key.value) for key, _ in pairs if isinstance(key, yaml.ScalarNode)}
+            pairs += [
+                p for p in source.value if isinstance(p[0], yaml.ScalarNode) and p[0].value not in taken
+            ]
+        node.value = pairs
 
 
 def _is_null(node: yaml.Node) -> bool:

@@ -22,6 +22,11 @@ def format_line(event: str, fields: dict[str, object]) -> str:
     return " ".join([f"event={event}", *pairs])
 
 
+def is_there() -> bool:
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as log:
+        return log.connect_ex("/dev/log") == 0
+
+
 def send(line: str) -> bool:
     """False if the log is busy, so that the line could be sent again. It never waits."""
     try:

@@ -44,6 +44,9 @@ class Users:
                 with contextlib.suppress(KeyError):
                     self._uids.add(pwd.getpwnam(member).pw_uid)
 
+    def __bool__(self) -> bool:
+        return bool(self._uids or self._gids)
+
     def include(self, uid: int, gids: set[int]) -> bool:
         return uid in self._uids or bool(gids & self._gids)
 
@@ -54,6 +57,7 @@ class SitePolicy:
     def __init__(self, settings: Settings) -> None:
         self.common = Policy.of(settings)
         self._choices = [(Users(Policy.of(each).site_users), each) for each in review.variants(settings)]
+        self.knows_anyone = any(users for users, _ in self._choices)
         self.unknown_users = [entry for users, _ in self._choices for entry in users.unknown]
 
     def settings_for(self, peer: Peer) -> Settings:
@@ -85,7 +89,7 @@ def slot_of(peer: Peer, policy: Policy) -> Cgroup:
     for cgroup in own.lineage()[:-1]:
         spellings = cgroup.path, cgroup.path[len(top) :]
         if any(matches(pattern, path) for pattern in policy.site_slots for path in spellings):
-            _require_fit(safe := slurm.safe_slot(cgroup), peer.uid)
+            _require_fit(safe := slurm.slot_for(cgroup, own), peer.uid)
             return safe
     raise Denied(
         f"the pilot's cgroup, {own.path}, is in no listed slot. "

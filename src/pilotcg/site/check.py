@@ -1,17 +1,51 @@
-"""Holds a site's policy against the node that it is on."""
+"""Says what the site service would do with a policy on this node."""
 
 from __future__ import annotations
 
 import glob
 import os
+import re
+import shutil
+import subprocess
+from typing import Literal, TypedDict
 
 from pilotcg.batch import slurm
+from pilotcg.batch.slurm import settings as slurm_settings
+from pilotcg.errors import Invalid
 from pilotcg.linux.cgroup import Cgroup
 from pilotcg.linux.mounts import Mounts, is_within
+from pilotcg.policy import file as policy_file
 from pilotcg.policy import review
 from pilotcg.policy.keys import Policy
+from pilotcg.policy.merge import merge
 from pilotcg.site.access import SitePolicy
 from pilotcg.wire.documents import Settings
+
+_FIRST_WITH_A_SPECIAL_TASK = (25, 5)
+_GREEDY: Settings = dict.fromkeys(("pool.overbook", "pool.overbook_cpus", "payload.headroom"), "100")
+
+
+class Allowed(TypedDict):
+    users: list[str]
+    overbook: float
+    overbook_cpus: float | None
+    headroom: float
+
+
+class Verdict(TypedDict):
+    schema: int
+    service: Literal["serves", "declines", "fails"]
+    files: list[str]
+    allows: list[Allowed]
+    problems: list[str]
+    notes: list[str]
+
+
+def load_trusted(config: str) -> Settings:
+    """The policy with its drop-ins, as the service reads it."""
+    for path in (paths := policy_file.sites_files(config)):
+        policy_file.require_root_control(path)
+    return policy_file.load_all(paths)
 
 
 def unknown_users(site: SitePolicy) -> list[str]:
@@ -36,46 +70,93 @@ def _deepest_matches(top: str, pattern: str) -> tuple[list[Cgroup], int]:
     return [], len(names)
 
 
-def _about_slurm(running: list[Cgroup]) -> list[str]:
-    loss = "the payloads' CPU time and memory are lost from Slurm's accounting; take them from `pilotcg site usage`"
-    slots = [slurm.safe_slot(cgroup) for cgroup in running]
-    if not slots:
-        return [f"unless this Slurm gives its steps a {slurm.SPECIAL_TASK} cgroup, as 26.05 does, {loss}"]
-    notes = []
-    if not any(slot.child(slurm.SPECIAL_TASK).exists() for slot in slots):
-        notes.append(f"this Slurm gives its steps no {slurm.SPECIAL_TASK} cgroup, so {loss}")
-    if not any(slot.read("cpuset.cpus") for slot in slots):
-        notes.append("without Slurm's ConstrainCores=yes, a pilot may claim all the cores of the node")
-    return notes
+def _slurm_has_special_task() -> bool:
+    program = shutil.which("slurmd", path=f"{os.environ.get('PATH', '')}:/usr/sbin:/usr/local/sbin")
+    said = subprocess.run([program, "-V"], capture_output=True, text=True).stdout if program else ""
+    return tuple(map(int, re.findall(r"\d+", said)[:2])) >= _FIRST_WITH_A_SPECIAL_TASK
 
 
-def examine(settings: Settings) -> tuple[list[str], list[str]]:
-    """The problems, and notes on what could not be checked."""
-    site, mounts = SitePolicy(settings), Mounts()
-    problems = review.clashes(settings) + unknown_users(site)
-    notes: list[str] = []
+def _suits_slurm(top: str, running: list[Cgroup], verdict: Verdict) -> bool:
+    daemons = [
+        pid for path in glob.glob(f"{top}/*/*slurmstepd.scope/system") for pid in Cgroup(path).own_pids()
+    ]
+    config = slurm_settings.config_path(next(filter(slurm.is_step_daemon, daemons), None))
+    if not (config or daemons):
+        return True
+    is_special = any(slurm.slot_around(each).child(slurm.SPECIAL_TASK).exists() for each in running)
+    if obstacle := slurm_settings.obstacle(
+        config, has_special_task=is_special or (not running and _slurm_has_special_task())
+    ):
+        verdict["problems"].append(obstacle.replace("Ask the site to", "For admin mode,"))
+    if config and not slurm_settings.constrains_cores(config):
+        verdict["notes"].append(
+            "without Slurm's ConstrainCores=yes, a pilot may claim all the cores of the node"
+        )
+    return obstacle is None
+
+
+def _may_appear(name: str, top: str) -> bool:
+    """Whether a cgroup that an idle node lacks will come with a job. HTCondor makes its own only then."""
+    if name.endswith(".scope"):
+        return slurm_settings.config_path() is not None
+    return glob.has_magic(name) or (name == "htcondor" and not glob.glob(f"{top}/*/*slurmstepd.scope"))
+
+
+def _fits(pattern: str, top: str, settings: Settings, verdict: Verdict) -> bool | None:
+    """Whether pilots in this glob are served. None if the node will have no such cgroup."""
+    found, left = _deepest_matches(top, pattern)
+    if left and not _may_appear(lacking := pattern.rstrip("/").split("/")[-left], top):
+        verdict["notes"].append(f"{pattern} matches nothing on this node: there is no {lacking}")
+        return None
+    if left:
+        verdict["notes"].append(f"{pattern} matches no job now")
+    is_known = found and (not left or lacking == "*" or lacking.startswith(("job_", "step_")))
+    offered = found[0].words("cgroup.subtree_control" if left else "cgroup.controllers") if is_known else []
+    for each in review.variants(settings) if offered else ():
+        for name, where in missing_controllers(Policy.of(each), offered).items():
+            cause = f"the batch system does not enable the {name} controller there"
+            verdict["problems"].append(f"{where} has no effect in {pattern}: {cause}")
+    return not slurm.step_of(pattern) or _suits_slurm(top, [] if left else found, verdict)
+
+
+def _examine_node(settings: Settings, verdict: Verdict) -> None:
+    site, mounts, problems = SitePolicy(settings), Mounts(), verdict["problems"]
+    problems += review.clashes(settings) + unknown_users(site)
+    for each in review.variants(settings):
+        most, users = Policy.of(merge(each, _GREEDY)), list(Policy.of(each).site_users)
+        factors = most.most_overbook, most.most_overbook_cpus
+        verdict["allows"] += (
+            [Allowed(users=users, overbook=factors[0], overbook_cpus=factors[1], headroom=most.headroom)]
+            if users
+            else []
+        )
     if not mounts.unified or mounts.v1_memory:
-        return [*problems, "this node does not offer the memory controller on cgroup v2"], notes
-    is_any_likely = False
-    for pattern in site.common.site_slots:
-        found, left = _deepest_matches(mounts.unified[0][1], pattern)
-        rest = pattern.rstrip("/").split("/")[-left] if left else ""
-        # Only what differs from job to job may be absent from an idle node.
-        if not found or not (rest == "" or (glob.has_magic(rest) and not rest.endswith(".scope"))):
-            notes.append(f"{pattern} matches nothing on this node: there is no {rest or pattern}")
-            continue
-        is_any_likely = True
-        if slurm.step_of(pattern):
-            notes += _about_slurm([] if left else found)
-        if left:
-            notes.append(f"{pattern} matches no job now; run this again while one runs")
-            offered = found[0].words("cgroup.subtree_control")
-        else:
-            offered = slurm.safe_slot(found[0]).words("cgroup.controllers")
-        for each in review.variants(settings) if offered else ():
-            for name, where in missing_controllers(Policy.of(each), offered).items():
-                cause = f"the batch system does not enable the {name} controller there"
-                problems.append(f"{where} has no effect in {pattern}: {cause}")
-    if site.common.site_slots and not is_any_likely:
+        problems.append("this node does not offer the memory controller on cgroup v2")
+        return
+    fits = [_fits(pattern, mounts.unified[0][1], settings, verdict) for pattern in site.common.site_slots]
+    if fits and set(fits) == {None}:
         problems.append("no glob in site.slots fits this node. `pilotcg doctor` in a job suggests one")
-    return list(dict.fromkeys(problems)), list(dict.fromkeys(notes))
+    if any(fits) and site.knows_anyone:
+        verdict["service"] = "serves"
+
+
+def examine(config: str) -> Verdict:
+    paths = policy_file.sites_files(config)
+    verdict: Verdict = {
+        "schema": 1,
+        "service": "declines",
+        "files": paths,
+        "allows": [],
+        "problems": [],
+        "notes": [],
+    }
+    try:
+        _examine_node(policy_file.load_all(paths), verdict)
+        if os.geteuid() == 0 or os.stat(config).st_uid == 0:  # anyone else's file is a draft
+            load_trusted(config)
+    except Invalid as error:
+        verdict["service"], verdict["problems"] = "fails", [str(error), *verdict["problems"]]
+    verdict["problems"], verdict["notes"] = (
+        list(dict.fromkeys(each)) for each in (verdict["problems"], verdict["notes"])
+    )
+    return verdict

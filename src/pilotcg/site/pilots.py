@@ -1,7 +1,12 @@
-"""The service's records of the pilots on this node, and clearing up after those that the batch system ended."""
+"""The service's records of the pilots on this node, and clearing up after those that the batch system ended.
+
+Each sign of life here is one that no user can give: root's own records, root's processes, and processes that the batch
+system itself ends. A lock on a cgroup is none, since anyone who can read a directory can hold its lock.
+"""
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import fcntl
 import os
@@ -12,8 +17,9 @@ from typing import Any
 
 from pilotcg.backends.kernel import layout
 from pilotcg.backends.kernel.pilot_brake import is_managers
+from pilotcg.base.units import MIB
 from pilotcg.batch import slurm
-from pilotcg.linux import files, ownership, slot
+from pilotcg.linux import files, ownership
 from pilotcg.linux.cgroup import Cgroup
 from pilotcg.site import usage
 from pilotcg.wire import revival, statedir
@@ -21,9 +27,10 @@ from pilotcg.wire import revival, statedir
 RUNTIME = "/run/pilotcg"
 DIRECTORIES = f"{RUNTIME}/pilots"
 OWNERSHIP_RECORDS = f"{RUNTIME}/slots"
-ENDED_JOURNALS_PER_USER = 8
+# What ended pilots may leave in /run, which is memory:
+ENDED_PER_USER, ENDED_PER_NODE, ENDED_BYTES = 8, 100, 128 * MIB
 _POOL_RECORD = "pool"  # names the pool, for as long as anything of it may be left
-_UNCLAIMED = "unclaimed"  # is there until the pilot has been told of its manager
+_UNCLAIMED = "unclaimed"  # is there until the pilot has been told of its manager; only root can lock it
 
 
 def directories(uid: int | None = None) -> list[str]:
@@ -37,8 +44,8 @@ def new_directory(uid: int, gid: int) -> tuple[str, int]:
     """The directory, and its lock. Hold that until the start is over, or another service would clear it up."""
     os.mkdir(directory := f"{DIRECTORIES}/{uid}-{time.time_ns()}", 0o750)
     os.chown(directory, 0, gid)
-    fcntl.flock(lock := os.open(directory, os.O_RDONLY), fcntl.LOCK_EX)
-    files.replace(f"{directory}/{_UNCLAIMED}", b"")
+    fcntl.flock(lock := os.open(f"{directory}/.new", os.O_RDONLY | os.O_CREAT, 0o600), fcntl.LOCK_EX)
+    os.rename(f"{directory}/.new", f"{directory}/{_UNCLAIMED}")
     return directory, lock
 
 
@@ -54,18 +61,39 @@ def is_running(directory: str) -> bool:
     return statedir.is_tended(statedir.read_info(directory))
 
 
-def forget_old(uid: int, starting: set[str]) -> int:
-    """Keep the journals of the user's last few pilots. Returns how many still run."""
-    every = directories(uid)
-    ended = [directory for directory in every if directory not in starting and not is_running(directory)]
-    for directory in ended[:-ENDED_JOURNALS_PER_USER]:
-        if not os.path.exists(f"{directory}/{_POOL_RECORD}"):
-            shutil.rmtree(directory, ignore_errors=True)
-    return len(every) - len(ended)
+def managed_pools() -> set[str | None]:
+    infos = map(statedir.read_info, directories())
+    return {info["pool"] for info in infos if statedir.is_tended(info)}
+
+
+def forget_old(starting: set[str]) -> None:
+    """Keep the journals of the last few pilots that have ended."""
+    ended = [
+        each
+        for each in directories()
+        if each not in starting and not os.path.exists(f"{each}/{_POOL_RECORD}")
+    ]
+    kept, size = collections.Counter[str](), 0
+    for directory in sorted(ended, key=lambda path: int(path.rpartition("-")[2]), reverse=True):
+        with contextlib.suppress(FileNotFoundError):
+            if os.path.exists(f"{directory}/{_UNCLAIMED}") or is_running(directory):
+                continue
+            user, its_size = (
+                directory.rpartition("-")[0],
+                sum(each.stat().st_size for each in os.scandir(directory)),
+            )
+            if (
+                kept[user] < ENDED_PER_USER
+                and sum(kept.values()) < ENDED_PER_NODE
+                and size + its_size <= ENDED_BYTES
+            ):
+                kept[user], size = kept[user] + 1, size + its_size
+            else:
+                shutil.rmtree(directory, ignore_errors=True)
 
 
 def _pilot_lives(pool: Cgroup) -> bool:
-    pids = layout.pilots_pids(slurm.safe_slot(pool.parent), pool) + pool.parent.own_pids()
+    pids = layout.pilots_pids(slurm.slot_around(pool.parent), pool) + pool.parent.own_pids()
     return not all(map(is_managers, pids))
 
 
@@ -95,7 +123,7 @@ class Revivals:
 
 def _dismantle(pool: Cgroup) -> bool:
     """False if that has to be tried again. The service never waits for a lock, which a user can hold."""
-    in_slot = slurm.safe_slot(pool.parent)
+    in_slot = slurm.slot_around(pool.parent)
     with contextlib.suppress(FileNotFoundError):  # the batch system is removing it too
         pool.kill()
         if not pool.remove():
@@ -112,10 +140,11 @@ def _dismantle(pool: Cgroup) -> bool:
 
 def _clear_unclaimed(directory: str, pool: Cgroup | None) -> None:
     """Its start failed, or its pilot gave up waiting. A manager ends by itself once its pool has gone."""
-    if (lock := files.try_lock(directory)) is None:
-        return  # another service, or the worker of an earlier one, is still starting it
-    os.close(lock)
-    if not os.path.exists(f"{directory}/{_UNCLAIMED}"):
+    try:
+        with open(mark := f"{directory}/{_UNCLAIMED}") as file:
+            if not (files.lock(file.fileno()) and os.path.exists(mark)):
+                return  # another service, or the worker of an earlier one, is still starting it
+    except FileNotFoundError:
         return  # that start has just succeeded
     is_cleared = pool is None or (
         _dismantle(pool) and (slurm.remove_remains(pool.parent) or _pilot_lives(pool))
@@ -139,17 +168,19 @@ def tend(starting: set[str], write_usage: Callable[[dict[str, Any]], bool]) -> l
             continue
         pool, is_managed = Cgroup(path), is_running(directory)
         record = usage.sample(directory, pool)
+        has_step_ended = record and record["job_named_by"] == "slurmstepd" and not slurm.step_daemon(path)
         with contextlib.suppress(FileNotFoundError):
-            if is_managed or (pool.exists() and (slot.is_tended(pool) or _pilot_lives(pool))):
+            if not has_step_ended and (is_managed or (pool.exists() and _pilot_lives(pool))):
                 continue
+        was_left = pool.exists()
+        is_gone = _dismantle(pool)  # whether or not the log is busy, which a user can make it
+        cleared += [pool.path] if was_left and not pool.exists() else []
         if record:
             if not write_usage(record):
                 continue
             usage.mark_written(directory)
-        was_left = pool.exists()
-        if not _dismantle(pool):
+        if not is_gone:
             continue
-        cleared += [pool.path] * was_left
         if slurm.remove_remains(pool.parent):
             os.unlink(pool_record)
     ownership.forget_removed(OWNERSHIP_RECORDS)

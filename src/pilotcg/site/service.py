@@ -14,11 +14,12 @@ from collections.abc import Callable
 from typing import Any
 
 from pilotcg.batch import slurm
+from pilotcg.batch.slurm import settings as slurm_settings
 from pilotcg.errors import Busy, Denied, PilotcgError
 from pilotcg.linux import brakes
 from pilotcg.linux.cgroup import Cgroup
 from pilotcg.linux.mounts import Mounts, is_within
-from pilotcg.linux.slot import is_tended, pools_in
+from pilotcg.linux.slot import pools_in
 from pilotcg.policy import review
 from pilotcg.policy.keys import Policy
 from pilotcg.policy.merge import merge
@@ -42,7 +43,8 @@ _CUT_SHORT = "the start was cut short"
 
 
 def _also_to_stderr(line: str | None) -> None:
-    if line and "JOURNAL_STREAM" not in os.environ:  # there standard error goes to the system's log too
+    """Under systemd that leads to the system's log too, so there it is only for a node without /dev/log."""
+    if line and not ("JOURNAL_STREAM" in os.environ and system_log.is_there()):
         log.info("%s", line)
 
 
@@ -89,6 +91,7 @@ class Service:
         numbers = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
         self._loop.on_signals(numbers, lambda n: self._reload() if n == signal.SIGHUP else self._loop.stop())
         self._loop.every(1, self._clear_up)
+        self._loop.every(10, lambda: pilots.forget_old(self._starting))
         on_ready()
         self._loop.run()
 
@@ -127,10 +130,12 @@ class Service:
             Route[m.AskSite](m.AskSite, self._root_only, self._describe),
         ]
 
-    def _listed_user_and_slot(self, peer: Peer, request: object) -> None:
+    def _listed_user_and_slot(self, peer: Peer, request: m.Start | m.Probe | m.Release) -> None:
         try:
             self._site.settings_for(peer)
-            self._slot_of(peer)
+            slot = self._slot_of(peer)
+            if request["op"] != "release" and (obstacle := slurm_settings.obstacle_in(slot)):
+                raise PilotcgError(obstacle)
         except PilotcgError as error:
             raise self._refuse(peer, error) from None
 
@@ -162,7 +167,7 @@ class Service:
         for directory in pilots.directories(caller.peer.uid):
             info = statedir.read_info(directory)
             is_named = info.get("state_dir") == request["tag"] and statedir.is_tended(info)
-            if is_named and is_within(cgroup, slurm.safe_slot(Cgroup(info["pool"] or "").parent).path):
+            if is_named and is_within(cgroup, slurm.slot_around(Cgroup(info["pool"] or "").parent).path):
                 return {"home": directory}
         raise PilotcgError("the site service has no manager for that state directory")
 
@@ -172,11 +177,12 @@ class Service:
             return {"is_reviving": True}
         slot, callers = self._slot_of(caller.peer), Mounts().cgroup_of(caller.peer.process.pid) or ""
         pools, policy = pools_in(slot), Policy.of(self._site.settings_for(caller.peer))
-        for cgroup in slot.children() if pools and not any(map(is_tended, pools)) else ():
+        tended = pilots.managed_pools()
+        for cgroup in slot.children() if pools and tended.isdisjoint(pool.path for pool in pools) else ():
             if is_within(callers, cgroup.path):
                 brakes.release_pilot(slot, cgroup)
         for pool in pools:
-            if os.stat(pool.path).st_uid == 0 and not is_tended(pool):
+            if os.stat(pool.path).st_uid == 0 and pool.path not in tended:
                 owns_brakes = not policy.user_may_write("memory.high")
                 brakes.release_payloads(pool, own_their_brakes=owns_brakes, for_good=True)
         return {"is_reviving": False}
@@ -184,7 +190,10 @@ class Service:
     def _start(self, caller: Caller, request: m.Start) -> None:
         peer, slot = caller.peer, self._slot_of(caller.peer)
         request["settings"] = self._merged(peer, request["settings"])
-        running = pilots.forget_old(peer.uid, self._starting)
+        pilots.forget_old(self._starting)
+        running = sum(
+            each in self._starting or pilots.is_running(each) for each in pilots.directories(peer.uid)
+        )
         if running >= PILOTS_PER_USER or len(pools_in(slot)) >= PILOTS_PER_SLOT:
             bounds = f"a user may have {PILOTS_PER_USER} pilots, and a slot {PILOTS_PER_SLOT}"
             raise self._refuse(peer, PilotcgError(bounds))

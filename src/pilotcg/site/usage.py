@@ -44,10 +44,11 @@ def begin(directory: str, pool: Cgroup, job_by_the_pilot: str | None = None) -> 
     job = slurm.job_in(pool.path)
     record = {
         "pilot": pool.name.split("-")[-2],
+        "host": os.uname().nodename,
         "uid": uid,
         "job": job or job_by_the_pilot,
         "job_named_by": "slurmstepd" if job else job_by_the_pilot and "pilot",
-        "slot": slurm.safe_slot(pool.parent).path,
+        "slot": slurm.slot_around(pool.parent).path,
         "started": nanoseconds // 10**9,
     }
     _save(directory, record)
@@ -115,6 +116,6 @@ def total_cpu_seconds(records: list[dict[str, Any]]) -> float:
     """Pilots that shared a slot each give the whole slot's figure, so that counts once."""
     by_slot: dict[str, float] = {}
     for record in records:
-        slot = ascii([record.get(name) for name in ("job", "slot", "inode")])
+        slot = ascii([record.get(name) for name in ("host", "job", "slot", "inode")])
         by_slot[slot] = max(by_slot.get(slot, 0), record.get("cpu_seconds", 0))
     return sum(by_slot.values())

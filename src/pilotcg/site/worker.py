@@ -6,6 +6,7 @@ import os
 import signal
 
 from pilotcg.backends.kernel import layout
+from pilotcg.batch.slurm import relay
 from pilotcg.errors import PilotcgError, explain
 from pilotcg.linux import files, proc
 from pilotcg.linux.cgroup import Cgroup
@@ -40,6 +41,7 @@ def _work(
         _join_pilot(peer, slot)
         user, home = (peer.uid, peer.gid), layout.home_of_a_pool(slot, peer.process.pid)
         plan = launch.make_plan(request, "admin", directory, user, slot, pilots.OWNERSHIP_RECORDS, home)
+        relay.ensure(slot)
         pilots.record_pool(directory, plan["pool"] or "")
         usage.begin(directory, Cgroup(plan["pool"] or ""), request.get("job_id"))
         launch.launch(plan)

@@ -6,13 +6,15 @@ import contextlib
 import os
 from typing import Any, Literal
 
+from pilotcg.base.units import format_size
 from pilotcg.errors import Invalid, PilotcgError, explain
 from pilotcg.linux import slot
 from pilotcg.linux.mounts import Mounts
+from pilotcg.policy import merge
 from pilotcg.startup import launch
 from pilotcg.wire import client, protocol, statedir
 from pilotcg.wire import messages as m
-from pilotcg.wire.documents import Mode
+from pilotcg.wire.documents import Mode, Status
 
 MODES: tuple[Mode, ...] = ("admin", "delegated", "polling")
 _SITE_PATIENCE, _PROBE_PATIENCE = 150.0, 15.0
@@ -39,7 +41,19 @@ def ask_site(request: m.Start | m.Probe, patience: float = _SITE_PATIENCE) -> An
             raise PilotcgError(f"the site service did not answer ({explain(error)}). Tell the site") from None
 
 
-def _start_admin(request: m.Start) -> str:
+def _what_was_capped(request: m.Start, directory: str) -> list[str]:
+    status: Status = client.ask(directory, {"op": "status"})["status"]
+    pool, notes = status["pool"], merge.overruled(request["settings"], status["policy"])
+    if pool["allocation"] < (request.get("allocation") or 0):
+        notes.append(
+            f"the site gives this pilot only the {format_size(pool['allocation'])} that its slot has"
+        )
+    if pool["cpus"] < request["cpus"]:
+        notes.append(f"the site gives this pilot only the {pool['cpus']:g} cores that its slot has")
+    return notes
+
+
+def _start_admin(request: m.Start) -> tuple[str, list[str]]:
     # A broken service then costs only the probe's short wait.
     ask_site({"op": "probe", "settings": request["settings"]}, _PROBE_PATIENCE)
     found: m.Found = ask_site(request)
@@ -52,7 +66,8 @@ def _start_admin(request: m.Start) -> str:
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(path)
             os.symlink(os.path.join(directory, name), path)
-    return directory
+        return directory, _what_was_capped(request, directory)
+    return directory, []
 
 
 def _start_own(request: m.Start, mode: Mode, cgroup: str | None, log_to_stderr: bool) -> str:
@@ -71,7 +86,7 @@ def start(
     for candidate in MODES if mode == "auto" else (mode,):
         try:
             if candidate == "admin":
-                return _start_admin(request), reasons
+                return _start_admin(request)
             return _start_own(request, candidate, cgroup, log_to_stderr), reasons
         except Invalid:
             raise

@@ -1,29 +1,32 @@
 """Where a pool goes in its slot, and how the slot is put back afterwards.
 
-A pool is normally a child of the slot. But Slurm accounts only for what is inside a task, and signals only the
-processes directly in one. So where a step has `task_special`, the pilot moves there, and the pool goes inside its task.
+A pool is a child of its slot, except where a Slurm step has `task_special`. The pilot then moves there, and the pool goes
+inside the pilot's task. `batch.slurm` says why.
 """
 
 from __future__ import annotations
 
 from pilotcg.batch import slurm
+from pilotcg.errors import PilotcgError
 from pilotcg.linux import ownership, slot
 from pilotcg.linux.cgroup import Cgroup
 from pilotcg.wire.documents import Plan
 
 
 def home_of_a_pool(in_slot: Cgroup, pilot_pid: int) -> Cgroup:
-    """Where an admin-mode pool goes. If another pool is already beside the tasks, the pilot has to stay in its task."""
-    is_step = slurm.step_of(in_slot.path) == in_slot.parent.path
-    has_older_layout = any(pool.parent.path == in_slot.path for pool in slot.pools_in(in_slot))
-    if not (is_step and in_slot.child(slurm.SPECIAL_TASK).exists()) or has_older_layout:
+    """Where an admin-mode pool goes."""
+    if slurm.step_of(in_slot.path) != in_slot.parent.path:
         return in_slot
-    return slurm.task_of(in_slot, pilot_pid) or in_slot
+    if task := slurm.task_of(in_slot, pilot_pid):
+        return task
+    raise PilotcgError(
+        "it cannot be told which of Slurm's tasks the pilot is, so its accounting would be lost"
+    )
 
 
 def slot_of(plan: Plan) -> Cgroup:
     home = Cgroup(plan["pool"] or "").parent
-    return slurm.safe_slot(home) if plan["mode"] == "admin" else home
+    return slurm.slot_around(home) if plan["mode"] == "admin" else home
 
 
 def carve(in_slot: Cgroup, pool: Cgroup, *, every_controller: bool) -> int:

@@ -13,8 +13,10 @@ from pilotcg.serving.timers import Callback
 
 
 def is_managers(pid: int) -> bool:
-    """Whether it is a manager or a watchdog."""
-    return any(word.startswith("pilotcg.manager.") for word in proc.command_line(pid))
+    """Whether it is a manager, a watchdog, or a part of the relay for Slurm's signals."""
+    return any(
+        word.startswith(("pilotcg.manager.", "pilotcg.batch.slurm.relay")) for word in proc.command_line(pid)
+    )
 
 
 class PilotBrake:

@@ -3,7 +3,9 @@
     slurmstepd.scope/<job>/step_<id>/user/task_<n>
 
 Slurm signals only the processes that are directly in a task's cgroup, and accounts for all that is in or below it.
-Newer releases also keep `user/task_special`, whose processes they signal but do not account for.
+So a pool must go inside the pilot's task, and the pilot must then leave that cgroup. From 25.05 it can move to
+`user/task_special`, whose processes Slurm signals but does not account for. Before that it moves below its task, and `relay`
+passes the signals on.
 """
 
 from __future__ import annotations
@@ -104,10 +106,18 @@ def is_step_daemon(pid: int) -> bool:
     return proc.status(pid).get("Name") == "slurmstepd"
 
 
-def safe_slot(listed: Cgroup) -> Cgroup:
-    """A task cannot be a slot, because its processes would have to move down, out of reach of Slurm's signals."""
-    is_task = listed.name.startswith("task_") and step_of(listed.path) == listed.parent.parent.path
-    return listed.parent if is_task else listed
+def is_task(cgroup: Cgroup) -> bool:
+    return cgroup.name.startswith("task_") and step_of(cgroup.path) == cgroup.parent.parent.path
+
+
+def slot_around(home: Cgroup) -> Cgroup:
+    """The slot of a pool that is in `home`. It includes `task_special`, where a step has that."""
+    return home.parent if is_task(home) and home.parent.child(SPECIAL_TASK).exists() else home
+
+
+def slot_for(listed: Cgroup, own: Cgroup) -> Cgroup:
+    """The slot of a pilot in `own`, which the site serves because it is in or below `listed`."""
+    return slot_around(next(filter(is_task, own.lineage()), listed))
 
 
 def task_of(slot: Cgroup, pid: int) -> Cgroup | None:
@@ -125,14 +135,16 @@ def task_of(slot: Cgroup, pid: int) -> Cgroup | None:
     return next((tasks[name] for name in named if name in tasks), None)
 
 
+def step_daemon(path: str) -> int | None:
+    """Only root can put a process where it is looked for."""
+    step = step_of(path)
+    return next(filter(is_step_daemon, Cgroup(f"{step}/slurm").own_pids() if step else ()), None)
+
+
 def job_in(path: str) -> str | None:
     """The job and the step, such as `17.batch`, as root's step daemon names them. A cgroup's name may not tell."""
-    step = step_of(path)
-    for pid in Cgroup(f"{step}/slurm").own_pids() if step else ():
-        title = " ".join(proc.command_line(pid))
-        if title.startswith("slurmstepd: [") and proc.uids(pid) == {0}:
-            return title.partition("[")[2].partition("]")[0].split()[0]
-    return None
+    title = " ".join(proc.command_line(pid)) if (pid := step_daemon(path)) else ""
+    return title.partition("[")[2].partition("]")[0].partition(" ")[0] or None
 
 
 def remove_remains(slot: Cgroup) -> bool:
