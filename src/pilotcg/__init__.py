@@ -1,3 +1,3 @@
 """A payload manager for grid pilots. Pilots written in Python use `pilotcg.pilot`, payloads `pilotcg.payload`."""
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"

@@ -73,7 +73,8 @@ def test_a_killed_glidein_counts_against_its_factor_in_logs_and_in_history():
     finish(2, BUSY)
     (DESK / "logs/job.3.0.err").write_text(glidein.shut_down())
 
-    _, by_factor, by_entry, advice = follow(4)
+    _, by_factor, by_entry, by_owner, advice = follow(5)
+    assert re.search(r"pilot / observing +1 +0 +30 ", by_owner)
     assert (
         "too little data" in by_factor
         and re.search(r"second +2 +1 +6 ", by_entry)

@@ -15,7 +15,7 @@ from pilotcg.policy import file as policy_file
 from pilotcg.wire import ledger, plan
 
 
-@pytest.fixture(params=["0.1.0", "0.2.0"])
+@pytest.fixture(params=["0.1.0", "0.2.0", "0.3.0"])
 def released(request):
     return ROOT / f"tests/data/release-{request.param}"
 
@@ -68,9 +68,22 @@ def test_its_policy_files_load(released):
     assert policy_file.load(str(released / "site.yaml"))["user_writable"] == ["cpu", "io.weight"]
 
 
+def test_the_prior_the_label_and_the_usage_record_of_0_3_0_open_whole(new_pilot):
+    released = ROOT / "tests/data/release-0.3.0"
+    pilot = new_pilot("polling", None, "--config", released / "advised.yaml")
+    assert pilot.status()["policy"]["pool.prior"].keys() == {"memory", "cpus", "duration"}
+    (row,) = json.loads(pilot.cli("fleet", "--json", "--by", "entry,factor", released / "lost.err").stdout)[
+        "groups"
+    ]
+    assert (row["name"], row["pilots_lost"]) == ("gate / memory 1.25, cores 1", 1)
+    with open(released / "usage.log") as log:
+        assert json.loads(pilot.cli("site", "usage", "--json", stdin=log).stdout)["cpu_seconds"] == 30.5
+
+
+@pytest.mark.parametrize("version", ["0.2.0", "0.3.0"])
 @pytest.mark.parametrize("name", ["journal.jsonl", "glidein.err"])
-def test_the_journal_and_the_packed_journal_of_0_2_0_open_whole(pilot, name):
-    released = ROOT / "tests/data/release-0.2.0"
+def test_the_journal_and_the_packed_journal_open_whole(pilot, name, version):
+    released = ROOT / f"tests/data/release-{version}"
     written = [json.loads(line)["report"] for line in (released / "journal.jsonl").read_text().splitlines()]
     shown = pilot.cli("history", "--json", "--journal", released / name).stdout
     assert list(map(json.loads, shown.splitlines())) == written

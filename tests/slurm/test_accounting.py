@@ -34,7 +34,7 @@ ENDINGS = {
 }
 
 
-IS_NEW = int(shell("sinfo --version").split()[1][:2]) >= 25
+IS_NEW = int(shell("slurmd -V").split()[1][:2]) >= 25
 # Each has its cgroup.conf, its slurm.conf, and the setting that it lacks for admin mode.
 NODES = {
     "as it comes": ("", "", None if IS_NEW else SIGNALS),

@@ -74,7 +74,7 @@ class PayloadGroup(base.PayloadGroup):
     def files_in_use(self):
         return {"database": 300 * MIB}
 
-    def fits_in(self, limit):
+    def squeeze(self, limit):
         return self.used <= limit
 
     def end(self, by=None):

@@ -191,7 +191,12 @@ class Model:
     def store(self, effect):
         self._storing = effect
 
+    def squeeze(self, effect):
+        self._squeezing = effect
+
     def finish_storing(self):
+        if effect := vars(self).pop("_squeezing", None):
+            self.driver.report(events.Done(effect, effect.payload.group.squeeze(effect.limit)))
         while self._storing and self.disk.state != "hung" and self.driver:
             effect, self._storing = self._storing, None
             self.driver.report(events.Done(effect, self.disk.store(effect.entries)))

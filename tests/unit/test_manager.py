@@ -1,5 +1,6 @@
 """The manager's decisions, on a clock that the test moves."""
 
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
@@ -9,7 +10,7 @@ from support.model import Model
 from pilotcg.decide import limits
 from pilotcg.decide.life import State
 from pilotcg.errors import Invalid, NoRoom
-from pilotcg.manager.core import changes
+from pilotcg.manager.core import changes, events
 
 USR1 = 10
 
@@ -30,6 +31,27 @@ def test_a_victim_is_spared_if_the_shortage_passes_during_its_grace(model):
     grower.use(100)
     model.pass_time(20)
     assert victim.finish().group.is_dead is False and victim.payload.life.intent is None
+
+
+def test_a_request_that_fails_halfway_is_not_saved_and_ends_its_manager(model, monkeypatch):
+    job = model.launch(100)
+    monkeypatch.setattr(model.state, "audit", lambda *_, **__: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        model.ask("prioritise", name=job.name, priority=7)
+    assert model.ask("status") is None
+    with pytest.raises(ZeroDivisionError):
+        model.pass_time(0.1)
+    model.replace_manager()
+    assert job.payload.demand.priority == 0
+
+
+def test_a_lower_limit_is_set_only_once_the_payload_has_been_squeezed_apart_from_the_loop(model, monkeypatch):
+    job, waiting = model.launch(100).use(20), []
+    monkeypatch.setattr(model, "squeeze", waiting.append)
+    assert model.ask("resize", name=job.name, memory=50 * MIB) is None and model.ask("status")
+    assert job.group.limits.own == 100 * MIB
+    model.driver.report(events.Done(waiting[0], True))
+    assert job.group.limits.own == 50 * MIB and waiting[0].asked.caller.replies
 
 
 def test_events_wait_in_order_for_a_supervisor_that_is_away(model):

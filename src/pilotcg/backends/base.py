@@ -81,9 +81,6 @@ class GroupReader(Protocol):
     def is_past(self, limits: Limits, now: float) -> bool:
         """After a measurement: whether it is past its own limit, and the kernel will not kill it for that."""
 
-    def fits_in(self, limit: int) -> bool:
-        """Whether a limit this low would kill nothing."""
-
     def pids(self) -> list[int]: ...
     def thread_ids(self) -> list[int]: ...
     def holds(self, pid: int) -> bool: ...
@@ -124,6 +121,10 @@ class PayloadGroup(GroupReader, Protocol):
 
     def apply(self, limits: Limits) -> None:
         """Bring the limits in force in line with these. Safe to repeat."""
+
+    def squeeze(self, limit: int) -> bool:
+        """Take back its page cache, and say whether a limit this low would kill nothing. Called apart from the loop."""
+        return True
 
     def repair(self) -> list[str]:
         """Undo tampering, and name what was tampered with."""

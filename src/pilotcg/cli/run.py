@@ -263,7 +263,7 @@ def main(arguments: list[str]) -> int:
         Delivery(request, job).deliver(refusal(request.name, info.get("mode"), request.memory, str(error)))
         return request.exit_code_for.get("refused", FAILED)
     if NOTEBOOK_OPTION in request.command and request.report:
-        from pilotcg.supervisor.jupyter import supervise_kernel
+        from pilotcg.ipython.supervisor import supervise_kernel
 
         os._exit(supervise_kernel(request, job))
     os._exit(supervise(request, job))  # nothing is buffered, and the interpreter's tidying up takes time

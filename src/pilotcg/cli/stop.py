@@ -37,7 +37,7 @@ def _summary(status: Status) -> list[str]:
     return [
         f"stopped after {format_duration(totals['seconds'])} in {status['mode']} mode",
         f"  payloads  {outcomes or 'none'}",
-        f"  booked    at most {format_size(totals['most_booked'])} of {format_size(pool['bookable'])}, "
+        f"  booked    at most {format_size(totals['most_booked'])} of {format_size(pool['most_bookable'])}, "
         f"on an allocation of {format_size(pool['allocation'])}",
         f"  used      at most {format_size(totals['most_used'])} of {format_size(pool['limit'])}, as sampled",
         f"  CPU       {format_duration(totals['cpu_seconds'])}, "

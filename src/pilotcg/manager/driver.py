@@ -28,6 +28,9 @@ class Services(Protocol):
     def store(self, effect: e.Store) -> None:
         """Returns at once. The result comes later, as an event."""
 
+    def squeeze(self, effect: e.Squeeze) -> None:
+        """Likewise."""
+
     def leave(self, effect: e.Leave) -> None: ...
 
 
@@ -40,18 +43,32 @@ class Driver:
         self._events: collections.deque[e.Event] = collections.deque()
         self._effects: collections.deque[e.Effect] = collections.deque()
         self._alarms: dict[str | None, dict[Topic, Alarm]] = collections.defaultdict(dict)  # by payload
-        self._retry = Alarm(timers, self._run)
+        self._retry, self._has_crashed = Alarm(timers, self._run), False
 
     def submit(self, event: e.Event) -> None:
         """Raises OSError if the core could not measure what it needed. The event may then be sent again."""
+        if self._has_crashed:
+            return
         self._run()
         try:
             self._effects += self._core.step(event)
         except OSError:
             self._effects += self._core.take_effects()
             raise
+        except Exception as error:
+            self._crash(error)
+            raise
         finally:
             self._run()
+
+    def _crash(self, error: Exception) -> None:
+        """The state may be half changed. The caller gets its error, and the next manager starts from the ledger."""
+
+        def end() -> None:
+            raise error
+
+        self._has_crashed = True
+        self._timers.after(0, end)
 
     def report(self, done: e.Done) -> None:
         """The result of an effect that took its time."""
@@ -60,7 +77,7 @@ class Driver:
 
     def _run(self) -> None:
         """Effects go in order, and their results follow. One that lacks a descriptor holds up the rest."""
-        while pending := self._effects or self._events:
+        while not self._has_crashed and (pending := self._effects or self._events):
             try:
                 if self._effects:
                     self.carry_out(self._effects[0])
@@ -99,7 +116,7 @@ class Driver:
             self._backend.sweep(effect.ids)
         elif kind is e.Log:
             log.info("%s", printable(effect.text))
-        elif kind in (e.Rank, e.Audit, e.Store, e.Leave):
+        elif kind in (e.Rank, e.Audit, e.Store, e.Squeeze, e.Leave):
             getattr(self._services, kind.__name__.lower())(effect)
         else:
             self._events.append(e.Done(effect, self._result_of(effect)))

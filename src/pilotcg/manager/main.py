@@ -13,9 +13,10 @@ import select
 import signal
 import sys
 import time
+from typing import cast
 
 from pilotcg import backends, boot
-from pilotcg.backends.base import Topic, Wakeup
+from pilotcg.backends.base import PayloadGroup, Topic, Wakeup
 from pilotcg.base.clock import Clock
 from pilotcg.errors import PilotcgError, explain
 from pilotcg.linux import libc, proc
@@ -81,6 +82,7 @@ class Manager:
             "pilots_job_ad": self._plan["pilots_job_ad"],
         }
         self._directory = Directory(self._plan, info)
+        self._squeezer: Worker | None = None
         self.is_orphaned = False
 
     def _submit(self, event: e.Event) -> None:
@@ -156,6 +158,14 @@ class Manager:
             self._loop.call_from_thread(lambda: self._driver.report(e.Done(effect, result)))
 
         self._disk.submit(on_the_disk)
+
+    def squeeze(self, effect: e.Squeeze) -> None:
+        def apart() -> None:
+            fits = cast(PayloadGroup, effect.payload.group).squeeze(effect.limit)
+            self._loop.call_from_thread(lambda: self._driver.report(e.Done(effect, fits)))
+
+        self._squeezer = self._squeezer or Worker()
+        self._squeezer.submit(apart)
 
     def leave(self, effect: e.Leave) -> None:
         self._backend.dismantle()

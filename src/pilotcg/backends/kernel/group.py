@@ -162,14 +162,14 @@ class PayloadCgroup(PayloadGroup):
             return False
         return self._usage.size > limits.own and self.measure().size > limits.own
 
-    def fits_in(self, limit: int) -> bool:
+    def squeeze(self, limit: int) -> bool:
         """A lower memory.high takes back page cache as a lower memory.max would, but never kills."""
         brake = self._cgroup.read("memory.high")
         self._cgroup.try_write("memory.high", limit)
         try:
             return (self._cgroup.number("memory.current") or 0) <= limit + _CHARGED_AHEAD
         finally:
-            self._cgroup.try_write("memory.high", brake)
+            self._cgroup.try_write("memory.high", self._written.get("memory.high", brake))
 
     def _hand_over(self, uid: int, gid: int) -> None:
         self._cgroup.try_write("cgroup.max.depth", _MAX_DEPTH)

@@ -85,9 +85,6 @@ class ProcessTree(PayloadGroup):
         reprieve = limits.reprieve[usage.used > limits.own * _SMALL_OVERSHOOT]
         return usage.used > limits.own and not usage.is_in_doubt and now >= reprieve
 
-    def fits_in(self, limit: int) -> bool:
-        return self.measure(exact=True).used <= limit
-
     def _living(self, nested: bool = True) -> dict[int, proc.Stat]:
         living = {}
         for pid, start in list(self.members.items()):

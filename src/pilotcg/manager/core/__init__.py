@@ -79,6 +79,7 @@ _PAYLOAD_WAKEUPS: dict[Topic, Callable[[ManagerState, Payload], object]] = {
 _RESULTS: dict[type, Callable[[ManagerState, Any, Any], object]] = {
     e.Confine: admission.after_confining,
     e.WriteFile: adjustments.after_writing,
+    e.Squeeze: adjustments.after_squeezing,
     e.Repair: inspector.after_repair,
     e.Remove: finishing.after_removal,
     e.Store: journalling.after_storing,

@@ -26,7 +26,8 @@ def named(state: ManagerState, name: str) -> Payload:
     return found[0]
 
 
-def resize(state: ManagerState, asked: e.Asked) -> m.Done:
+def resize(state: ManagerState, asked: e.Asked, fits: bool | None = None) -> m.Done | None:
+    """A lower limit is asked for twice: `fits` is known only once the payload has been squeezed."""
     policy, payload, request = state.policy, named(state, asked.request["name"]), asked.request["memory"]
     inspector.follow_users_changes(state, payload)
     if (more := request - payload.demand.request) > 0:
@@ -41,12 +42,22 @@ def resize(state: ManagerState, asked: e.Asked) -> m.Done:
     limit = limits.own_limit(policy, resized) or request
     if more < 0 or limit < (payload.limits.own or limit):
         changes.measure(state, payload, exact=True)
-        if payload.size >= min(limit, request) or not payload.group.fits_in(limit):
+        if payload.size >= min(limit, request) or fits is False:
             raise NoRoom(
                 f"{payload.demand.name} is using {format_size(payload.size)}, which does not fit in "
                 f"{format_size(request)}. Ask for more, or try again when it has freed some"
             )
+        if fits is None:
+            state.emit(e.Squeeze(payload, limit, asked))
+            return None
     return resize_unchecked(state, asked)
+
+
+def after_squeezing(state: ManagerState, effect: e.Squeeze, fits: bool) -> None:
+    try:
+        state.answer(effect.asked.caller, resize(state, effect.asked, fits) or {})
+    except PilotcgError as error:
+        state.emit(e.Tell(effect.asked.caller, protocol.failure(error)))
 
 
 def resize_unchecked(state: ManagerState, asked: e.Asked) -> m.Done:

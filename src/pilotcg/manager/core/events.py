@@ -85,6 +85,14 @@ class WriteFile(NamedTuple):
     caller: Caller
 
 
+class Squeeze(NamedTuple):
+    """Make room for a lower limit, which takes a while. The result says whether the payload fits in it."""
+
+    payload: Payload
+    limit: int
+    asked: Asked
+
+
 class Repair(NamedTuple):
     """Undo tampering. The result names the files that were put back."""
 
@@ -156,6 +164,6 @@ class Leave(NamedTuple):
     is_dormant: bool = False  # the next `run` may start another manager for the same pilot
 
 
-_OnPayloads = Union[Confine, Apply, WriteFile, Repair, Kill, KillOne, Remove, Rank]
+_OnPayloads = Union[Confine, Apply, WriteFile, Squeeze, Repair, Kill, KillOne, Remove, Rank]
 _OnThePool = Union[SetPool, RestrainPilot, Sweep]
 Effect = Union[Save, Remind, Answer, Tell, Log, Audit, Store, Leave, _OnThePool, _OnPayloads]

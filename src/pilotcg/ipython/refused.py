@@ -1,6 +1,6 @@
 """Stands in for a kernel that was not admitted. Jupyter shows only what a kernel says, so one has to say why.
 
-python -m pilotcg.notebook.refused TEXT -f CONNECTION_FILE
+python -m pilotcg.ipython.refused TEXT -f CONNECTION_FILE
 """
 
 from __future__ import annotations

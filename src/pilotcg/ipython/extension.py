@@ -16,10 +16,8 @@ from types import FrameType, TracebackType
 from typing import Any
 
 from pilotcg import payload
+from pilotcg.ipython import variables, words
 from pilotcg.linux import proc
-from pilotcg.notebook import variables, words
-
-__all__ = ["MemoryInterrupt", "load_ipython_extension"]
 
 _SECONDS_TO_HEAR = 0.05
 _STILL_FULL = 0.8

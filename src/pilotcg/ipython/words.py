@@ -11,7 +11,7 @@ from pilotcg.base.units import MIB, format_size
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from pilotcg.notebook.variables import Holder
+    from pilotcg.ipython.variables import Holder
     from pilotcg.wire.documents import Report
 
 LOSS_VARIABLE = "PILOTCG_PREVIOUS_KERNEL"  # by which a supervisor tells a new kernel what became of the last

@@ -7,8 +7,8 @@ import os
 
 from pilotcg.batch.base import Job
 from pilotcg.errors import PilotcgError
+from pilotcg.ipython import words
 from pilotcg.linux.signals import signal
-from pilotcg.notebook import words
 from pilotcg.supervisor import child
 from pilotcg.supervisor.main import supervise
 from pilotcg.supervisor.request import Request
@@ -50,5 +50,5 @@ def _become_a_kernel_that_says(text: str, request: Request, connection_file: str
     child.restore_signals([])
     for fd in (0, 1):  # the supervisor has put /dev/null there for its own use
         os.set_inheritable(fd, True)
-    command = [request.command[0], "-m", "pilotcg.notebook.refused", text, "-f", connection_file]
+    command = [request.command[0], "-m", "pilotcg.ipython.refused", text, "-f", connection_file]
     os.execvpe(command[0], command, request.environment)
