@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -46,14 +47,17 @@ def test_one_switch_stops_overbooking_and_the_other_lifts_limits(factor):
     prior = {
         "memory": 0.1,
         "cpus": 0.1,
-        "kinds": ["pilot/256/1/ = 90 0.01; 3000 3600;" + " 30" * 10 + ";" + " 0" * 10],
+        "kinds": ["pilot/128/1/ = 90 0.01; 3000 3600;" + " 30" * 10 + ";" + " 0" * 10],
     }
     policy = {"pool": {"overbook": factor, "overbook_cpus": factor, "prior": prior}}
+    mib = 256 if factor == 2 else 128
     gate, gone = f"/tmp/gate-{factor}", "leave_in_queue = false"
-    with Glidein(policy, mib=512, config=WITHOUT_PUSHES) as glidein:
-        first = Job(f"until:{gate}", 256, gone, count=4).await_event("Job executing", times=4)
+    with Glidein(policy, mib=512 if factor == 2 else 1024, config=WITHOUT_PUSHES) as glidein:
+        first = Job(f"until:{gate}", mib, gone, count=4).await_event("Job executing", times=4)
+        claimed_at = int(time.time())
+        wait_for(lambda: time.time() > claimed_at + 1, "the next second")
         with switched("no-overbooking.config"):
-            second = Job(f"until:{gate}-2", 256, gone, count=4)
+            second = Job(f"until:{gate}-2", mib, gone, count=4)
             Path(gate).touch()
             first.await_event("Normal termination (return value 0)", times=4)
             second.await_event("Job executing", times=2)

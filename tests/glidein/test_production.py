@@ -79,7 +79,7 @@ class TestFirstGlidein:
         assert (ad["NumShadowStarts"], ad["ChirpPilotcgEvictions"]) == (2, 1)
         assert ad["ChirpPilotcgCpuSecondsLost"] == round(glidein.report_of(evicted)["cpu_seconds"])
         Path("/tmp/end").touch()
-        assert production.finished()["NumShadowStarts"] == 1 and "ChirpPilotcgEvictions" not in production.ad
+        assert production.finished()["NumShadowStarts"] == 1 and production.ad["ChirpPilotcgEvictions"] == 0
 
     def test_a_fast_shutdown_is_journalled_as_the_pilots(self, glidein):
         come_home(glidein, "job.1.0.err")

@@ -205,8 +205,6 @@ TotalSlotCpus = SlotEval("slot1", TotalSlotCpus - Cpus + PilotcgFreeCpus)
 SlotMergeConstraint = {_IS_A_COPY}
 TotalMemory = SlotEval("slot1", TotalMemory - Memory + PilotcgFreeMemory)
 TotalCpus = SlotEval("slot1", TotalCpus - Cpus + PilotcgFreeCpus)
-PilotcgClaimedMemory = SlotEval("slot1", TotalSlotMemory - Memory)
-PilotcgClaimedCpus = SlotEval("slot1", TotalSlotCpus - Cpus)
 - machine
 """
 
@@ -234,14 +232,10 @@ def _cores(most: int, widest: int) -> str:
     )
 
 
-def _really_left(resource: str, real: int) -> str:
-    """A dynamic slot's ad is as old as its claim, so a schedd reuses only claims that were made within the size."""
-    of_dynamic = f"{real} - PilotcgClaimed{resource} + {resource}"
-    of_static = f"{resource} * {real} / Total{resource}" if resource == "Memory" else resource
-    return (
-        f"PartitionableSlot =?= true ? (SlotID == 1 ? {real} - TotalSlot{resource} + {resource} : {resource}) : "
-        f"DynamicSlot =?= true ? (SlotID == 1 ? {of_dynamic} : {resource}) : {of_static}"
-    )
+def _really_left(resource: str, real: int, of_static: str) -> str:
+    of_main = f"{real} - TotalSlot{resource} + {resource}"
+    is_static = "PartitionableSlot =!= true && DynamicSlot =!= true"
+    return f"PartitionableSlot =?= true && SlotID == 1 ? {of_main} : {is_static} ? {of_static} : {resource}"
 
 
 def _label(status: Status, policy: Policy) -> str:
@@ -292,7 +286,9 @@ def _enforcing(scripts: str, status: Status, policy: Policy, memory_factor: floa
         one_slot=one_slot,
         fixed_memory=round(int(certain + 0.01) * memory_factor),
         fixed_slots=FIXED_SLOTS,
-        real_memory=_really_left("Memory", round(share * memory_factor)),
-        real_cpus=_really_left("Cpus", math.ceil(pool["cpus"])) if books_cores else "Cpus",
+        real_memory=_really_left(
+            "Memory", real := round(share * memory_factor), f"Memory * {real} / TotalMemory"
+        ),
+        real_cpus=_really_left("Cpus", math.ceil(pool["cpus"]), "Cpus") if books_cores else "Cpus",
         supervisor=_SUPERVISORS_MIB,
     )
