@@ -93,7 +93,7 @@ def test_a_policy_that_cannot_be_written_leaves_the_old_one(desk):
 
 
 def test_gpus_and_disk_are_named_and_the_baseline_too(desk):
-    (desk.directory / "history").write_text(as_long([*queue(RequestDisk=2**20)[:40], ad(999, RequestGPUs=1)]))
+    (desk.directory / "history").write_text(as_long([*queue(RequestDisk=2**22)[:40], ad(999, RequestGPUs=1)]))
     text = desk.cli("advise", "history", *SIZE, "--today", "1.25,1.25").stdout
     assert (
         "1 of the jobs need a GPU" in text

@@ -50,7 +50,7 @@ def test_each_quirk_of_condor_history(read, form):
         ({"ResidentSetSize": 1_000_000, "ResidentSetSize_RAW": 900 * 1024}, usual),
         ({"ResidentSetSize": None, "MemoryUsage": 900}, usual),
         ({"RequestMemory": None, "requestmemory": 4000.0}, usual),
-        ({"RequestMemory": growing, "MemoryProvisioned": 4000}, usual),
+        ({"RequestMemory": growing, "MemoryProvisioned": 4000}, (4000, *usual[1:])),
         ({"RequestMemory": growing}, "no_request"),
         ({"RequestCpus": Expression("Wanted"), "CpusProvisioned": 4}, (*usual[:4], 4)),
         ({"NumJobStarts": 3, "RemoteWallClockTime": 9000, "LastRemoteWallClockTime": 3600}, usual),

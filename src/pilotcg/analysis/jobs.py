@@ -52,9 +52,11 @@ def damaged(command: str) -> Job:
 
 
 def htcondors_slot(request: float | None, given: float | None, peak: float | None) -> float | None:
-    """HTCondor rounds a request up. A slot that was larger still, being static or reused, counts if the job needed it."""
+    """Most pools round a request up. A slot that was larger still, being static or reused, counts if the job needed it."""
     rounded = request and math.ceil(request / _HTCONDORS_STEP) * _HTCONDORS_STEP
-    return given if rounded and given and rounded < (peak or 0) <= given else rounded
+    if not (request and rounded and given):
+        return rounded
+    return given if request <= given < rounded or rounded < (peak or 0) <= given else rounded
 
 
 def is_held_for_memory(code: float | None, subcode: float | None) -> bool:

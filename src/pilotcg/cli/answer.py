@@ -12,7 +12,7 @@ from pilotcg.analysis.advice import FEWEST_RUNS, MOST_WORK_LOST, Advice, Check
 from pilotcg.analysis.replay import Forecast
 from pilotcg.analysis.replayed_pilot import Slot
 from pilotcg.analysis.runs import Run
-from pilotcg.base.units import format_duration, format_size
+from pilotcg.base.units import GIB, format_duration, format_size
 from pilotcg.cli import terminal
 from pilotcg.policy.keys import Policy
 
@@ -168,7 +168,7 @@ class Answer:
             yield f"Left out: {jobs_that(count, sample.LEFT_OUT[why])}."
         for what, count in (+self.jobs.assumed).items():
             yield f"Assumed: {jobs_that(count, sample.ASSUMED[what])}."
-        if disk := self._disk_needed():
+        if (disk := self._disk_needed() or 0) > GIB:
             yield f"Assumed: a pilot has the {format_size(disk)} of disk that its jobs request. Disk is not overbooked."
         if self.jobs.history_command and set(self.left_out + self.jobs.assumed) & set(sample.MISSING_FIELDS):
             yield f"A history with all the fields comes from: {self.jobs.history_command}"

@@ -125,6 +125,10 @@ def main(arguments: list[str]) -> int:
     reader = _read(terminal.files_or_pipe(options.logs, "fleet"), found, jobs)
     if fleet.is_of_jobs(by) and found.live and not found.tallies[by]:
         tell("slots' ads do not tell jobs apart. Add job history, or the pilots' logs")
+    if options.plot:
+        plots.save(plots.of_fleet(found, by), options.plot)
+    if jobs:
+        files.write_output(options.report, fleet_report.page(found, jobs))
     if options.prometheus:
         print(exports.fleets_prometheus(found), end="")
     elif options.json:
@@ -144,8 +148,4 @@ def main(arguments: list[str]) -> int:
         print(json.dumps(document))
     else:
         _print(found, by)
-    if options.plot:
-        plots.save(plots.of_fleet(found, by), options.plot)
-    if jobs:
-        files.write_output(options.report, fleet_report.page(found, jobs))
     return 0

@@ -17,7 +17,7 @@ from pilotcg.cli.fleet_text import share
 
 GROUPINGS = ("factor", "site", "day", "owner,factor", "width,factor")
 _MOST_ROWS = 40
-_NOT_OF_JOBS = ("DIED", "BOOKED", "IDLE", "MODES")
+_LEFT_OUT = ("BOOKED", "IDLE", "REFUSED", "MODES")  # so that a table fits the page
 _PAGE = """\
 <!doctype html>
 <html lang="en">
@@ -29,8 +29,9 @@ _PAGE = """\
   img {{ max-width: 100% }}
   div {{ overflow-x: auto }}
   table {{ border-collapse: collapse; font-size: 14px }}
-  th, td {{ padding: 0.2rem 0.5rem; text-align: right; border-bottom: 1px solid #ddd; white-space: nowrap }}
-  tr > :first-child {{ text-align: left; max-width: 22rem; overflow: hidden; text-overflow: ellipsis }}
+  th, td {{ padding: 0.2rem 0.5rem; text-align: right; border-bottom: 1px solid #ddd }}
+  td {{ white-space: nowrap }}
+  tr > :first-child {{ text-align: left; max-width: 18rem; overflow: hidden; text-overflow: ellipsis }}
 </style>
 <h1>What overbooking did</h1>
 {}
@@ -99,7 +100,7 @@ def _section(fleet: Fleet, by: str) -> Sequence[str]:
     if not rows:
         return []
     picture = base64.b64encode(plots.rendered(plots.of_fleet(fleet, by), "svg")).decode()
-    names = [name for name in fleet_text.cells(rows[0]) if "," not in by or name not in _NOT_OF_JOBS]
+    names = [name for name in fleet_text.cells(rows[0]) if name not in _LEFT_OUT]
     shown = rows[-_MOST_ROWS:] if by == "day" else rows[:_MOST_ROWS]
     lines = ([row.name, *map(fleet_text.cells(row).__getitem__, names)] for row in shown)
     more = (

@@ -86,7 +86,7 @@ def of_advice(advice: Advice) -> Any:
             f"{row.overbook:g}", at, xytext=(0, -16), textcoords="offset points", ha="center"
         )
     by_memory[0].set(ylabel="work over the baseline's,\nwith 95% intervals")
-    by_memory[1].set(ylabel="core time lost, %")
+    by_memory[1].set(ylabel="core time lost, %", ylim=(-0.05, max(1, by_memory[1].get_ylim()[1])))
     figure.legend(*by_memory[0].get_legend_handles_labels(), loc="outside lower center", ncols=5)
     return figure
 
