@@ -104,7 +104,7 @@ def test_the_outcome_is_chirped(pilot, sandbox, at_once):
         line.startswith('set_job_attr_delayed ChirpPilotcgReason "The\\ payload\\ went') for line in heard
     )
     assert ("set_job_attr ChirpPilotcgSuggestedMemory 192" in heard) == at_once
-    assert ("set_job_attr_delayed ChirpPilotcgEvictions 2" in heard) == at_once
+    assert "set_job_attr_delayed ChirpPilotcgEvictions 2" in heard
 
 
 def test_a_dead_chirp_endpoint_fails_no_job(pilot, sandbox):

@@ -193,6 +193,9 @@ def connect(pilot):
 def test_each_field_of_a_managers_request_is_reached_and_survived(pilot, shape):
     """The caller is a real supervisor of a real payload, so nothing is turned away before its fields are used."""
     manager, replies = pilot.status()["manager_pid"], []
+    with connect(pilot) as cron:  # or no job would be held
+        cron.send({"op": "watch", "is_startd_cron": True})
+        cron.exchange({"op": "status"})
     for number in range(len(list(variations(getattr(wire_messages, shape), {})))):
         with sleeper() as pid, connect(pilot) as connection:
             id = None if shape == "Launch" else connection.exchange(launch_of(pid))["id"]
@@ -203,7 +206,14 @@ def test_each_field_of_a_managers_request_is_reached_and_survived(pilot, shape):
                 "SetFile": {"op": "set", "name": id, "file": "cpu.weight", "value": "5"},
                 "SetPriority": {"op": "prioritise", "name": id, "priority": 1},
                 "Resize": {"op": "resize", "name": id, "memory": 9 * MIB},
-                "HoldJob": {"op": "hold", "job_id": "1.0", "slot": "slot1", "reason": "x"},
+                "HoldJob": {
+                    "op": "hold",
+                    "job_id": "1.0",
+                    "slot": "slot1",
+                    "reason": "x",
+                    "subcode": 1,
+                    "is_due": True,
+                },
             }[shape]
             replies.append(connection.exchange(list(variations(getattr(wire_messages, shape), good))[number]))
             if id := id or replies[-1].get("id"):

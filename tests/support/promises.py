@@ -139,6 +139,7 @@ def check_end(pilot):
             assert job.report in (by_id[job.id], None), f"the journal tells another story of {job.name}"
             check_report(pilot, job, by_id[job.id])
     counted = collections.Counter(pilot.last_words.status["totals"]["outcomes"])
-    assert counted == collections.Counter(r["outcome"] for r in journal), "the totals differ from the journal"
+    outermost = (entry["report"]["outcome"] for entry in pilot.disk.entries if not entry["nested"])
+    assert counted == collections.Counter(outermost), "the totals differ from the journal"
     left = [each for each in pilot.backend.present.values() if each.limits and not each.is_dead]
     assert not (left and _enforces(pilot)), "a process is left"

@@ -109,9 +109,10 @@ def test_the_status_and_the_totals_add_up(new_model):
     model.pass_time(0.1)
     model.replace_manager()
     totals = model.status["totals"]
-    assert totals.pop("outcomes") == {"exited": 2, "evicted": 1}
+    assert totals.pop("outcomes") == {"exited": 1, "evicted": 1}
     assert totals == pytest.approx(
         {
+            **dict.fromkeys(("cpu_seconds_lost_at_limit", "timed_seconds", "cpu_wait_seconds"), 0),
             "started_at": 1.7e9 + 1000,
             "seconds": 6,
             "idle_seconds": 2,
