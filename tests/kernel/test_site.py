@@ -352,14 +352,21 @@ def test_a_start_that_is_given_up_leaves_the_slot_as_it_was(new_pilot, sites, wh
     pilot, before = new_pilot("admin", start=False), roots_pilots()
     as_it_was = pilot.slot.snapshot()
     start = pilot.spawn([*PILOTCG, *map(str, pilot.start_arguments())], stderr=subprocess.DEVNULL)
-    while not list(pilot.slot.path.glob("pilotcg-pool-*")):
+    while start.poll() is None and not list(pilot.slot.path.glob("pilotcg-pool-*")):
         time.sleep(0.02)
     if who_gives_up == "pilot":
         start.kill()
     else:  # as the service does when the time is up
         os.kill(max(child.pid for child in psutil.Process(sites().process.pid).children()), signal.SIGKILL)
     assert start.wait() != 0
-    wait_for(lambda: roots_pilots() <= before and pilot.slot.snapshot() == as_it_was, "root to clear up")
+
+    def is_cleared():  # a manager that was still starting may leave its log
+        marks = [
+            each / name for each in roots_pilots() - before for name in ("unclaimed", "pool", "pilot.json")
+        ]
+        return not any(map(Path.exists, marks)) and pilot.slot.snapshot() == as_it_was
+
+    wait_for(is_cleared, "root to clear up")
     wait_for(lambda: (pilot.slot.path / "cgroup.procs").read_text().split() == [str(pilot.slot.pilot.pid)])
 
 

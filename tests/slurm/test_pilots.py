@@ -33,13 +33,16 @@ def node():
 def test_advise_reads_what_sacct_prints(tmp_path):
     count = 30 if LONG else 3  # a replay needs 30
     submit = "cd /home/pilot; runuser -u pilot -- sbatch -o /dev/null"
+    since = shell("sleep 1; date +%FT%T")  # other tests' jobs are in the history too
     holding = Job(f"srun {shlex.join(steps('alloc:120 sleep:11'))}")
     shell(f"{submit} --array 1-{count - 1} --mem-per-cpu 64 --wrap 'sleep 1'; {submit} --wrap false")
     wait_for(
-        lambda: shell("sleep 1; sacct -anXP -o State").split().count("COMPLETED") == count, "the jobs", 240
+        lambda: shell(f"sleep 1; sacct -anXP -o State -S {since}").split().count("COMPLETED") == count,
+        "the jobs",
+        240,
     )
-    wait_for(lambda: "FAILED" in shell("sacct -anXP -o State"))
-    shell(f"{sacct.COMMAND} >{tmp_path}/history")
+    wait_for(lambda: "FAILED" in shell(f"sacct -anXP -o State -S {since}"))
+    shell(f"{sacct.COMMAND} -S {since} >{tmp_path}/history")
     found = json.loads(shell(f"pilotcg advise --memory 2G --cpus 8 --json <{tmp_path}/history"))
     assert (found["payloads"], found["left_out"], bool(found["forecasts"])) == (
         count,
@@ -201,7 +204,7 @@ def test_a_broken_service_fails_its_restart_and_removal_leaves_only_the_policy()
     POLICY.write_text("typo: 1\n")
     assert shell("systemctl restart pilotcg-site", check=False).returncode
     assert "polling" in shell("runuser -u pilot -- pilotcg start --memory 300 --pilot-pid $$")
-    shell("mkdir -p /run/pilotcg/pilots/1-1; touch /run/pilotcg/pilots/1-1/pilot.json")
+    shell("mkdir -p /run/pilotcg/pilots/1-1; touch /run/pilotcg/pilots/1-1/pool")
     assert "1 pilots still run" in shell("dpkg -r pilotcg 2>&1")
     assert POLICY.exists() and not Path("/opt/pilotcg").exists() and not Path("/usr/bin/pilotcg").exists()
     assert shell("systemctl is-active pilotcg-site.socket", check=False).returncode

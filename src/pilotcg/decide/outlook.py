@@ -189,6 +189,17 @@ class Outlook:
     def _futures(self) -> list[Future]:
         return [self._future(ask, use) for ask, use in self._running]
 
+    @functools.cached_property
+    def longest_to_go(self) -> float:
+        """The seconds after which the last of the running payloads is expected to end."""
+
+        def to_go(ask: Ask, use: Use) -> float:
+            course = self.newcomer(ask).course
+            later = [seconds for seconds in course.habits.durations if seconds > use.age] if course else []
+            return sum(later) / len(later) - use.age if later else 0
+
+        return max((to_go(*each) for each in self._running), default=0)
+
     def add(self, ask: Ask) -> None:
         newcomer = self.newcomer(ask)
         self.busy += newcomer.busy

@@ -143,14 +143,14 @@ class Scheduler:
                 return NOT_TIMED
             if not (speed := self._speed_to_expect(newcomer, count, pilot)):
                 return NONE_IDLE
-        if newcomer.seconds * tuning.LATENESS / speed > pilot.time_left:
+        if newcomer.seconds * tuning.LATENESS / speed > pilot.time_left or self._prolongs_the_drain(
+            newcomer, speed, pilot
+        ):
             return TOO_LATE
         if not policy.learns_memory or self.booked.memory + count * ask.request <= pilot.budget.attainable:
             return None
-        if not newcomer.course and newcomer.floor < ask.request:
-            at_risk = sum(
-                self.asks[id].request for id in self.extra if not outlook.newcomer(self.asks[id]).course
-            )
+        if 0 < newcomer.floor < ask.request:
+            at_risk = sum(self.asks[id].request for id in self.extra if outlook.newcomer(self.asks[id]).floor)
             if at_risk + (count - 0.5) * ask.request > tuning.UNKNOWN_EXTRA * pilot.budget.share:
                 return UNPROVEN
         if (caution := self.learnt.caution(pilot, policy.loss_max)) == 1:
@@ -161,6 +161,14 @@ class Scheduler:
             if outlook.has_memory_for(newcomer, count, pilot.budget.attainable, deviations)
             else MAY_NOT_FIT
         )
+
+    def _prolongs_the_drain(self, newcomer: Newcomer, speed: float, pilot: Snapshot) -> bool:
+        """A long payload that outlasts all the others would hold the whole pilot for itself."""
+        if not (pilot.lifetime and newcomer.course):
+            return False
+        seconds = (newcomer.course.typical_seconds + newcomer.seconds) / 2 / max(speed, tuning.DRAINING_SPEED)
+        drain = tuning.DRAIN * pilot.lifetime
+        return seconds > max(drain, pilot.time_left - drain) and seconds > self.outlook(pilot).longest_to_go
 
     def _speed_to_expect(self, newcomer: Newcomer, count: int, pilot: Snapshot) -> float:
         """0 if it would be too slow, or would slow the others too much."""

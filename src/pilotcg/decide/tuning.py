@@ -32,3 +32,5 @@ LEAST_IDLE = 0.15  # an extra payload starts if this share of the cores that it 
 LATENESS = 1.4  # on the time that nearly all of its kind take
 STARVED_SPEED = 0.25  # an extra payload that is slower than this is sent back,
 STARVED_FOR = 1 / 24  # once it has lost this much time, and more than it has worked
+DRAIN = 0.15  # at the end of a pilot's life. A longer extra payload reaches into that only beside one that does too,
+DRAINING_SPEED = 0.7  # and is taken to run at least this fast, since cores come free

@@ -79,9 +79,12 @@ class Relay:
         if self._in_group.pid is None:
             went_further = code == _FROM_KERNEL and number in _FROM_TERMINAL
         went_to_everyone = bool(self._apart and self._apart.saw(number))
-        if not went_further:
+        is_relayed = slurm.is_relay(sender)
+        if not (went_further or is_relayed):
             return [self.payload.pid]
         self.was_terminated_as_a_whole |= number == signal.SIGTERM and self.was_terminated
+        if is_relayed:
+            return []
         if slurm.is_step_daemon(sender) and (pids := self.list_pool_processes()):
             return pids
         if self._apart:

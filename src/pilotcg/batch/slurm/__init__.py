@@ -106,6 +106,11 @@ def is_step_daemon(pid: int) -> bool:
     return proc.status(pid).get("Name") == "slurmstepd"
 
 
+def is_relay(pid: int) -> bool:
+    """Whether it is `relay`, whose signals reach the payloads too."""
+    return f"{__name__}.relay" in proc.command_line(pid)
+
+
 def is_task(cgroup: Cgroup) -> bool:
     return cgroup.name.startswith("task_") and step_of(cgroup.path) == cgroup.parent.parent.path
 

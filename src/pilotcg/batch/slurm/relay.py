@@ -47,14 +47,14 @@ def ensure(slot: Cgroup) -> None:
 
 
 def _pass_on(number: int, task: Cgroup) -> None:
-    """All at once and the newest first, so that a supervisor's witnesses have it before the supervisor looks."""
+    """Through pidfds, so that a pid which is used again meanwhile gets nothing."""
 
     def members() -> set[int]:
         return {pid for child in task.children() if child.name != MANAGER_LEAF for pid in child.pids()}
 
     with contextlib.ExitStack() as cleanup:
         handles = {}
-        for pid in sorted(members(), reverse=True):
+        for pid in members():
             with contextlib.suppress(OSError):
                 handles[pid] = os.pidfd_open(pid)
                 cleanup.callback(os.close, handles[pid])
