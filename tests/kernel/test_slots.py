@@ -67,7 +67,7 @@ def test_the_manager_ends_when_its_slot_is_empty_of_the_pilot(new_pilot, mode):
 def test_nothing_above_the_parent_is_ever_taken_for_the_slot(new_pilot):
     slot = Slot("slurm", 512)
     for name in (".", "cgroup.procs", "cgroup.subtree_control"):
-        os.chown(slot.path.parent / name, slot.uid, slot.uid)
+        os.chown(slot.path.parent.parent / name, slot.uid, slot.uid)
     pilot = new_pilot("delegated", slot=slot, start=False)
     assert "nor its parent belongs to" in pilot.cli(*pilot.start_arguments(), expect=1).stderr
     facts = json.loads(pilot.cli("doctor", "--json").stdout)

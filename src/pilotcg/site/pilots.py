@@ -10,6 +10,7 @@ import collections
 import contextlib
 import fcntl
 import os
+import re
 import shutil
 import time
 from collections.abc import Callable
@@ -34,10 +35,8 @@ _UNCLAIMED = "unclaimed"  # is there until the pilot has been told of its manage
 
 
 def directories(uid: int | None = None) -> list[str]:
-    prefix = "" if uid is None else f"{uid}-"
-    return [
-        f"{DIRECTORIES}/{each}" for each in sorted(files.try_list(DIRECTORIES)) if each.startswith(prefix)
-    ]
+    form = re.compile(rf"{'[0-9]+' if uid is None else uid}-[0-9]+")
+    return [f"{DIRECTORIES}/{each}" for each in sorted(files.try_list(DIRECTORIES)) if form.fullmatch(each)]
 
 
 def new_directory(uid: int, gid: int) -> tuple[str, int]:

@@ -75,7 +75,8 @@ def sample(directory: str, pool: Cgroup) -> dict[str, Any] | None:
             record[f"{prefix}cpu_seconds"] = round(microseconds / 1e6, 2)
             record[f"{prefix}peak_bytes"] = max(peak, record.get(f"{prefix}peak_bytes", 0))
             record["seconds"] = round(time.time() - record["started"])
-    _save(directory, record)
+    with contextlib.suppress(OSError):  # a full /run must keep no pool alive
+        _save(directory, record)
     return record
 
 
