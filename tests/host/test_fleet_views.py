@@ -87,5 +87,17 @@ def test_the_report_has_the_gain_and_the_forecast_and_names_stay_text(fleet, tmp
     ] * 5
 
 
-def test_an_empty_file_is_called_empty(fleet):
+def test_a_glidein_in_which_pilotcg_did_not_start_is_unhealthy(fleet):
+    ads = [
+        {"MyType": "Machine", "Name": f"slot{n}@g", "GLIDEIN_Site": "S", "PilotcgMode": "none"}
+        for n in (1, 2)
+    ]
+    assert (
+        'pilots_unhealthy{site="S",factor="memory 1, cores 1"} 1\n'
+        in fleet([as_long(ads)], "--prometheus").stdout
+    )
+
+
+def test_an_empty_file_is_called_empty_and_has_no_series(fleet):
+    assert all(line[0] == "#" for line in fleet([""], "--prometheus").stdout.splitlines())
     assert "in0 is empty" in fleet([""], expect=1).stderr

@@ -95,6 +95,7 @@ def test_a_clean_exit_scancel_and_a_time_limit_are_accounted_for(node, trial, ca
     set_up_node(cgroup_config, f"ACCOUNTING=1 SLURM_CONFIG={slurm_config}")
     checked = json.loads(shell("pilotcg site check --json", check=False).stdout)
     assert checked["service"] == ("declines" if lacking else "serves")
+    assert (lacking or "no pilots") in shell("COLUMNS=300 pilotcg site status")
     jobs, truths = end_in_each_way(["COMPLETED"] if slurm_config else ENDINGS)
     for ending, job in jobs.items():
         truth = truths[ending]

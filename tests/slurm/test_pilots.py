@@ -173,6 +173,7 @@ def test_groups_a_reload_a_step_and_a_stranger():
     )
     POLICY.write_text(good)
     reload_with("systemctl reload pilotcg-site")
+    assert "fatal" not in shell("journalctl -u pilotcg-site")
     POLICY.write_text(good + "typo: 1\n")
     assert shell("systemctl reload pilotcg-site", check=False).returncode
     reload_with("systemctl kill -s HUP --kill-whom=main pilotcg-site")

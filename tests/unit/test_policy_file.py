@@ -217,7 +217,7 @@ def test_drop_ins_replace_keys_and_add_users(tmp_path):
     (tmp_path / "site.d").mkdir()
     for name, number in {
         "site.yaml": 1,
-        "site.d/20.yaml": 3,
+        "site.d/20.yml": 3,
         "site.d/10.yaml": 2,
         "site.d/30.yaml.rpmsave": 4,
     }.items():

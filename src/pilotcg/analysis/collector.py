@@ -11,7 +11,7 @@ from pilotcg.base.units import MIB
 from pilotcg.batch.htcondor.startd_ads import OUTCOME_COUNTS, SUMS
 from pilotcg.wire.documents import Factors, PilotSummary, Sums
 
-COMMAND = "condor_status -long -constraint 'PilotcgId =!= undefined && DynamicSlot =!= true'"
+COMMAND = "condor_status -long -constraint 'PilotcgMode =!= undefined && DynamicSlot =!= true'"
 _OTHERS = """
     name mytype totalslotcpus glidein_site glidein_entry_name pilotcgid pilotcgmode pilotcgobserving pilotcghealthy
     pilotcgpolicyoverbook pilotcgpolicyoverbookcpus pilotcgpoolallocation pilotcgcpus pilotcgrunningcpuseconds
@@ -37,10 +37,20 @@ def stamp_in(text: str) -> str:
 
 
 def pilot_in(ad: dict[str, object]) -> Iterator[LivePilot]:
-    """Nothing, if the slot has no pilotcg or the ad lacks a figure."""
+    """Nothing, if the slot knows nothing of pilotcg, or the ad lacks a figure."""
+    if ad.get("pilotcgmode") == "none":  # pilotcg could not start, so nothing is measured or overbooked
+        unknown = dict.fromkeys((name.lower() for name in SUMS.values()), 0)
+        plain = dict.fromkeys(("pilotcgpolicyoverbook", "pilotcgpolicyoverbookcpus"), "1")
+        ad = {
+            **ad,
+            **unknown,
+            **plain,
+            "pilotcghealthy": False,
+            "pilotcgid": str(ad.get("name")).partition("@")[2],
+        }
     figures = {name: figure(ad.get(attribute.lower())) for name, attribute in SUMS.items()}
-    allocation, cpus = figure(ad.get("pilotcgpoolallocation")), figure(ad.get("pilotcgcpus"))
-    if None in figures.values() or not (allocation and cpus and "pilotcgid" in ad):
+    allocation, cpus = (figure(ad.get(name)) or 0 for name in ("pilotcgpoolallocation", "pilotcgcpus"))
+    if None in figures.values() or "pilotcgid" not in ad:
         return
     counts = {outcome: figure(ad.get(attribute.lower())) for outcome, attribute in OUTCOME_COUNTS.items()}
     sums = cast(Sums, {**figures, "outcomes": {outcome: int(n) for outcome, n in counts.items() if n}})

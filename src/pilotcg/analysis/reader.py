@@ -24,8 +24,13 @@ ADVICE = "Name a state directory, a journal.jsonl, or a glidein's standard error
 _HISTORY_ADVICE = (
     f"{ADVICE}. Or give an event log, or job history from `{condor_history.COMMAND}` or `{sacct.COMMAND}`"
 )
+_IN_WORDS = {"too_large": "too large", "foreign": "with nothing of pilotcg's"}
 _LONGEST_LINE = 1024 * 1024
 _LABEL, _ENTRY = label.IN_LOG.encode(), b'"report"'
+
+
+class Empty(PilotcgError):
+    pass
 
 
 class Found(NamedTuple):
@@ -126,7 +131,7 @@ class Reader:
         return self._read(self.files, with_history=True)
 
     def complaints(self) -> list[str]:
-        counts = [f"{count} {flaw.replace('_', ' ')}" for flaw, count in self.flaws.items() if count]
+        counts = [f"{count} {_IN_WORDS.get(flaw, flaw)}" for flaw, count in self.flaws.items() if count]
         complaints = (
             counts and f"logs left out, in whole or in part: {', '.join(counts)}",
             self._last_flaw,
@@ -170,8 +175,10 @@ class Reader:
         if not self.files:
             raise PilotcgError(f"there is no journal in {self._paths}. {advice}")
         if set(+self.flaws) == {"foreign"}:
-            what = "is not a pilotcg journal" if self._has_bytes else "is empty"
-            raise PilotcgError(f"{'standard input' if self._paths == '-' else self._paths} {what}. {advice}")
+            named = "standard input" if self._paths == "-" else self._paths
+            if not self._has_bytes:
+                raise Empty(f"{named} is empty. {advice}")
+            raise PilotcgError(f"{named} is not a pilotcg journal. {advice}")
         if +self.flaws:
             raise PilotcgError(f"found no payload; {self.complaints()[0]}. {advice}")
 

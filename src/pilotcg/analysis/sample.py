@@ -190,7 +190,7 @@ class Sample:
                 self.assumed["no_cpu_time"] += record.cpu_seconds is None
                 self.assumed["no_cpus"] += record.cpus is None
                 self.assumed["no_ending"] += record.ending is None
-        elif isinstance(record, LivePilot):
+        elif isinstance(record, LivePilot) and record.summary["allocation"] and record.summary["cpus"]:
             self._advertised[record.summary["allocation"], record.summary["cpus"]] += 1
         elif isinstance(record, Found) and record.entry:
             pool = record.entry["pool"]

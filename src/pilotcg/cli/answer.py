@@ -133,7 +133,7 @@ class Answer:
         whole, owners = self.jobs.overruns, self._owners()
         if not whole.payloads:
             if self.jobs.measured:
-                print("No job passed its request, so enforcement itself would kill none.\n")
+                print("No job needed more memory than its slot had, so enforcement itself would kill none.\n")
             return
         print(
             f"Enforcement itself would kill {whole.payloads} of {self.jobs.measured} jobs, with "

@@ -6,7 +6,7 @@ import json
 import os
 
 from pilotcg.analysis import collector, fleet
-from pilotcg.analysis.reader import Reader
+from pilotcg.analysis.reader import Empty, Reader
 from pilotcg.analysis.sample import Sample, Size
 from pilotcg.base.text import tell
 from pilotcg.cli import exports, fleet_report, plots, terminal
@@ -95,6 +95,10 @@ def _read(paths: list[str], found: fleet.Fleet, jobs: Sample | None) -> Reader:
     found.finish()
     tell(*reader.complaints())
     unlabelled = found.traces.unlabelled_jobs
+    if found.whole.pilots_unhealthy:
+        tell(
+            f"in {found.whole.pilots_unhealthy} pilots pilotcg does not work. PilotcgProblems in their ads says why"
+        )
     if found.still_running:
         tell(f"left out {found.still_running} pilots that still run jobs")
     if unlabelled and not (found.whole.pilots or found.still_running):
@@ -122,7 +126,13 @@ def main(arguments: list[str]) -> int:
     if options.report:
         plots.prepare("--report", options.report, (".html", ".htm"))
     found = fleet.Fleet(by, exports.FLEETS_GROUPING, *(fleet_report.GROUPINGS if jobs else ()))
-    reader = _read(terminal.files_or_pipe(options.logs, "fleet"), found, jobs)
+    try:
+        reader = _read(terminal.files_or_pipe(options.logs, "fleet"), found, jobs)
+    except Empty:
+        if not options.prometheus:
+            raise
+        print(exports.fleets_prometheus(found), end="")  # no pilot runs, and the old series must go
+        return 0
     if fleet.is_of_jobs(by) and found.live and not found.tallies[by]:
         tell("slots' ads do not tell jobs apart. Add job history, or the pilots' logs")
     if options.plot:

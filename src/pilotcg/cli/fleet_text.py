@@ -41,7 +41,7 @@ def legend(by: str) -> list[str]:
     return [
         f"WORK: CPU hours of the jobs that succeeded, per {cores} core-hour. SHARE: of all the work.",
         f"MEMORY: {memory}. SLOW: how many times as long jobs took. DIED: pilots that were lost.",
-        "LOST: the CPU time of jobs that were evicted or killed at their limit.",
+        "JOBS: those that have ended. LOST: the CPU time of jobs that were evicted or killed at their limit.",
     ]
 
 
@@ -49,7 +49,7 @@ def verdict(found: comparison.Comparison) -> str:
     pilots = f"{found.overbooked_pilots} overbooked and {found.baseline_pilots} baseline pilots"
     if found.gain is None or found.low is None or found.high is None:
         return (
-            f"There is too little data to say whether overbooking pays. A comparison has only {pilots}. It takes "
+            f"There is too little data to say whether overbooking pays. Only {pilots} can be compared. It takes "
             f"{comparison.FEWEST_PILOTS} of each that finished work, "
             f"at sites with at least {comparison.FEWEST_AT_A_SITE} of each "
             "in the same period."

@@ -18,13 +18,13 @@ def show(*, as_json: bool) -> None:
         tell(f"{damaged} usage records were damaged, and are left out")
     elif not records:
         tell(
-            "the input has no usage record. If pilots did end, give the log as plain lines of text, not as JSON"
+            "the input has no usage record. If pilots did end, check its range of time, and give it as text, not as JSON"
         )
     total = usage.total_cpu_seconds(records)
     if as_json:
         print(json.dumps({"schema": 1, "pilots": records, "cpu_seconds": total, "damaged": damaged}))
         return
-    headers = ["HOST", "JOB", "USER", "STARTED", ">RAN", ">CPU(S)", ">IN-PAYLOADS", ">PEAK", ""]
+    headers = ["HOST", "JOB", "USER", "STARTED", ">RAN", ">CPU-SECONDS", ">OF-PAYLOADS", ">PEAK", ""]
     rows = [
         [
             *(str(record.get(name, "unknown")) for name in ("host", "job")),

@@ -44,7 +44,7 @@ def _summary(status: Status) -> list[str]:
         f"of which {format_duration(totals['cpu_seconds_lost'])} was lost to evictions",
         f"  warnings  {totals['warnings']}",
         f"  restarts  {totals['managers'] - 1}",
-        *status["problems"],
+        *(each for each in status["problems"] if "is stopping" not in each),
     ]
 
 

@@ -140,6 +140,10 @@ def pool_name(pilot_id: str, claim: int) -> str:
     return f"{POOL_PREFIX}{pilot_id}-{claim >> 20}m"
 
 
+def pilot_of(pool: Cgroup) -> str:
+    return pool.name.removeprefix(POOL_PREFIX).partition("-")[0]
+
+
 def claim_of(pool: Cgroup) -> int:
     digits = pool.name.rpartition("-")[2][:-1]
     return int(digits) << 20 if digits.isdecimal() else 0

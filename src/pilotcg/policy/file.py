@@ -42,7 +42,8 @@ def load(path: str | None) -> Settings:
 
 def sites_files(path: str) -> list[str]:
     """A site's policy, and its drop-ins in the order of their names: for site.yaml, those in site.d."""
-    return [path, *sorted(glob.glob(glob.escape(os.path.splitext(path)[0]) + ".d/*.yaml"))]
+    beside = glob.glob(glob.escape(os.path.splitext(path)[0]) + ".d/*")
+    return [path, *sorted(each for each in beside if each.endswith((".yaml", ".yml")))]
 
 
 def load_all(paths: list[str]) -> Settings:

@@ -70,25 +70,47 @@ def _deepest_matches(top: str, pattern: str) -> tuple[list[Cgroup], int]:
     return [], len(names)
 
 
-def _slurm_has_special_task() -> bool:
-    program = shutil.which("slurmd", path=f"{os.environ.get('PATH', '')}:/usr/sbin:/usr/local/sbin")
-    said = subprocess.run([program, "-V"], capture_output=True, text=True).stdout if program else ""
+def _slurm_has_special_task(config: str | None) -> bool:
+    program = shutil.which("scontrol", path=f"{os.environ.get('PATH', '')}:/usr/bin:/usr/local/bin")
+    if not (program and config):
+        return False
+    said = subprocess.run([program, "-V"], capture_output=True, text=True, env={"SLURM_CONF": config}).stdout
     return tuple(map(int, re.findall(r"\d+", said)[:2])) >= _FIRST_WITH_A_SPECIAL_TASK
 
 
-def _suits_slurm(top: str, running: list[Cgroup], verdict: Verdict) -> bool:
-    daemons = [
-        pid for path in glob.glob(f"{top}/*/*slurmstepd.scope/system") for pid in Cgroup(path).own_pids()
+def _scopes_daemon() -> int | None:
+    """One slurmstepd keeps Slurm's scope alive, also on an idle node."""
+    paths = (
+        path for _, top in Mounts().unified[:1] for path in glob.glob(f"{top}/*/*slurmstepd.scope/system")
+    )
+    return next((pid for path in paths for pid in Cgroup(path).own_pids() if slurm.is_step_daemon(pid)), None)
+
+
+def slurms_obstacle(policy: Policy) -> str | None:
+    """Why the service declines the pilots of this node's Slurm, if the policy is for those."""
+    config = slurm_settings.config_path(daemon := _scopes_daemon())
+    if not (any(map(slurm.step_of, policy.site_slots)) and (config or daemon)):
+        return None
+    steps = [
+        each
+        for _, top in Mounts().unified[:1]
+        for each in glob.glob(f"{top}/*/*slurmstepd.scope/*/step_*/user")
     ]
-    config = slurm_settings.config_path(next(filter(slurm.is_step_daemon, daemons), None))
-    if not (config or daemons):
-        return True
-    is_special = any(slurm.slot_around(each).child(slurm.SPECIAL_TASK).exists() for each in running)
-    if obstacle := slurm_settings.obstacle(
-        config, has_special_task=is_special or (not running and _slurm_has_special_task())
+    is_special = any(
+        os.path.isdir(f"{each}/{slurm.SPECIAL_TASK}") for each in steps
+    ) or _slurm_has_special_task(config)
+    obstacle = slurm_settings.obstacle(config, has_special_task=is_special)
+    return obstacle and obstacle.replace(
+        "Ask the site to set", "For admin mode, run `scontrol reconfigure` after you set"
+    )
+
+
+def _suits_slurm(policy: Policy, verdict: Verdict) -> bool:
+    if obstacle := slurms_obstacle(policy):
+        verdict["problems"].append(obstacle)
+    if (config := slurm_settings.config_path(_scopes_daemon())) and not slurm_settings.constrains_cores(
+        config
     ):
-        verdict["problems"].append(obstacle.replace("Ask the site to", "For admin mode,"))
-    if config and not slurm_settings.constrains_cores(config):
         verdict["notes"].append(
             "without Slurm's ConstrainCores=yes, a pilot may claim all the cores of the node"
         )
@@ -116,7 +138,7 @@ def _fits(pattern: str, top: str, settings: Settings, verdict: Verdict) -> bool 
         for name, where in missing_controllers(Policy.of(each), offered).items():
             cause = f"the batch system does not enable the {name} controller there"
             verdict["problems"].append(f"{where} has no effect in {pattern}: {cause}")
-    return not slurm.step_of(pattern) or _suits_slurm(top, [] if left else found, verdict)
+    return not slurm.step_of(pattern) or _suits_slurm(Policy.of(settings), verdict)
 
 
 def _examine_node(settings: Settings, verdict: Verdict) -> None:
@@ -135,7 +157,8 @@ def _examine_node(settings: Settings, verdict: Verdict) -> None:
         return
     fits = [_fits(pattern, mounts.unified[0][1], settings, verdict) for pattern in site.common.site_slots]
     if fits and set(fits) == {None}:
-        problems.append("no glob in site.slots fits this node. `pilotcg doctor` in a job suggests one")
+        advice = "`pilotcg doctor` in a job suggests one, and site-slurm.yaml has Slurm's"
+        problems.append(f"no glob in site.slots fits this node. {advice}")
     if any(fits) and site.knows_anyone:
         verdict["service"] = "serves"
 

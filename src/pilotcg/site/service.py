@@ -19,7 +19,7 @@ from pilotcg.errors import Busy, Denied, PilotcgError
 from pilotcg.linux import brakes
 from pilotcg.linux.cgroup import Cgroup
 from pilotcg.linux.mounts import Mounts, is_within
-from pilotcg.linux.slot import pools_in
+from pilotcg.linux.slot import pilot_of, pools_in
 from pilotcg.policy import review
 from pilotcg.policy.keys import Policy
 from pilotcg.policy.merge import merge
@@ -73,6 +73,8 @@ class Service:
         self._site = access.SitePolicy(settings)
         for problem in review.clashes(settings) + check.unknown_users(self._site):
             log.warning("%s", problem)
+        if obstacle := check.slurms_obstacle(self._site.common):
+            log.warning("%s", obstacle)
 
     def _reload(self) -> None:
         try:
@@ -98,7 +100,7 @@ class Service:
     def _clear_up(self) -> None:
         self._revivals.tend(self._starting)
         for pool in pilots.tend(self._starting, self._write_usage):
-            self._audit("stop", pool=pool, by="the site service")
+            self._audit("stop", pilot=pilot_of(Cgroup(pool)), pool=pool, by="the site service")
 
     def _write_usage(self, record: dict[str, Any]) -> bool:
         """Log a usage record. Unlike other lines, it is never dropped for the log's rate limit."""
@@ -160,6 +162,7 @@ class Service:
             "refusals": self._refusal_count,
             "recent_refusals": list(self._refusals),
             "reload_error": self._reload_error,
+            "obstacle": check.slurms_obstacle(self._site.common),
         }
 
     def _find(self, caller: Caller, request: m.Find) -> m.Found:
@@ -215,7 +218,14 @@ class Service:
                 self._starts += 1
                 policy, offered = Policy.of(request["settings"]), slot.words("cgroup.controllers")
                 lacking = ", ".join(check.missing_controllers(policy, offered).values())
-                self._audit("start", uid=peer.uid, slot=slot.path, without_effect=lacking or None)
+                pool = Cgroup(statedir.read_info(directory).get("pool") or "")
+                self._audit(
+                    "start",
+                    pilot=pilot_of(pool),
+                    uid=peer.uid,
+                    slot=slot.path,
+                    without_effect=lacking or None,
+                )
                 caller.reply(reply)
                 if caller.is_open:
                     pilots.mark_claimed(directory)

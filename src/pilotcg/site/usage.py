@@ -17,6 +17,7 @@ from typing import Any
 from pilotcg.batch import slurm
 from pilotcg.linux import files
 from pilotcg.linux.cgroup import Cgroup
+from pilotcg.linux.slot import pilot_of
 
 _FILE = "usage.json"
 _STALE_SECONDS = 10
@@ -43,7 +44,7 @@ def begin(directory: str, pool: Cgroup, job_by_the_pilot: str | None = None) -> 
     uid, nanoseconds = map(int, os.path.basename(directory).split("-"))
     job = slurm.job_in(pool.path)
     record = {
-        "pilot": pool.name.split("-")[-2],
+        "pilot": pilot_of(pool),
         "host": os.uname().nodename,
         "uid": uid,
         "job": job or job_by_the_pilot,

@@ -278,6 +278,7 @@ class SiteState(TypedDict):
     refusals: int
     recent_refusals: list[Refusal]
     reload_error: Optional[str]
+    obstacle: Optional[str]  # why it declines the pilots of this node's batch system
 
 
 class PrivateOrders(TypedDict):
