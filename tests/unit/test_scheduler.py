@@ -194,6 +194,13 @@ def test_without_cpu_classes_cores_are_booked_until_payloads_would_wait_too_long
     assert keep_full(model, 300, 50, 10, 5, cpu_rate, cores) == most
 
 
+def test_a_small_job_that_was_matched_as_a_wide_one_ended_does_not_take_its_place(taught):
+    taught.launch(128, cpus=4, owner="bob", is_claimed=True, job_id="1.0").use(1).end()
+    small = taught.launch(128, is_claimed=True, job_id="2.0")
+    wide = taught.launch(128, cpus=4, owner="bob", is_claimed=True, job_id="1.1")
+    assert (small.payload.demand.is_extra, wide.payload.demand.is_extra) == (True, False)
+
+
 def test_wide_payloads_that_leave_their_cores_idle_share_them(new_model):
     assert keep_full(new_model(pool_overbook_cpus="auto"), 150, 50, 10, 5, cpu_rate=1, cores=4, cpus=4) == 4
 

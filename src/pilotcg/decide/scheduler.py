@@ -55,6 +55,7 @@ class Scheduler:
         self.extra: set[str] = set()
         self.booked = self.guaranteed = Size()
         self._kept_cpus, self._kept_until = 0.0, -math.inf  # a wide payload's place
+        self._is_kept_for_a_match = False
         self._outlook: tuple[Snapshot, Outlook] | None = None
 
     @property
@@ -104,7 +105,10 @@ class Scheduler:
             budget.leftovers and ask.request > budget.attainable
         ):
             return FULLY_BOOKED
-        if booked.cpus + count * ask.cpus > most.cpus + _ROUNDING and (booked.cpus or count > 1):
+        kept = self.kept_cpus(pilot)  # narrower payloads must leave these to be booked
+        if booked.cpus + count * ask.cpus + (kept if ask.cpus < kept else 0) > most.cpus + _ROUNDING and (
+            booked.cpus or count > 1
+        ):
             return NO_CORES
         if closed:
             return closed
@@ -226,7 +230,13 @@ class Scheduler:
         """Book it, whatever stands against that. Each eviction makes one later payload of that name need a guarantee."""
         if self.learnt.was_evicted(ask.name, forget=True):
             ask = ask._replace(needs_guarantee=True)
-        is_extra = self.has_classes and not self.has_guaranteed_place(ask, pilot)
+        # A negotiator may have matched it as an extra payload just before the wide one ended.
+        is_in_a_kept_place = (
+            self._is_kept_for_a_match and pilot.age < self._kept_until and ask.cpus < self._kept_cpus
+        )
+        is_extra = self.has_classes and (
+            (is_in_a_kept_place and not ask.needs_guarantee) or not self.has_guaranteed_place(ask, pilot)
+        )
         if not is_extra:
             self._kept_until = -math.inf
         outlook = self._outlook
@@ -254,7 +264,7 @@ class Scheduler:
         self._count(id, -1)
         ask, is_kept = self.asks.pop(id, None), age < self._kept_until
         if ask and id not in self.extra and ask.cpus > max(1, self._kept_cpus * is_kept):
-            self._kept_cpus = ask.cpus
+            self._kept_cpus, self._is_kept_for_a_match = ask.cpus, is_matched
             self._kept_until = age + max(
                 tuning.PLACE_KEPT * (lifetime or tuning.USUAL_LIFETIME), tuning.SHORTEST_CYCLE * is_matched
             )
