@@ -32,7 +32,7 @@ def queue():
 
 
 def drive(pilot):
-    """The runs that succeeded with their processes, and for how long the pilot held its slot. One always waits."""
+    """The runs that succeeded with their reports, and for how long the pilot held its slot. One always waits."""
     start, runs, started = time.monotonic(), collections.deque(queue()), []
     while (left := start + RETIRES_AT - time.monotonic()) > 0:
         if sum(process.is_running for _, process in started) <= len(pilot.status(fresh=False)["payloads"]):
@@ -43,7 +43,8 @@ def drive(pilot):
     while any(process.is_running for _, process in started) and time.monotonic() < start + LIFETIME:
         time.sleep(0.1)
     ended = [(run, process) for run, process in started if not process.is_running]
-    return [each for each in ended if each[1].outcome == "exited"], time.monotonic() - start
+    done = [(run, process.report) for run, process in ended if process.outcome == "exited"]
+    return done, time.monotonic() - start
 
 
 def trial(mode, factor):
@@ -61,7 +62,7 @@ def trial(mode, factor):
         each["report"]["id"] for each in entries if any("extra" in text for _, text in each["timeline"])
     }
     slowdowns = [
-        each.report["wall_seconds"] / run.seconds for run, each in done if each.report["id"] not in were_extra
+        report["wall_seconds"] / run.seconds for run, report in done if report["id"] not in were_extra
     ]
     return {
         "live": round(sum(run.cpu_seconds for run, _ in done) / seconds, 3),

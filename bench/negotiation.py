@@ -55,7 +55,7 @@ def main():
     results = Results("negotiation")
     results.add("HTCondor", ".".join(map(str, VERSION)))
     results.add("without pilotcg", measure())
-    for count in (1, SLOTS // 4, SLOTS):
+    for count in (1, SLOTS // 10, SLOTS):
         copy_slot(slots["pilotcg"], count, 0)
         assert len(ads("condor_status", "-attributes", "Name")) >= SLOTS
         results.add(f"with it in {count} slots", measure())

@@ -285,7 +285,7 @@ def test_the_pace_of_looks_and_inspections(changes, with_cgroups, when_polling):
 
 
 def test_a_crowd_of_idle_payloads_is_checked_less_often():
-    assert [sampling.between_wake_checks(count) for count in (1, 100, 200, 4000)] == [0.25, 0.25, 0.5, 1]
+    assert [sampling.between_wake_checks(count) for count in (1, 100, 200, 4000)] == [0.25, 0.5, 1, 1.5]
 
 
 def test_nice_values_keep_the_weights_ratio_and_never_fall():

@@ -238,7 +238,7 @@ def test_a_prior_gains_from_the_first_moment_within_a_sites_cap(new_model):
         "pool.overbook": "auto",
         "pool.overbook_cpus": "auto",
     }
-    for site, factor in (({}, 2.5), ({"pool.overbook_cpus": "1.5"}, 1.5)):
+    for site, factor in (({}, 2.25), ({"pool.overbook_cpus": "1.5"}, 1.5)):
         model = new_model(plan={"settings": merge(site, prior)})
         assert (
             pool_of(model)["overbook_cpus"] == factor and "kinds" not in model.status["policy"]["pool.prior"]

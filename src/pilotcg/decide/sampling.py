@@ -47,7 +47,7 @@ def when_polling(pace: Pace, pools_headroom: int) -> tuple[float, float]:
 
 def between_wake_checks(payloads: int) -> float:
     """How often polling asks whether idle payloads have run. In a crowd that is still sooner than it looks at busy ones."""
-    return min(max(0.25, payloads / 400), 1.0)
+    return min(max(0.25, payloads / 200), 1.5)
 
 
 def _between_inspections(pace: Pace, when_idle: float) -> float:

@@ -142,7 +142,10 @@ class ProcessTree(PayloadGroup):
         return usage
 
     def _cpu_clock(self) -> float:
-        return sum(map(proc.cpu_clock, self.members)) + sum([tree._cpu_clock() for tree in self._nested])
+        seconds = sum(map(proc.cpu_clock, self.members))
+        for tree in self._nested:
+            seconds += tree._cpu_clock()
+        return seconds
 
     def has_woken(self) -> bool:
         """Whether it has run for long enough to grow since it was measured. This costs far less than measuring."""

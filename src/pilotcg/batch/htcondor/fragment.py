@@ -161,9 +161,13 @@ PILOTCG_CPUS = $(GLIDEIN_CPUS) + $(EXTRA_SLOTS_NUM:0) + $(EXTRA_CPUS_NUM:0)
 NUM_CPUS = $INT(PILOTCG_CPUS)
 # A job that takes as many cores as its slot offers is asked again, with the most that one job can have.
 PILOTCG_WIDEST = min({{{widest}, MY.PartitionableSlot =?= true ? MY.PilotcgFreeCpus : MY.Cpus}})
-PILOTCG_IS_TOO_WIDE = (MY.SlotID == 1 && TARGET.RequestCpus > $(PILOTCG_WIDEST)) =?= true
-PILOTCG_ASKED_CPUS = ($(PILOTCG_IS_TOO_WIDE) ? {asked_cpus} : TARGET.RequestCpus)
-PILOTCG_ASKED_MEMORY = ($(PILOTCG_IS_TOO_WIDE) ? {asked_memory} : TARGET.RequestMemory)
+PILOTCG_IS_TOO_WIDE = (MY.SlotID == 1 && min({{MY.Cpus, TARGET.RequestCpus}}) > $(PILOTCG_WIDEST)) =?= true
+# That is slow, so it is done only in a slot that offers more than that.
+PilotcgAskedCpus = $(PILOTCG_IS_TOO_WIDE) ? {asked_cpus} : TARGET.RequestCpus
+PilotcgAskedMemory = $(PILOTCG_IS_TOO_WIDE) ? {asked_memory} : TARGET.RequestMemory
+STARTD_ATTRS = $(STARTD_ATTRS) PilotcgAskedCpus PilotcgAskedMemory
+PILOTCG_ASKED_CPUS = MY.PilotcgAskedCpus
+PILOTCG_ASKED_MEMORY = MY.PilotcgAskedMemory
 START = ($(START)) && (MY.SlotID != 1 || ($(PILOTCG_ASKED_CPUS) <= {widest}) =!= false)
 PILOTCG_OFFERED = min({{{widest}, TARGET.PilotcgFreeCpus}})
 # The schedd of HTCondor 23.9 sends only the numbers that the job came to. Others that are too large never match.
