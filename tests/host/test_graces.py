@@ -1,5 +1,6 @@
 """Time that is the job's is not cut short by pilotcg's timers."""
 
+import contextlib
 import os
 import shlex
 import signal
@@ -20,7 +21,10 @@ SAVER = """if True:
 """
 
 
-@pytest.mark.parametrize("way", ["plain", "under a script that dies", "the pilot dies", "foreground"])
+@pytest.mark.parametrize(
+    "way",
+    ["plain", "under a script that dies", "under a script that dies first", "the pilot dies", "foreground"],
+)
 def test_a_payload_has_all_of_the_sites_grace(new_pilot, way):
     pilot = new_pilot("polling", start=False)
     owner = pilot.spawn(["sleep", "999"])
@@ -41,7 +45,10 @@ def test_a_payload_has_all_of_the_sites_grace(new_pilot, way):
         *keepers,
         *pilots,
     ):
-        os.kill(pid, signal.SIGTERM)
+        if pid == supervisor.pid and "first" in way:
+            wait_for(lambda: not psutil.pid_exists(status["payloads"][0]["pid"]), "the script to be reaped")
+        with contextlib.suppress(ProcessLookupError):  # the supervisor dismisses its own helpers
+            os.kill(pid, signal.SIGTERM)
     assert (run.wait().output, run.report["cause"], run.report["terminated"]) == ("saved\n", None, True)
     wait_for(lambda: not is_alive(status["manager_pid"]), "the manager to end")
 

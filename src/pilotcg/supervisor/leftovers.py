@@ -65,11 +65,10 @@ class Leftovers:
         Whoever has sent them all SIGTERM times their grace, so then even idle ones are waited for.
         """
         self._relay.is_asked_to_end = False
-        is_graced = self._relay.was_terminated_as_a_whole
         left, done = max(idle_seconds, most_seconds), _work_of(self.pids())
         while idle_seconds and left > 0 and self._wait(min(left, idle_seconds), link):
             before, done, left = done, _work_of(self.pids()), left - idle_seconds
-            if not (is_graced or _has_progressed(before, done, idle_seconds)):
+            if not (self._relay.was_terminated_as_a_whole or _has_progressed(before, done, idle_seconds)):
                 break
         if count := self.signal(signal.SIGTERM):
             self._wait(min(idle_seconds, _SECONDS_TO_OBEY), link)

@@ -28,6 +28,7 @@ _FROM_KERNEL = 0x80
 _JOB_CONTROL_STOPS = (signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
 _FROM_TERMINAL = (signal.SIGINT, signal.SIGQUIT, signal.SIGWINCH, *_JOB_CONTROL_STOPS)
 _ONE_BY_ONE_SECONDS = 0.03  # for a sender that goes through the job's processes to reach the witnesses too
+_SAME_ROUND_SECONDS = 1.0  # and to get from the payload to this process, on a busy machine
 
 
 def has_children() -> bool:
@@ -63,6 +64,7 @@ class Relay:
         self._in_group = Witness()
         self._apart = Witness(apart=True) if payload_leads else None
         self._asked_to_stop = False
+        self._died_of_sigterm_at: float | None = None
         self._stopped_by: int | None = None
 
     def dismiss_witnesses(self) -> None:
@@ -108,6 +110,10 @@ class Relay:
     def _pass_on(self, number: int, code: int, sender: int) -> None:
         self.signals_received += number != signal.SIGCONT
         self.times_continued += number == signal.SIGCONT
+        if number == signal.SIGTERM and self._reached_the_payload_first(sender):
+            self.was_ever_asked_to_end = self.was_terminated = self.was_terminated_as_a_whole = True
+            self.on_signal()
+            return
         self.is_asked_to_end |= number in (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT)
         self.was_ever_asked_to_end |= self.is_asked_to_end or number in (signal.SIGHUP, signal.SIGXCPU)
         self.was_terminated |= number == signal.SIGTERM and not self._is_payloads_own(sender)
@@ -120,6 +126,15 @@ class Relay:
                 os.kill(recipient, number)
             except (PermissionError, ProcessLookupError):
                 pass
+
+    def _reached_the_payload_first(self, sender: int) -> bool:
+        """Whether a SIGTERM is from an outsider who goes through all processes, and has just ended the main one."""
+        if self._died_of_sigterm_at is None or self.was_terminated or sender == self.payload.pid:
+            return False
+        is_soon = time.monotonic() < self._died_of_sigterm_at + _SAME_ROUND_SECONDS
+        # A sender in another pid namespace has no pid here. One that has gone may have been the payload's.
+        is_known = sender == 0 or proc.stat(sender) is not None
+        return is_soon and is_known and sender not in proc.descendants(os.getpid())
 
     def _is_payloads_own(self, sender: int) -> bool:
         """A script may end its helpers with `kill 0`, and then exit at once."""
@@ -150,6 +165,8 @@ class Relay:
             is_side_task = any(task.pid == pid for task in self.side_tasks)
             if pid == self.payload.pid or not (self.has_other_children or is_side_task):
                 self.cpu_seconds += used.ru_utime + used.ru_stime
+            if pid == self.payload.pid and os.waitstatus_to_exitcode(status) == -signal.SIGTERM:
+                self._died_of_sigterm_at = time.monotonic()
             for child in (self.payload, *self.side_tasks):
                 if child.pid == pid:
                     child.wait_status = status
