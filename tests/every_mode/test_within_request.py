@@ -42,7 +42,7 @@ def test_an_observing_pilot_harms_nobody_and_says_what_it_would_have_done(new_pi
     policy = {"observe": True, "pool": {"overbook": 2}, "payload": {"pids_max": 1}}
     pilot = new_pilot(mode, policy, "--memory", "300", site_policy=policy, mib=900)
     assert pilot.environment["PILOTCG_ADVERTISE_MEMORY"] == "300"
-    over = pilot.launch("trap:USR1 forks:1 alloc:90 say:up await", 32, warn_signal="USR1").expect("up")
+    over = pilot.launch("trap:USR1 threads:1 alloc:90 say:up await", 32, warn_signal="USR1").expect("up")
     older, newer = pilot.resident(130, 250), pilot.resident(130, 250)
     wait_for(lambda: "would have ended it as evicted" in pilot.log)
     huge = pilot.run(["true"], 5000)

@@ -22,7 +22,8 @@ def queue(**changes):
 
 
 def test_the_policy_that_it_writes_starts_a_pilot(new_pilot, desk, tmp_path):
-    (tmp_path / "history").write_text(as_json([*queue(), ad(98, ExitCode=1), ad(99, RequestMemory=64_000)]))
+    jobs = [*queue(seconds=4000), ad(98, ExitCode=1), ad(99, RequestMemory=64_000)]
+    (tmp_path / "history").write_text(as_json(jobs))
     policy, command = tmp_path / "policy.yaml", shlex.join(desk.command)
     done = desk.shell(
         f"gzip <{tmp_path}/history | {command} advise {shlex.join(SIZE)} --json --write-policy {policy}"
