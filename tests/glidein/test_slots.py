@@ -56,11 +56,6 @@ class TestOnceItKnowsAKind:
             )
             yield glidein
 
-    def test_it_still_takes_no_job_wider_or_larger_than_itself(self, glidein):
-        too_wide, too_large = Job("exit:0", 128, "request_cpus = 3"), Job("exit:0", 8500)
-        assert Job("exit:0", 8192, "request_cpus = 2").finished()["ExitCode"] == 0
-        assert [job.ad.get("NumShadowStarts", 0) for job in (too_wide, too_large)] == [0, 0]
-
     def test_that_kind_is_matched_beyond_the_allocation_and_no_other_is(self, glidein, tmp_path):
         wait_for(lambda: len(glidein.slots()) == 1, "the last claim to end")
         Job(f"until:{tmp_path}/end", 4096, '+Task = "small"', count=2).await_event("Job executing", times=2)
@@ -73,6 +68,13 @@ class TestOnceItKnowsAKind:
         assert [job.ad.get("NumShadowStarts", 0) for job in others] == [0, 0]
         (tmp_path / "end").touch()
         assert others[1].finished()["ChirpPilotcgClass"] == "guaranteed"
+        others[0].finished()
+
+    def test_it_still_takes_no_job_wider_or_larger_than_itself(self, glidein):
+        """This comes last, since the wide job's place is kept for a while."""
+        too_wide, too_large = Job("exit:0", 128, "request_cpus = 3"), Job("exit:0", 8500)
+        assert Job("exit:0", 8192, "request_cpus = 2").finished()["ExitCode"] == 0
+        assert [job.ad.get("NumShadowStarts", 0) for job in (too_wide, too_large)] == [0, 0]
 
 
 def test_wide_jobs_with_the_best_fair_share_keep_the_allocation_while_small_ones_fill_their_idle_cores(

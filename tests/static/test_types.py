@@ -11,7 +11,7 @@ MISSPELLINGS = [
     ("manager/access.py", '== "admin"', '== "admn"'),
     ("manager/core/inspector.py", 'kill(state, payload, "stall")', 'kill(state, payload, "stal")'),
     ("manager/core/reporting.py", '"oom_kills":', '"oomkills":'),
-    ("supervisor/supervise.py", '"waited":', '"wated":'),
+    ("supervisor/supervise.py", '["waited"]', '["wated"]'),
     ("supervisor/unattended.py", '"memory_limit", "own_limit"', '"memory_limit", "own_limt"'),
     ("payload.py", 'reply["evicting"]', 'reply["evicted"]'),
     ("pilot.py", '"op": "resize"', '"op": "resise"'),

@@ -230,13 +230,13 @@ class Scheduler:
         """Book it, whatever stands against that. Each eviction makes one later payload of that name need a guarantee."""
         if self.learnt.was_evicted(ask.name, forget=True):
             ask = ask._replace(needs_guarantee=True)
-        # A negotiator may have matched it as an extra payload just before the wide one ended.
+        # A negotiator may have matched it just before the wide one ended. A guarantee goes before the kept place.
+        if self._is_kept_for_a_match and ask.needs_guarantee:
+            self._kept_until = -math.inf
         is_in_a_kept_place = (
             self._is_kept_for_a_match and pilot.age < self._kept_until and ask.cpus < self._kept_cpus
         )
-        is_extra = self.has_classes and (
-            (is_in_a_kept_place and not ask.needs_guarantee) or not self.has_guaranteed_place(ask, pilot)
-        )
+        is_extra = self.has_classes and (is_in_a_kept_place or not self.has_guaranteed_place(ask, pilot))
         if not is_extra:
             self._kept_until = -math.inf
         outlook = self._outlook
