@@ -14,7 +14,7 @@ from pilotcg.analysis.runs import prior_from
 from pilotcg.policy.keys import AUTO, Policy
 
 BOTH_AUTO = Policy(overbook=AUTO, overbook_cpus=AUTO)
-SHORT = ["eager", "sarek", "chtc", "cms-lobster"]
+SHORT = ["eager", "sarek", "chtc@64", "cms-lobster"]
 WORKLOADS = [*traces.MIXES, *SHORT, *(f"{mix}@64" for mix in traces.MIXES)]
 
 

@@ -201,6 +201,13 @@ def test_a_small_job_that_was_matched_as_a_wide_one_ended_does_not_take_its_plac
     assert (small.payload.demand.is_extra, wide.payload.demand.is_extra) == (True, False)
 
 
+def test_a_small_job_that_was_matched_to_a_guaranteed_place_has_it_although_it_was_kept(taught):
+    taught.launch(128, cpus=4, owner="bob", is_claimed=True, job_id="1.0").use(1).end()
+    taught.launch(128, is_claimed=True, job_id="2.0")
+    small = taught.launch(128, is_claimed=True, job_id="3.0", needs_guarantee=True)
+    assert not small.payload.demand.is_extra
+
+
 def test_wide_payloads_that_leave_their_cores_idle_share_them(new_model):
     assert keep_full(new_model(pool_overbook_cpus="auto"), 150, 50, 10, 5, cpu_rate=1, cores=4, cpus=4) == 4
 
