@@ -164,7 +164,8 @@ class Fleet:
     @property
     def period(self) -> tuple[float, float]:
         results = [result for _, result in self._results] or [Yield(0, 0)]
-        return min(each.began for each in results), max(each.ended for each in results)
+        began, ended = min(each.began for each in results), max(each.ended for each in results)
+        return min(began, _LAST_DAY), min(ended, _LAST_DAY)
 
     @property
     def total(self) -> Row:

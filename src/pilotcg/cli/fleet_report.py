@@ -115,7 +115,7 @@ def _section(fleet: Fleet, by: str) -> Sequence[str]:
 
 
 def page(fleet: Fleet, jobs: Sample) -> bytes:
-    began, ended = (time.strftime("%Y-%m-%d %H:%M", time.gmtime(min(each, 2**33))) for each in fleet.period)
+    began, ended = (time.strftime("%Y-%m-%d %H:%M", time.gmtime(each)) for each in fleet.period)
     total = fleet.total
     period = f"From {began} to {ended} UTC, {total.pilots:,} pilots held {total.core_hours:,.0f} core-hours"
     parts = [
