@@ -2,12 +2,14 @@
 
 import contextlib
 import json
+import shlex
 import threading
 import time
 from pathlib import Path
 
 import pytest
 from support import LONG, MIB, PATIENCE, ROOT, counters, wait_for
+from support.pilots import steps
 from support.slurm import (
     SIGNALS,
     START,
@@ -21,9 +23,10 @@ from support.slurm import (
 )
 
 BURN = 15
+WORK = f"alloc:250 burn:{BURN} say:done hold"
 PILOT = f"""mkfifo leave; {START.replace("admin", "auto")}
 trap 'echo pilot got TERM' TERM
-{run(f"alloc:250 burn:{BURN} say:done hold", 280)} &
+{run(WORK, 280)} &
 echo "$PILOTCG_MODE in $(</proc/self/cgroup)"
 until read -r <leave; do :; done 2>/dev/null
 pilotcg stop; wait; exit 0"""
@@ -77,6 +80,14 @@ def accounted(job):
     return sum(float(part) * 60**place for place, part in enumerate(reversed(cpu.split(":")))), int(peak)
 
 
+def accounted_without_pilotcg():
+    job = Job(f"mkfifo leave; {shlex.join(steps(WORK))} & read -r <leave; kill $!; wait; exit 0")
+    job.says("done\n", 3 * PATIENCE)
+    shell(ENDINGS["COMPLETED"].format(job=job))
+    assert job.end() == "COMPLETED"
+    return accounted(job)
+
+
 def end_in_each_way(endings):
     jobs = {ending: Job(PILOT) for ending in endings}
     truths = {ending: Truth(job) for ending, job in jobs.items()}
@@ -105,7 +116,13 @@ def test_a_clean_exit_scancel_and_a_time_limit_are_accounted_for(node, trial, ca
         with capsys.disabled():  # the benchmarks quote these
             print(node, ending, "cgroup", (truth.cpu_seconds, truth.peak), "sacct", in_sacct)
         assert in_sacct[0] > BURN - 1 and in_sacct[1] > 250 * MIB, "the payload must be where Slurm counts it"
-        assert slurm_config or in_sacct == pytest.approx(expected, rel=0.1)
+        if slurm_config:  # it adds up processes, so pilotcg's own come on top
+            alone = accounted_without_pilotcg()
+            with capsys.disabled():
+                print("without pilotcg", alone)
+            assert in_sacct[0] >= 0.97 * alone[0] and 0.97 * alone[1] <= in_sacct[1] <= alone[1] + 80 * MIB
+        else:
+            assert in_sacct == pytest.approx(expected, rel=0.1)
         assert ("got TERM" in job.output) == (ending != "COMPLETED")
         assert ("polling in" if lacking else "admin in") in job.output
     if lacking:
