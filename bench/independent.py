@@ -71,7 +71,14 @@ class Auto:
             busy = each.job["demand"] if each.wall else 0
             uses[str(id(each))] = Use(each.done, each.peak, growth, busy, speed, each.wall - each.done)
         self._seen = Snapshot(
-            self._budget, pilot.cores, int(pilot.used), pilot.now, pilot.life, lambda: uses, True
+            self._budget,
+            pilot.cores,
+            int(pilot.used),
+            pilot.now,
+            pilot.life,
+            lambda: uses,
+            True,
+            retires_at=pilot.retires_at,
         )
         self._scheduler.reclassify(self._seen)
         return self._seen
@@ -80,11 +87,14 @@ class Auto:
         return self._scheduler.obstacle(ask_of(job), self._look(pilot)) is None
 
     def note_end(self, pilot, each, has_finished):
-        self._scheduler.book(key := str(id(each)), ask_of(each.job)._replace(name=""), is_extra=True)
+        self._scheduler.book(
+            key := str(id(each)), ask_of(each.job)._replace(name=""), is_extra=not each.is_guaranteed
+        )
         if has_finished:
             self._scheduler.note_success(key, habits_of(each.job), pilot.now - each.wall)
         else:
             self._scheduler.note_loss(key, each.done * each.job["demand"])
+        self._scheduler.book(key, ask_of(each.job), is_extra=True)  # the simulator keeps places itself
         self._scheduler.release(key, pilot.now, pilot.life)
 
 

@@ -6,6 +6,7 @@ It runs once without overbooking, and once with both factors on `auto`. SECONDS 
 import collections
 import os
 import random
+import select
 import statistics
 import sys
 import time
@@ -35,13 +36,14 @@ def drive(pilot):
     """The runs that succeeded with their reports, and for how long the pilot held its slot. One always waits."""
     start, runs, started = time.monotonic(), collections.deque(queue()), []
     while (left := start + RETIRES_AT - time.monotonic()) > 0:
-        if sum(process.is_running for _, process in started) <= len(pilot.status(fresh=False)["payloads"]):
-            run = runs.popleft()
-            steps = f"alloc:{run.peak // MIB - INTERPRETER_MIB} work:{run.cpu_seconds:.3f}:{run.seconds:.3f}"
-            started.append((run, pilot.launch(steps, REQUEST_MIB, kind=run.kind_name, wait=f"{left:.2f}")))
-        time.sleep(LIFETIME / 900)
+        run = runs.popleft()
+        steps = (
+            f"say:up alloc:{run.peak // MIB - INTERPRETER_MIB} work:{run.cpu_seconds:.3f}:{run.seconds:.3f}"
+        )
+        started.append((run, pilot.launch(steps, REQUEST_MIB, kind=run.kind_name, wait=f"{left:.2f}")))
+        select.select([started[-1][1].process.stdout], [], [])
     while any(process.is_running for _, process in started) and time.monotonic() < start + LIFETIME:
-        time.sleep(0.1)
+        time.sleep(0.5)
     ended = [(run, process) for run, process in started if not process.is_running]
     done = [(run, process.report) for run, process in ended if process.outcome == "exited"]
     return done, time.monotonic() - start
@@ -53,9 +55,8 @@ def trial(mode, factor):
         pilot.start({"pool": settings}, "--cpus", 1, "--lifetime", LIFETIME)
         done, seconds = drive(pilot)
         entries = pilot.entries()
-    slot = Slot(
-        SLOT_MIB * MIB, entries[0]["pool"]["limit"], 1, 0.9, LIFETIME, has_cpu_classes=mode != "polling"
-    )
+    sizes = SLOT_MIB * MIB, entries[0]["pool"]["limit"], 1, 0.9, LIFETIME
+    slot = Slot(*sizes, has_cpu_classes=mode != "polling", is_told_of_retirement=False)
     policy = Policy.of({f"pool.{key}": value for key, value in settings.items()})
     replayed = ReplayedPilot(slot, policy, Negotiator(queue(), 1)).live(RETIRES_AT, LIFETIME / 1000)
     were_extra = {

@@ -178,9 +178,8 @@ class Fleet:
         groups = [(key, sums, tuple(key[at] for at in of_pilots)) for key, sums in self.tallies[by].items()]
         for _, sums, among in groups:
             all_work[among] += sums.work
-        sizes = collections.defaultdict[str, float](
-            float
-        )  # so that rows with the same first name stay together
+        # Rows with the same first name stay together.
+        sizes = collections.defaultdict[str, float](float)
         for key, sums, _ in groups:
             sizes[key[0]] += 0 if parts[0] == "day" else sums.core_seconds
         groups.sort(key=lambda group: (-sizes[group[0][0]], group[0]))

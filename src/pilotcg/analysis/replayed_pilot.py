@@ -7,7 +7,7 @@ import attrs
 from pilotcg.analysis.negotiator import Negotiator
 from pilotcg.analysis.runs import Run
 from pilotcg.base.units import GIB
-from pilotcg.decide import budget, kinds, pausing, shortage, victims
+from pilotcg.decide import budget, crowding, kinds, pausing, shortage, victims
 from pilotcg.decide.life import Life
 from pilotcg.decide.scheduler import Scheduler
 from pilotcg.decide.snapshot import Ask, Snapshot, Use
@@ -26,6 +26,7 @@ class Slot:
     admit_below: float
     lifetime: float
     has_cpu_classes: bool = True  # as in the kernel modes
+    is_told_of_retirement: bool = True  # as in a glidein
 
     @classmethod
     def of(cls, allocation: int, cpus: float, lifetime: float) -> Slot:
@@ -85,11 +86,13 @@ class ReplayedPilot:
         self._paused: dict[str, Attempt] = {}
         self._sent_back: list[tuple[Run, Ask]] = []
         self._launches, self._used = 0, 0.0
+        self._retires_at: float | None = None
         self.obstacles: set[str | None] = set()  # all that kept any payload out
 
     def live(self, retires_at: float, step: float) -> Tally:
         """It gives its slot back once it has retired and drained. What it sends back goes to the next pilot."""
         quiet_steps = _STEPS_BETWEEN_CYCLES
+        self._retires_at = retires_at if self._slot.is_told_of_retirement else None
         while self.now < self._slot.lifetime - step / 2 and (self.now < retires_at or self.scheduler.asks):
             if quiet_steps >= _STEPS_BETWEEN_CYCLES:
                 quiet_steps = 0
@@ -111,7 +114,9 @@ class ReplayedPilot:
             return {each.id: each.use(self.now) for each in attempts}
 
         figures = slot.cpus, int(self._used), self.now, slot.lifetime
-        return Snapshot(self.budget, *figures, measure, slot.has_cpu_classes, has_paused=bool(self._paused))
+        return Snapshot(
+            self.budget, *figures, measure, slot.has_cpu_classes, True, bool(self._paused), self._retires_at
+        )
 
     def negotiate(self, *, is_retired: bool = False) -> None:
         scheduler, pilot = self.scheduler, self._snapshot()
@@ -134,13 +139,17 @@ class ReplayedPilot:
     def _share_the_cores(self) -> dict[bool, float]:
         """The speed of each class, by whether it is the extra one."""
         extra, cores = self.scheduler.extra if self._slot.has_cpu_classes else (), self._slot.cpus
-        wanted = {False: 1e-9, True: 1e-9}
+        wanted, variance = {False: 1e-9, True: 1e-9}, 0.0
         for each in self.running.values():
             phases = each.run.phases
             each.busy = phases[0 if each.age < phases[0][0] else 1 if each.age < phases[1][0] else 2][1]
             wanted[each.id in extra] += each.busy
-        of_guaranteed, of_extra = min(1, cores / wanted[False]), (cores - wanted[False]) / wanted[True]
-        return {False: of_guaranteed, True: min(1, max(_EXTRAS_FLOOR, of_extra)) if extra else of_guaranteed}
+            variance += crowding.unsteadiness(each.busy)
+        speed = crowding.speed(in_all := wanted[False] + wanted[True], variance, cores)
+        if not extra:
+            return {False: speed}
+        of_extra = (speed * in_all - wanted[False]) / wanted[True]
+        return {False: min(1, cores / wanted[False]), True: min(1, max(_EXTRAS_FLOOR, of_extra))}
 
     def advance(self, seconds: float) -> bool:
         """Whether any payload has ended, or moved."""
@@ -148,7 +157,7 @@ class ReplayedPilot:
         self.now, self._used = self.now + seconds, 0.0
         self.tally.effort += 2 + before
         for each in self.running.values():
-            each.speed, earlier = speeds[each.id in extra], each.age
+            each.speed, earlier = speeds.get(each.id in extra, speeds[False]), each.age
             each.age += (work := seconds * each.speed)
             each.used = each.run.most_between(earlier, each.age)
             self._used += each.used

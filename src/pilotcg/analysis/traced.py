@@ -66,9 +66,8 @@ class TracedPilot:
     alive_at: float = 0.0  # when a job last started in it, or ended while it lived
     interrupted_at: float = 0.0
     is_running: bool = False
-    _bookings: array.array[float] = attrs.field(
-        factory=lambda: array.array("d")
-    )  # start, end, cores, and so on
+    # Start, end, cores, and so on
+    _bookings: array.array[float] = attrs.field(factory=lambda: array.array("d"))
 
     @property
     def seconds(self) -> float:

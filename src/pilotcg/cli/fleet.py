@@ -125,7 +125,8 @@ def main(arguments: list[str]) -> int:
         plots.prepare("--plot", options.plot)
     if options.report:
         plots.prepare("--report", options.report, (".html", ".htm"))
-    found = fleet.Fleet(by, exports.FLEETS_GROUPING, *(fleet_report.GROUPINGS if jobs else ()))
+    exported = [exports.FLEETS_GROUPING] if options.prometheus else []
+    found = fleet.Fleet(by, *exported, *(fleet_report.GROUPINGS if jobs else ()))
     try:
         reader = _read(terminal.files_or_pipe(options.logs, "fleet"), found, jobs)
     except Empty:

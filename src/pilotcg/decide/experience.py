@@ -24,6 +24,7 @@ def _mark(name: str) -> int:
 class Known(NamedTuple):
     course: Course
     last_start: float | None  # the pilot's age when the latest one to succeed here began; None for a prior
+    seconds: float  # that nearly all finish within
 
 
 class Experience:
@@ -78,8 +79,11 @@ class Experience:
         if kind not in self._known:
             if len(self._known) > 4 * _MOST_KINDS:
                 self._known.clear()
-            habits, began = self.own.get(kind) or (self._from_prior(kind), None)
-            self._known[kind] = habits and Known(Course(habits), began)
+            of_prior = self._from_prior(kind)
+            habits, began = self.own.get(kind) or (of_prior, None)
+            # Short payloads end first, and soon push the long ones out of a pilot's own history.
+            seconds = max((each.nearly_all_seconds for each in (habits, of_prior) if each), default=0)
+            self._known[kind] = habits and Known(Course(habits), began, seconds)
         return self._known[kind]
 
     def likeliest_kinds(self, count: int) -> list[str]:
@@ -95,6 +99,7 @@ class Experience:
         before, last_began = self.own.pop(kind, None) or (self._from_prior(kind), began)
         is_as_before = before is not None and before.allows(one, tuning.SURPRISE)
         if before and is_first:
+            is_as_before &= one.durations[0] > min(before.durations) / 2
             self.has_borne_out_prior = is_as_before
         habits, began = before.after(one) if before and is_as_before else one, max(began, last_began)
         self.own[kind] = habits, began
@@ -109,7 +114,7 @@ class Experience:
             and is_as_before
             and habits.finished < known.course.habits.finished + min(habits.finished // 8, 16)
         ):
-            self._known[kind] = Known(known.course, began)
+            self._known[kind] = known._replace(last_start=began)
 
     def note_loss(self, name: str, cpu_seconds: float) -> None:
         self._evicted.append(_mark(name))

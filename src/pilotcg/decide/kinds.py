@@ -114,7 +114,9 @@ class Habits(NamedTuple):
 
     @property
     def nearly_all_seconds(self) -> float:
-        return sorted(self.durations)[(len(self.durations) - 1) * 9 // 10]
+        """A few long payloads among many short ones may be most of the work, so they count too."""
+        by_work = sum(seconds**2 for seconds in self.durations) / sum(self.durations)
+        return max(by_work, sorted(self.durations)[(len(self.durations) - 1) * 9 // 10])
 
     def as_text(self) -> str:
         """As the prior has it: the count and the cores; seconds; then levels and spreads in MiB."""
@@ -143,7 +145,7 @@ class Course:
 
     def __init__(self, habits: Habits) -> None:
         self.habits, self.longest = habits, max(habits.durations)
-        self.typical_seconds, self.nearly_all_seconds = habits.typical_seconds, habits.nearly_all_seconds
+        self.typical_seconds = habits.typical_seconds
         durations, count = _spread_evenly(habits.durations, _DURATIONS), min(habits.finished, REMEMBERED)
         levels = [habits.levels[0], *habits.levels]
         variances = list(itertools.accumulate(spread**2 for spread in habits.spreads))

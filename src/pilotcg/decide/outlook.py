@@ -12,9 +12,9 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from pilotcg.decide import tuning
+from pilotcg.decide import crowding, tuning
 from pilotcg.decide.experience import Experience, Known
-from pilotcg.decide.kinds import Course
+from pilotcg.decide.kinds import PHASES, Course
 from pilotcg.decide.snapshot import Ask, Snapshot, Use
 
 # Times ahead come from one ladder, so that all kinds share their sums. These are the rungs below a newcomer's end.
@@ -68,6 +68,11 @@ class Newcomer(NamedTuple):
     seconds: float  # that nearly all of them finish within, or that they last at least
     course: Course | None = None
 
+    @property
+    def unexpected(self) -> float:
+        """The part of its request that it is not expected to use even early in its life."""
+        return self.request - (self.course.habits.levels[PHASES // 4] if self.course else 0)
+
     def future(self) -> Future:
         return Future(self.request, self.floor, self.course, Use())
 
@@ -82,7 +87,8 @@ class Outlook:
             if (known := learnt.known(ask.kind)) and self._is_stranger(ask, use, known):
                 self.changed_kinds.add(ask.kind)
         self._newcomers: dict[tuple[str, int], Newcomer] = {}
-        self.busy = sum(self._busy(ask, use) for ask, use in running)
+        busy = [self._busy(ask, use) for ask, use in running]
+        self.busy, self.unsteadiness = sum(busy), sum(map(crowding.unsteadiness, busy))
         self._sums: dict[int, tuple[float, float]] = {}  # by rung
 
     def _is_stranger(self, ask: Ask, use: Use, known: Known) -> bool:
@@ -128,21 +134,21 @@ class Outlook:
             if is_proven
             else self._unproven_share(0 if is_thin else self._oldest_as_expected, tuning.PRIORS_SHARE)
         )
-        return Newcomer(
-            ask.request, share * ask.request, course.habits.busy, course.nearly_all_seconds, course
-        )
+        seconds = max(known.seconds, self._oldest(ask.kind))
+        return Newcomer(ask.request, share * ask.request, course.habits.busy, seconds, course)
+
+    def _oldest(self, kind: str) -> float:
+        return max((use.age for _, use in self._peers.get(kind, ())), default=0)
 
     @functools.cached_property
     def _oldest_as_expected(self) -> float:
-        """The age of the oldest payload that does as its kind did. If it still climbs, they must have too."""
+        """The age of the oldest payload that does as its kind did. If it still climbs, they must have, early and late."""
 
         def is_as_expected(ask: Ask, use: Use) -> bool:
             if ask.kind in self.changed_kinds or not (known := self._learnt.known(ask.kind)):
                 return False
-            return (
-                not use.is_climbing
-                or known.course.at(use.age).level > 1.2 * known.course.at(use.age / 2).level
-            )
+            first, second, third, now = (known.course.at(use.age * n / 4).level for n in (1, 2, 3, 4))
+            return not use.is_climbing or (second > 1.1 * first and now > 1.1 * third)
 
         return max((use.age for ask, use in self._running if is_as_expected(ask, use)), default=0)
 
@@ -159,7 +165,7 @@ class Outlook:
             if self._has_settled(use, tuning.SETTLING)
         ]
         busy = [use.busy for _, use in peers if self._has_settled(use, tuning.CORES_SETTLING)]
-        oldest = max((use.age for _, use in peers), default=0)
+        oldest = self._oldest(ask.kind)
         share = (
             max(self._unproven_share(oldest, tuning.UNPROVEN_SHARE), sum(shares) / len(shares))
             if shares
@@ -189,21 +195,34 @@ class Outlook:
     def _futures(self) -> list[Future]:
         return [self._future(ask, use) for ask, use in self._running]
 
+    def _to_go(self, ask: Ask, use: Use) -> tuple[float, float | None]:
+        """Its cores, and the seconds for which it is expected to go on."""
+        course = self.newcomer(ask).course
+        later = [seconds for seconds in course.habits.durations if seconds > use.age] if course else []
+        return self._busy(ask, use), sum(later) / len(later) - use.age if later else None
+
     @functools.cached_property
+    def _work_ahead(self) -> list[tuple[float, float | None]]:
+        return [self._to_go(*each) for each in self._running]
+
+    @property
     def longest_to_go(self) -> float:
         """The seconds after which the last of the running payloads is expected to end."""
+        return max((seconds or 0 for _, seconds in self._work_ahead), default=0)
 
-        def to_go(ask: Ask, use: Use) -> float:
-            course = self.newcomer(ask).course
-            later = [seconds for seconds in course.habits.durations if seconds > use.age] if course else []
-            return sum(later) / len(later) - use.age if later else 0
-
-        return max((to_go(*each) for each in self._running), default=0)
+    @property
+    def cpu_seconds_to_go(self) -> float:
+        """A payload whose end is not known is taken to go on for as long as any."""
+        longest = self.longest_to_go
+        return sum(busy * (seconds or longest) for busy, seconds in self._work_ahead)
 
     def add(self, ask: Ask) -> None:
         newcomer = self.newcomer(ask)
         self.busy += newcomer.busy
+        self.unsteadiness += crowding.unsteadiness(newcomer.busy)
         self._futures.append(future := newcomer.future())
+        self._running.append((ask, Use()))
+        vars(self).pop("_work_ahead", None)
         for rung, (total, variance) in self._sums.items():
             mean, own = future.at(2 ** (rung / _RUNGS_PER_DOUBLING))
             self._sums[rung] = total + mean, variance + own

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import attrs
 
 from pilotcg.base.units import format_size
-from pilotcg.decide import shortage, tuning
+from pilotcg.decide import crowding, draining, shortage, tuning
 from pilotcg.decide.budget import Budget
 from pilotcg.decide.experience import Experience
 from pilotcg.decide.kinds import Habits
@@ -145,17 +145,22 @@ class Scheduler:
         if policy.learns_cpus and self.booked.cpus + count * ask.cpus > pilot.cpus + _ROUNDING and ask.cpus:
             if not pilot.can_time_waits:
                 return NOT_TIMED
-            if not (speed := self._speed_to_expect(newcomer, count, pilot)):
+            speed = self._speed_to_expect(newcomer, count, pilot)
+            if not speed and draining.has_room_for(newcomer, count, outlook, pilot):
+                speed = tuning.DRAINING_SPEED
+            if not speed:
                 return NONE_IDLE
-        if newcomer.seconds * tuning.LATENESS / speed > pilot.time_left or self._prolongs_the_drain(
-            newcomer, speed, pilot
-        ):
+        is_late = newcomer.seconds * tuning.LATENESS / speed > pilot.time_left
+        if is_late or draining.is_prolonged_by(newcomer, speed, outlook, pilot):
             return TOO_LATE
         if not policy.learns_memory or self.booked.memory + count * ask.request <= pilot.budget.attainable:
             return None
         if 0 < newcomer.floor < ask.request:
-            at_risk = sum(self.asks[id].request for id in self.extra if outlook.newcomer(self.asks[id]).floor)
-            if at_risk + (count - 0.5) * ask.request > tuning.UNKNOWN_EXTRA * pilot.budget.share:
+            extras = [outlook.newcomer(self.asks[id]) for id in self.extra]
+            at_risk = (
+                sum(each.unexpected for each in extras if each.floor) + (count - 0.5) * newcomer.unexpected
+            )
+            if at_risk > tuning.UNKNOWN_EXTRA * pilot.budget.share:
                 return UNPROVEN
         if (caution := self.learnt.caution(pilot, policy.loss_max)) == 1:
             return MAY_BE_LOST
@@ -166,34 +171,33 @@ class Scheduler:
             else MAY_NOT_FIT
         )
 
-    def _prolongs_the_drain(self, newcomer: Newcomer, speed: float, pilot: Snapshot) -> bool:
-        """A long payload that outlasts all the others would hold the whole pilot for itself."""
-        if not (pilot.lifetime and newcomer.course):
-            return False
-        seconds = (newcomer.course.typical_seconds + newcomer.seconds) / 2 / max(speed, tuning.DRAINING_SPEED)
-        drain = tuning.DRAIN * pilot.lifetime
-        return seconds > max(drain, pilot.time_left - drain) and seconds > self.outlook(pilot).longest_to_go
-
     def _speed_to_expect(self, newcomer: Newcomer, count: int, pilot: Snapshot) -> float:
         """0 if it would be too slow, or would slow the others too much."""
         most_slowdown, wanted, cores = self.policy.slowdown_max, count * newcomer.busy, pilot.cpus
         busy = self.outlook(pilot).busy
         if busy + tuning.LEAST_IDLE * wanted > cores * most_slowdown:
             return 0
-        if (
-            self.slowdown(pilot) > (1 + most_slowdown) / 2
-        ):  # what they get is all there is, whoever has the rest
-            cores = min(cores, sum(use.busy * use.speed for use in pilot.uses.values()))
+        if (slowdown := self.slowdown(pilot)) > (1 + most_slowdown) / 2:
+            # Others on the node may have some of the cores.
+            wants = [use.busy for use in self._not_meant_to_wait(pilot)]
+            cores = crowding.cores_for(
+                1 / slowdown, sum(wants), sum(map(crowding.unsteadiness, wants)), cores
+            )
         if not pilot.has_cpu_classes:
-            return min(1, cores / (busy + wanted or 1)) if busy + wanted <= cores * most_slowdown else 0
+            variance = self.outlook(pilot).unsteadiness + count * crowding.unsteadiness(newcomer.busy)
+            speed = crowding.speed(busy + wanted, variance, cores)
+            return speed if speed * most_slowdown >= 1 else 0
         if cores - busy < tuning.LEAST_IDLE * wanted:
             return 0
         of_extras = sum(use.busy for id, use in pilot.uses.items() if id in self.extra)
         return min(1, (cores - busy + of_extras) / (wanted + of_extras)) if wanted else 1
 
+    def _not_meant_to_wait(self, pilot: Snapshot) -> list[Use]:
+        return [use for id, use in pilot.uses.items() if not (pilot.has_cpu_classes and id in self.extra)]
+
     def slowdown(self, pilot: Snapshot) -> float:
         """How many times as long the payloads now take that are not meant to wait, weighted by their CPU use."""
-        uses = [use for id, use in pilot.uses.items() if not (pilot.has_cpu_classes and id in self.extra)]
+        uses = self._not_meant_to_wait(pilot)
         got = sum(use.busy * use.speed for use in uses)
         return sum(use.busy for use in uses) / got if got else 1.0
 
@@ -275,8 +279,9 @@ class Scheduler:
             self.learnt.note_success(self.asks[id].kind, habits, began)
 
     def note_loss(self, id: str, cpu_seconds: float) -> None:
+        """A guaranteed payload goes only when no extra one runs, so that is no reason to overbook less."""
         if self.has_classes and id in self.asks:
-            self.learnt.note_loss(self.asks[id].name, cpu_seconds)
+            self.learnt.note_loss(self.asks[id].name, cpu_seconds if id in self.extra else 0)
 
     def reclassify(self, pilot: Snapshot) -> set[str]:
         """Give the guaranteed places out again, by priority and then by age. Returns those whose class has changed."""

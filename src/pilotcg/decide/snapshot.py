@@ -50,6 +50,7 @@ class Snapshot:
     has_cpu_classes: bool = False  # extra payloads can be kept to the cores that the others leave idle
     can_time_waits: bool = True
     has_paused: bool = False
+    retires_at: float | None = None  # the age from which the pilot takes no more payloads, and drains
 
     @functools.cached_property
     def uses(self) -> Mapping[str, Use]:

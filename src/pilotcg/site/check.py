@@ -78,12 +78,16 @@ def _slurm_has_special_task(config: str | None) -> bool:
     return tuple(map(int, re.findall(r"\d+", said)[:2])) >= _FIRST_WITH_A_SPECIAL_TASK
 
 
+def _in_slurms_scope(pattern: str = "") -> list[str]:
+    return [
+        path for _, top in Mounts().unified[:1] for path in glob.glob(f"{top}/*/*slurmstepd.scope/{pattern}")
+    ]
+
+
 def _scopes_daemon() -> int | None:
     """One slurmstepd keeps Slurm's scope alive, also on an idle node."""
-    paths = (
-        path for _, top in Mounts().unified[:1] for path in glob.glob(f"{top}/*/*slurmstepd.scope/system")
-    )
-    return next((pid for path in paths for pid in Cgroup(path).own_pids() if slurm.is_step_daemon(pid)), None)
+    pids = (pid for path in _in_slurms_scope("system") for pid in Cgroup(path).own_pids())
+    return next(filter(slurm.is_step_daemon, pids), None)
 
 
 def slurms_obstacle(policy: Policy) -> str | None:
@@ -91,18 +95,11 @@ def slurms_obstacle(policy: Policy) -> str | None:
     config = slurm_settings.config_path(daemon := _scopes_daemon())
     if not (any(map(slurm.step_of, policy.site_slots)) and (config or daemon)):
         return None
-    steps = [
-        each
-        for _, top in Mounts().unified[:1]
-        for each in glob.glob(f"{top}/*/*slurmstepd.scope/*/step_*/user")
-    ]
-    is_special = any(
-        os.path.isdir(f"{each}/{slurm.SPECIAL_TASK}") for each in steps
-    ) or _slurm_has_special_task(config)
-    obstacle = slurm_settings.obstacle(config, has_special_task=is_special)
-    return obstacle and obstacle.replace(
-        "Ask the site to set", "For admin mode, run `scontrol reconfigure` after you set"
+    is_special = bool(_in_slurms_scope(f"*/step_*/user/{slurm.SPECIAL_TASK}")) or _slurm_has_special_task(
+        config
     )
+    advice = "For admin mode, run `scontrol reconfigure` after you set"
+    return slurm_settings.obstacle(config, has_special_task=is_special, advice=advice)
 
 
 def _suits_slurm(policy: Policy, verdict: Verdict) -> bool:
@@ -117,17 +114,17 @@ def _suits_slurm(policy: Policy, verdict: Verdict) -> bool:
     return obstacle is None
 
 
-def _may_appear(name: str, top: str) -> bool:
+def _may_appear(name: str) -> bool:
     """Whether a cgroup that an idle node lacks will come with a job. HTCondor makes its own only then."""
     if name.endswith(".scope"):
         return slurm_settings.config_path() is not None
-    return glob.has_magic(name) or (name == "htcondor" and not glob.glob(f"{top}/*/*slurmstepd.scope"))
+    return glob.has_magic(name) or (name == "htcondor" and not _in_slurms_scope())
 
 
 def _fits(pattern: str, top: str, settings: Settings, verdict: Verdict) -> bool | None:
     """Whether pilots in this glob are served. None if the node will have no such cgroup."""
     found, left = _deepest_matches(top, pattern)
-    if left and not _may_appear(lacking := pattern.rstrip("/").split("/")[-left], top):
+    if left and not _may_appear(lacking := pattern.rstrip("/").split("/")[-left]):
         verdict["notes"].append(f"{pattern} matches nothing on this node: there is no {lacking}")
         return None
     if left:

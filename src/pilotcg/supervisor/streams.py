@@ -56,9 +56,8 @@ class Streams:
     """Standard error is a log, which goes on. So is any descriptor that shares its file. Every signal must be blocked."""
 
     def __init__(self) -> None:
-        self._files: dict[
-            int, tuple[int, os.stat_result, bool]
-        ] = {}  # its position, its status, and if it is ours alone
+        # Each one's position, its status, and whether it is ours alone
+        self._files: dict[int, tuple[int, os.stat_result, bool]] = {}
         self._taps: dict[int, _Tap] = {}
         self._obstacle: str | None = None
         for fd in map(int, proc.descriptors(os.getpid())):

@@ -125,9 +125,8 @@ class Opening(_Classed):
     kind: Optional[str]  # None: any, or as an extra payload any that is not listed
     memory: int
     cpus: Optional[float]
-    least_cpus: Optional[
-        float
-    ]  # how wide a payload must be to get it; None: it must also fit as an extra one
+    # How wide a payload must be to get it. With None, it must also fit as an extra one.
+    least_cpus: Optional[float]
 
 
 class PoolStatus(TypedDict):

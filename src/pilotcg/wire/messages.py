@@ -175,6 +175,7 @@ class _WatchOptions(TypedDict, total=False):
     is_startd_cron: bool
     has_fixed_slots: bool
     ends_at: float  # the time of day at which the startd shuts down, or 0
+    retires_at: float  # likewise, from which it takes no more jobs
 
 
 class Watch(_WatchOptions):

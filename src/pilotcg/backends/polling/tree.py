@@ -117,9 +117,8 @@ class ProcessTree(PayloadGroup):
         if self._stopped:
             self._stop([pid for pid, stat in living.items() if stat.parent in self._stopped], living)
         main = living.get(self._spec.main.pid)
-        if (
-            main and main.only_forked and self._spec.supervisor
-        ):  # until its exec it is a copy of the supervisor
+        # Until its exec it is a copy of the supervisor.
+        if main and main.only_forked and self._spec.supervisor:
             del living[self._spec.main.pid]
         used, files, is_in_doubt = self._memory.measure(living, exact=exact)
         cpu = max(self._usage.cpu_seconds or 0, sum(stat.cpu_seconds for stat in living.values()))

@@ -1,4 +1,4 @@
-"""The startd cron job: `cron STATE_DIR [ENDS_AT] [fixed-slots]` publishes the manager's status whenever it changes."""
+"""The startd's `cron STATE_DIR [ENDS_AT RETIRES_AT] [fixed-slots]` publishes the manager's status as it changes."""
 
 from __future__ import annotations
 
@@ -26,11 +26,13 @@ _SHORTEST_GAP_SECONDS = 0.2
 class _Cron:
     def __init__(self, state_dir: str, *arguments: str) -> None:
         self._state_dir, self._startd = state_dir, os.getppid()
+        ends_at, retires_at, *_ = (int(word) if word.isdecimal() else 0 for word in (*arguments, "", ""))
         self._watch: Watch = {
             "op": "watch",
             "is_startd_cron": True,
             "has_fixed_slots": FIXED_SLOTS in arguments,
-            "ends_at": next((int(word) for word in arguments if word.isdecimal()), 0),
+            "ends_at": ends_at,
+            "retires_at": retires_at,
         }
         self._publisher, self._pushes, self._observed = Publisher(), Pushes(), ObservedJobs(state_dir)
         self._manager: client.Connection | None = None

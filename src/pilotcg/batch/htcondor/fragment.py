@@ -27,7 +27,7 @@ STARTD_CRON_PILOTCG_EXECUTABLE = {scripts}/startd-cron
 STARTD_CRON_PILOTCG_MODE = WaitForExit
 STARTD_CRON_PILOTCG_PERIOD = 5s
 STARTD_CRON_PILOTCG_PREFIX =
-STARTD_CRON_PILOTCG_ARGS = $(GLIDEIN_ToDie:0)
+STARTD_CRON_PILOTCG_ARGS = $(GLIDEIN_ToDie:0) $(GLIDEIN_ToRetire:0)
 
 # HTCondor starts the jobs of these universes without a job wrapper.
 PilotcgUnmanagedJobs = "docker, vm"
@@ -77,15 +77,17 @@ PILOTCG_IS_BARRED = (MY.PilotcgBarsReturned =?= true || \\
 PILOTCG_AD_IS_TOO_OLD = eval("isError(SlotEval(MY.Name, true)) && \\
   TARGET.JobStatus == 1 && TARGET.EnteredCurrentStatus >= MY.MyCurrentTime && \\
   splitSlotName(TARGET.LastRemoteHost)[1] == splitSlotName(MY.Name)[1]") =?= true
-# Overbooking makes room for more jobs, never for a larger one.
 PILOTCG_ASKED_MEMORY = TARGET.RequestMemory
 PILOTCG_ASKED_CPUS = TARGET.RequestCpus
+# Overbooking makes room for more jobs, never for a larger one.
 PILOTCG_LARGEST = {largest}
-PILOTCG_CAN_HOLD = ($(PILOTCG_ASKED_MEMORY) <= $(PILOTCG_LARGEST)) =!= false
 # The claim is the booking, so only a slot that has none asks for room.
-PILOTCG_HAS_ROOM = MY.State == "Claimed" || MY.DynamicSlot =?= true || ( \\
-  MY.PilotcgAdmitting =!= false && ($(PILOTCG_ASKED_MEMORY) <= MY.PilotcgPoolUnbooked + {extra}) =!= false)
-START = ($(START)) && {healthy}($(PILOTCG_CAN_HOLD)) && ($(PILOTCG_HAS_ROOM)) && \\
+PILOTCG_MOST_MEMORY = $(PILOTCG_LARGEST), (MY.State == "Claimed" || MY.DynamicSlot =?= true) ? $(PILOTCG_LARGEST) : \\
+  MY.PilotcgAdmitting =?= false ? -1 : ((MY.PilotcgPoolUnbooked + {extra}) ?: $(PILOTCG_LARGEST))
+# In each cycle a negotiator follows every reference in every ad, so what a job asks for is named only once.
+# In a full pool most jobs are too wide for most slots, and that is the cheapest test.
+START = ($(START)) && (MY.PartitionableSlot =!= true || TARGET.RequestCpus <= MY.Cpus) =!= false && {healthy}\\
+  ($(PILOTCG_ASKED_MEMORY) <= min({{$(PILOTCG_MOST_MEMORY)}})) =!= false && \\
   !$(PILOTCG_IS_BARRED) && !($(PILOTCG_AD_IS_TOO_OLD))
 
 # Only a startd whose resources are in one partitionable slot can follow a factor that changes.
@@ -128,10 +130,10 @@ STARTD_ATTRS = $(STARTD_ATTRS) PilotcgFreeMemory PilotcgFreeCpus
 # A job that pilotcg will not manage gets no overbooked memory.
 PILOTCG_IS_UNMANAGED = TARGET.WantDocker =?= true || TARGET.JobUniverse =?= 13 || \\
   (TARGET.WantDockerImage =?= true && MY.HasDocker =?= true)
-PILOTCG_CAN_BOOK = MY.PartitionableSlot =!= true || MY.SlotID != 1 || ( \\
-  $(PILOTCG_ASKED_MEMORY) <= MY.PilotcgFreeMemory && $(PILOTCG_ASKED_CPUS) <= MY.PilotcgFreeCpus && \\
-  (!($(PILOTCG_IS_UNMANAGED)) || MY.TotalSlotMemory - MY.Memory + TARGET.RequestMemory <= {allocation}))
-START = ($(START)) && ($(PILOTCG_CAN_BOOK))
+PILOTCG_IS_MAIN_SLOT = (MY.PartitionableSlot =?= true && MY.SlotID == 1)
+PILOTCG_MOST_MEMORY = $(PILOTCG_MOST_MEMORY), $(PILOTCG_IS_MAIN_SLOT) ? MY.PilotcgFreeMemory : $(PILOTCG_LARGEST)
+START = ($(START)) && (!$(PILOTCG_IS_MAIN_SLOT) || !($(PILOTCG_IS_UNMANAGED)) || \\
+  MY.TotalSlotMemory - MY.Memory + TARGET.RequestMemory <= {allocation})
 {classes}# A booking is taken back between two jobs, so that none is turned away.
 CLAIM_WORKLIFE = ifThenElse((MY.DynamicSlot && MY.PilotcgEndsClaim) =?= true, 0, $(CLAIM_WORKLIFE))
 
@@ -150,7 +152,7 @@ PilotcgMemorySpare = MY.PilotcgFreeMemory - $(PILOTCG_ASKED_MEMORY)
 PilotcgMayBeExtra = TARGET.LastJobStatus =!= 2 && TARGET.PilotcgGuaranteed =!= true
 PilotcgJobsKind = strcat(TARGET.Owner, "/", quantize(TARGET.RequestMemory, 128), "/", TARGET.RequestCpus, "/"{name})
 STARTD_ATTRS = $(STARTD_ATTRS) PilotcgCpusSpare PilotcgMemorySpare PilotcgMayBeExtra PilotcgJobsKind
-START = ($(START)) && (MY.PartitionableSlot =!= true || MY.SlotID != 1 || MY.PilotcgTakes =!= false)
+START = ($(START)) && (!$(PILOTCG_IS_MAIN_SLOT) || MY.PilotcgTakes =!= false)
 """
 
 _CORES = """\
@@ -168,7 +170,8 @@ PilotcgAskedMemory = $(PILOTCG_IS_TOO_WIDE) ? {asked_memory} : TARGET.RequestMem
 STARTD_ATTRS = $(STARTD_ATTRS) PilotcgAskedCpus PilotcgAskedMemory
 PILOTCG_ASKED_CPUS = MY.PilotcgAskedCpus
 PILOTCG_ASKED_MEMORY = MY.PilotcgAskedMemory
-START = ($(START)) && (MY.SlotID != 1 || ($(PILOTCG_ASKED_CPUS) <= {widest}) =!= false)
+START = ($(START)) && (MY.SlotID != 1 || \\
+  ($(PILOTCG_ASKED_CPUS) <= (MY.PartitionableSlot =?= true ? $(PILOTCG_WIDEST) : {widest})) =!= false)
 PILOTCG_OFFERED = min({{{widest}, TARGET.PilotcgFreeCpus}})
 # The schedd of HTCondor 23.9 sends only the numbers that the job came to. Others that are too large never match.
 MODIFY_REQUEST_EXPR_REQUESTCPUS = (TARGET.SlotID == 1 && RequestCpus > $(PILOTCG_OFFERED)) =?= true ? \\
@@ -205,6 +208,8 @@ Memory = SlotEval("slot1", PilotcgFreeMemory)
 Cpus = SlotEval("slot1", PilotcgFreeCpus)
 TotalSlotMemory = SlotEval("slot1", TotalSlotMemory - Memory + PilotcgFreeMemory)
 TotalSlotCpus = SlotEval("slot1", TotalSlotCpus - Cpus + PilotcgFreeCpus)
+PilotcgFreeMemory = MY.Memory
+PilotcgFreeCpus = MY.Cpus
 - slot
 SlotMergeConstraint = {_IS_A_COPY}
 TotalMemory = SlotEval("slot1", TotalMemory - Memory + PilotcgFreeMemory)

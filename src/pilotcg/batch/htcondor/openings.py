@@ -18,11 +18,12 @@ def bookable_cpus(pool: PoolStatus) -> int | None:
 def _fits(opening: Opening, pool: PoolStatus) -> str:
     if not opening["memory"] or opening["cpus"] == 0:
         return "false"
-    test = f"MY.PilotcgMemorySpare >= {max(0, pool['unbooked'] - opening['memory']) // MIB}"
-    if opening["cpus"] is None:
-        return test
-    lacking = (bookable_cpus(pool) or 0) - pool["booked_cpus"] - opening["cpus"]
-    return f"{test} && MY.PilotcgCpusSpare >= {max(0, round(lacking))}"
+    lacking = {"Memory": (pool["unbooked"] - opening["memory"]) // MIB}
+    if opening["cpus"] is not None:
+        lacking["Cpus"] = round((bookable_cpus(pool) or 0) - pool["booked_cpus"] - opening["cpus"])
+    # START already keeps a job within what is on offer.
+    tests = [f"MY.Pilotcg{name}Spare >= {amount}" for name, amount in lacking.items() if amount > 0]
+    return " && ".join(tests) or "true"
 
 
 def takes(pool: PoolStatus) -> Expression | bool:

@@ -40,7 +40,9 @@ def config_path(daemon: int | None = None) -> str | None:
     return next((path for path in places if os.path.isabs(path) and os.access(path, os.R_OK)), None)
 
 
-def obstacle(config: str | None, *, has_special_task: bool) -> str | None:
+def obstacle(
+    config: str | None, *, has_special_task: bool, advice: str = "Ask the site to set"
+) -> str | None:
     """Why pilots must poll, with the setting that would give them admin mode."""
     if config is None:
         return "Slurm's settings cannot be read. Ask the site to give the service SLURM_CONF, the path of slurm.conf"
@@ -52,7 +54,9 @@ def obstacle(config: str | None, *, has_special_task: bool) -> str | None:
         wanted.append("SignalChildrenProcesses=yes in cgroup.conf")
     if not wanted:
         return None
-    return f"Slurm would lose the payloads from its accounting, so pilots poll. Ask the site to set {' and '.join(wanted)}"
+    return (
+        f"Slurm would lose the payloads from its accounting, so pilots poll. {advice} {' and '.join(wanted)}"
+    )
 
 
 def obstacle_in(slot: Cgroup) -> str | None:

@@ -25,6 +25,7 @@ def snapshot(state: ManagerState) -> Snapshot:
         used=backend.pool_used() + coming_back,
         age=pilots_age(state),
         lifetime=state.lifetime,
+        retires_at=state.retires_at,
         measure=lambda: {payload.id: _use_of(payload, state.now()) for payload in running},
         has_cpu_classes=backend.has_cpu_weights() and not state.written_policy.observe,
         can_time_waits=not any(

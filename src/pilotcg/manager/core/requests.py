@@ -99,6 +99,8 @@ def watch(state: ManagerState, asked: e.Asked) -> None:
             booking.keep_to_fixed_slots(state)
         if (lifetime := round(asked.request.get("ends_at", 0) - state.totals["started_at"])) > 0:
             state.lifetime = min(lifetime, state.lifetime or lifetime)
+        retires_at = asked.request.get("retires_at", 0) - state.totals["started_at"]
+        state.retires_at = retires_at if 0 < retires_at < (state.lifetime or 0) else None
     if asked.caller not in state.watchers:
         state.watchers.append(asked.caller)
 

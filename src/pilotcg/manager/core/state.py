@@ -98,6 +98,7 @@ class ManagerState:
         self.sentinel = Process(*saved["sentinel"]) if saved.get("sentinel") else None
         self.has_fixed_slots = False
         self.lifetime: float | None = saved.get("lifetime", plan["lifetime"])
+        self.retires_at: float | None = None  # an age, which the startd's cron job tells each manager
         self.is_stopping: bool = saved.get("is_stopping", False)
         self.kill_at: float | None = saved.get("kill_at")  # None while it only waits for its payloads to end
         self.spares_terminated: bool = saved.get("spares_terminated", True)
