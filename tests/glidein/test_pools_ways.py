@@ -28,6 +28,11 @@ class TestOverloaded:
         assert 4990 < lifetime < 5030 and abs(int(label[2]) - lifetime) <= 1
         assert glidein.main_slot()["PilotcgOverbookSource"] == "factory"
 
+    def test_its_cron_job_knows_when_it_retires(self, glidein):
+        slot = glidein.main_slot()
+        arguments = f"cron.* {slot['GLIDEIN_ToDie']} {slot['GLIDEIN_ToRetire']}$"
+        wait_for(lambda: subprocess.run(["pgrep", "-f", arguments]).returncode == 0, "the cron job")
+
     def test_a_resizable_job_takes_the_real_cores(self, glidein):
         for lines, memory in ((RESIZABLE, 1024), (PLAINLY_RESIZABLE, 256)):
             wait_for(lambda: [slot["Cpus"] for slot in glidein.slots()] == [6], "an empty pilot")

@@ -82,3 +82,18 @@ def test_a_kind_that_turns_out_far_larger_starts_afresh():
     for one in [flat(10, 10)] * 20 + [flat(10, 100)]:
         learnt.note_success("a", one, 0)
     assert learnt.known("a").course.habits == flat(10, 100)
+
+
+def test_a_run_of_short_payloads_does_not_hide_that_their_kind_has_long_ones():
+    habits = Habits.of_all([flat(60, 1)] * 30 + [flat(36000, 1)] * 3)
+    learnt = Experience(Prior(1, 1, None, {"a": habits.as_text()}))
+    for _ in range(50):
+        learnt.note_success("a", flat(60, 1), 0)
+    assert learnt.known("a").seconds > 30000
+
+
+def test_a_first_payload_that_is_far_shorter_than_any_in_the_prior_does_not_bear_it_out():
+    for seconds, is_borne_out in ((80, True), (20, False)):
+        learnt = Experience(Prior(1, 1, None, {"a": TEXT}))
+        learnt.note_success("a", flat(seconds, 1), 0)
+        assert learnt.has_borne_out_prior == is_borne_out

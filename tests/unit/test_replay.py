@@ -99,7 +99,7 @@ def test_no_policy_changes_the_mix_by_picking_easy_jobs():
 
 
 def test_memory_alone_gains_nothing_where_the_cores_are_booked():
-    found, gains = advised([entry(2000, [(0, 1000)], cpu_share=0.7, pool=(16_000, 8))] * 200)
+    found, gains = advised([entry(2000, [(0, 1000)], cpu_share=0.6, pool=(16_000, 8))] * 200)
     best = advice.recommend(found.forecasts + found.cpu_forecasts)
     assert gains[1.5] == 1 and (best.overbook, best.overbook_cpus) == (1.5, 1.5)
     assert found.auto.work == pytest.approx(1.4, abs=0.08)
@@ -132,14 +132,30 @@ def test_one_long_job_among_short_ones_takes_no_longer_to_replay(cores):
         (jobs(400, 1, LATE_PEAK), None, 1.4, 0.03),
         (jobs(99, 4, RAMP), Prior(0.45, 0.85, 9 * HOUR), 0.95, 0.04),
         (jobs(99, 4, RAMP), prior_from(jobs(50, 0.2, [(0.02, 0.08), (1, 0.08)])), 0.95, 0.04),
+        (jobs(99, 4, RAMP), prior_from(jobs(50, 1, LATE_PEAK)), 0.98, 0.03),
+        (jobs(99, 6, LATE_PEAK), prior_from(jobs(50, 1, LATE_PEAK)), 0.98, 0.08),
     ],
-    ids=["flat", "ramps", "late peaks", "a wrong prior", "another campaign's prior"],
+    ids=[
+        "flat",
+        "ramps",
+        "late peaks",
+        "a wrong prior",
+        "another campaign's prior",
+        "no jump",
+        "a later jump",
+    ],
 )
 def test_auto_gains_where_it_can_and_shapes_that_could_fool_it_cost_little(
     runs, prior, least_work, most_lost
 ):
     found = forecast(runs, attrs.evolve(BOTH_AUTO, prior=prior))
     assert found.work >= least_work and found.work_lost <= most_lost
+
+
+def test_payloads_that_fit_a_core_only_on_average_wait_for_each_other():
+    one_core = Slot(16384 * MIB, 15600 * MIB, 1, 0.9, 24 * HOUR)
+    found = forecast(jobs(99, 1, FLAT, busy=0.4), Policy(overbook_cpus=2), one_core)
+    assert found.slowdown == pytest.approx(1.16, abs=0.02)
 
 
 def test_the_loss_stays_within_loss_max_when_two_in_five_jump():

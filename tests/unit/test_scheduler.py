@@ -185,13 +185,32 @@ def test_once_evictions_have_cost_loss_max_requests_count_in_full(taught):
 
 @pytest.mark.parametrize(
     ("factor", "cpu_rate", "cores", "most"),
-    [("1.5", 0.1, 4, 6), ("auto", 0.5, 4, 8), ("auto", 1, 4, 4), ("auto", 1, 3.6, 4)],
+    [("1.5", 0.1, 4, 6), ("auto", 0.5, 4, 7), ("auto", 1, 4, 4), ("auto", 1, 3.6, 4)],
 )
 def test_without_cpu_classes_cores_are_booked_until_payloads_would_wait_too_long(
     new_model, factor, cpu_rate, cores, most
 ):
     model = new_model(pool_overbook_cpus=factor)
     assert keep_full(model, 300, 50, 10, 5, cpu_rate, cores) == most
+
+
+@pytest.mark.parametrize(("speed", "is_let_in"), [(0.92, True), (0.3, False)])
+def test_cores_count_as_taken_by_others_only_as_far_as_the_waits_show(speed, is_let_in):
+    scheduler, ask = Scheduler(Policy(overbook_cpus=AUTO)), Ask(MIB, 1, "a")
+    scheduler.book("1", ask, is_extra=False)
+    pilot = Snapshot(POOL, 1, measure=lambda: {"1": Use(HOUR, MIB, 0, 0.4, speed)}, has_cpu_classes=True)
+    assert (scheduler.obstacle(ask, pilot) is None) == is_let_in
+
+
+def test_the_eviction_of_a_guaranteed_payload_does_not_stop_overbooking(taught):
+    jobs = [taught.launch(330, owner="bob") for _ in range(3)]
+    for job in jobs:
+        job.group.cpu_seconds = 10
+        job.use(330)
+    taught.pass_time(1)
+    assert [job.report["class"] for job in jobs if job.report] == ["guaranteed"]
+    let_end(taught)
+    assert classes(*(taught.launch(256, owner="ann") for _ in range(4)))[3] == "extra"
 
 
 def test_a_small_job_that_was_matched_as_a_wide_one_ended_does_not_take_its_place(taught):
