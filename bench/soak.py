@@ -33,7 +33,7 @@ with contextlib.ExitStack() as stack:
     if IN_GUEST:
         (pilot.slot.path / "memory.swap.max").write_text("max")
     pilot.start(POLICY)
-    chaos, samples = Chaos(pilot, seed=2), []
+    chaos, samples = Chaos(pilot, seed=2, large_mib=160), []
     for done in range(ROUND, count + 1, ROUND):
         # A restart would hide a leak, so in the second half only supervisors are struck.
         chaos.spares_the_keepers = done > count / 2
@@ -46,9 +46,15 @@ with contextlib.ExitStack() as stack:
         status = pilot.status()
         samples.append({key: footprint(status[f"{key}_pid"]) for key in ("manager", "watchdog")})
         totals = {key: status["totals"][key] for key in ("managers", "outcomes")}
-        pauses = sum(report["pauses"] for reports in chaos.journal.values() for report in reports)
-        results.add(str(done), {**samples[-1], **totals, "blows": len(chaos.blows), "pauses": pauses})
-    assert pauses or not IN_GUEST
+        reports = [report for each in chaos.journal.values() for report in each]
+        pauses, extra = (
+            sum(each["pauses"] for each in reports),
+            sum(each["class"] == "extra" for each in reports),
+        )
+        results.add(
+            str(done), {**samples[-1], **totals, "blows": len(chaos.blows), "pauses": pauses, "extra": extra}
+        )
+    assert (pauses and extra) or not IN_GUEST
     first, last = samples[len(samples) * 6 // 10], samples[-1]
     for key in first:
         assert last[key]["fds"] <= first[key]["fds"] + 1 and last[key]["MiB"] <= first[key]["MiB"] + 1, (

@@ -24,12 +24,13 @@ _BLOWS = list(itertools.product(("manager", "watchdog", "supervisor"), (signal.S
 
 
 class Chaos:
-    def __init__(self, pilot, seed, strike_at=()):
+    def __init__(self, pilot, seed, strike_at=(), large_mib=None):
         """Each time that the manager logs one of the words in `strike_at`, it is killed."""
         self._strike_at, self.timed_blows = dict.fromkeys(strike_at, 0), []
         self.spares_the_keepers = False
         self._pilot, self._random = pilot, random.Random(seed)
         self._room = pilot.status()["pool"]["limit"] // MIB
+        self._large_mib = large_mib or self._room * 7 // 10
         self._running = []
         self._expected, self._orphaned = {}, set()
         self._deck = []
@@ -41,7 +42,9 @@ class Chaos:
         kind = self._random.choice(kinds or ["healthy", "large", "large", *KINDS])
         text, request, flags, outcomes = KINDS[kind]
         command = text.format(half=self._room * 55 // 100, nap=4 if self._strike_at else 1)
-        run = self._pilot.launch(command, request or self._room * 7 // 10, wait="10m", **flags)
+        # Were the large ones of one kind, auto would learn to keep them apart.
+        name = kind if request else f"large{len(self._expected)}"
+        run = self._pilot.launch(command, request or self._large_mib, wait="10m", kind=name, **flags)
         self._running.append(run)
         self._expected[run.name] = outcomes
 
