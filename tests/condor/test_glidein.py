@@ -144,7 +144,9 @@ class TestAuto:
 
     @pytest.fixture
     def glidein(self, swap):
-        kind = "pilot/512/1/ = 8 0.01; 900; " + "; ".join(" ".join([mib] * 10) for mib in ("30", "0"))
+        kind = "pilot/512/1/ = 8 0.01; 3 900 900 900; " + "; ".join(
+            " ".join([mib] * 10) for mib in ("30", "0")
+        )
         prior = {"memory": 0.1, "cpus": 0.1, "kinds": [kind]}
         policy = {"pool": {"overbook_cpus": "auto", "on_shortage": "pause", "prior": prior}}
         glidein = Glidein(policy, config=WITHOUT_PUSHES, PILOTCG_OVERBOOK="auto")

@@ -7,13 +7,13 @@ from support import wait_for
 PRIOR = {
     "memory": 0.1,
     "cpus": 0.01,
-    "kinds": ["/300/1/idle = 8 0.01; 900; " + "20 " * 9 + "20; " + "0 " * 9 + "0"],
+    "kinds": ["/300/1/idle = 8 0.01; 1 900 900; " + "20 " * 9 + "20; " + "0 " * 9 + "0"],
 }
 
 
 def test_an_extra_payload_ranks_last_until_a_place_comes_free(new_pilot, mode):
     pilot = new_pilot(mode, {"pool": {"overbook": "auto", "prior": PRIOR}}, mib=512)
-    assert pilot.run("alloc:1 sleep:0.5", 300, kind="idle").report["class"] == "guaranteed"
+    assert pilot.run("alloc:1 sleep:1", 300, kind="idle").report["class"] == "guaranteed"
     first, extra = (pilot.launch("say:up await", 300, kind="idle").expect("up") for _ in range(2))
     assert [run.status["class"] for run in (first, extra)] == ["guaranteed", "extra"]
     assert pilot.run(["true"], 300, kind="idle", guaranteed=True).code == 75

@@ -26,6 +26,7 @@ DAY_PILOT = Slot(16384 * MIB, 15600 * MIB, 8, 0.9, 24 * HOUR)
 BOTH_AUTO = Policy(overbook=AUTO, overbook_cpus=AUTO)
 RAMP, FLAT = [(1, 0.9)], [(0.1, 0.38), (1, 0.4)]
 LATE_PEAK = [(0.02, 0.15), (0.85, 0.15), (0.9, 0.9), (1, 0.9)]
+CALM, JUMPS = ([(0.02, 0.1), (0.5, 0.1), (0.55, top), (1, top)] for top in (0.1, 0.95))
 
 
 def entry(request, profile, seconds=100, cpu_share=0.0, cpus=1, pool=(1000, 64), **of_pool):
@@ -132,7 +133,7 @@ def test_one_long_job_among_short_ones_takes_no_longer_to_replay(cores):
         (jobs(400, 1, LATE_PEAK), None, 1.4, 0.03),
         (jobs(99, 4, RAMP), Prior(0.45, 0.85, 9 * HOUR), 0.95, 0.04),
         (jobs(99, 4, RAMP), prior_from(jobs(50, 0.2, [(0.02, 0.08), (1, 0.08)])), 0.95, 0.04),
-        (jobs(99, 4, RAMP), prior_from(jobs(50, 1, LATE_PEAK)), 0.98, 0.03),
+        (jobs(99, 4, RAMP), prior_from(jobs(30, 1, CALM) + jobs(20, 1, JUMPS)), 0.98, 0.015),
         (jobs(99, 6, LATE_PEAK), prior_from(jobs(50, 1, LATE_PEAK)), 0.98, 0.08),
     ],
     ids=[
@@ -159,8 +160,7 @@ def test_payloads_that_fit_a_core_only_on_average_wait_for_each_other():
 
 
 def test_the_loss_stays_within_loss_max_when_two_in_five_jump():
-    calm, jumps = ([(0.02, 0.1), (0.5, 0.1), (0.55, top), (1, top)] for top in (0.1, 0.95))
-    runs = random.Random(0).sample(jobs(180, 1, calm) + jobs(120, 1, jumps), 300)
+    runs = random.Random(0).sample(jobs(180, 1, CALM) + jobs(120, 1, JUMPS), 300)
     lost = [forecast(runs, attrs.evolve(BOTH_AUTO, loss_max=most)).work_lost for most in (0, 0.005, 0.02)]
     assert lost[0] == 0 and lost[1] <= 0.01 and lost[2] <= 0.02
 
