@@ -115,7 +115,12 @@ class ReplayedPilot:
 
         figures = slot.cpus, int(self._used), self.now, slot.lifetime
         return Snapshot(
-            self.budget, *figures, measure, slot.has_cpu_classes, True, bool(self._paused), self._retires_at
+            self.budget,
+            *figures,
+            measure,
+            slot.has_cpu_classes,
+            has_paused=bool(self._paused),
+            retires_at=self._retires_at,
         )
 
     def negotiate(self, *, is_retired: bool = False) -> None:

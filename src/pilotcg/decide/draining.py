@@ -19,7 +19,7 @@ def is_prolonged_by(newcomer: Newcomer, speed: float, outlook: Outlook, pilot: S
     # The operator has chosen the drain to suit the pool's long jobs.
     seconds = newcomer.seconds if newcomer.course else max(newcomer.seconds, tuning.UNKNOWN_OF_DRAIN * drain)
     seconds /= max(speed, tuning.DRAINING_SPEED)
-    return seconds > max(outlook.longest_to_go, pilot.retires_at + tuning.DRAIN * drain - pilot.age)
+    return pilot.age + seconds > pilot.retires_at + tuning.DRAIN * drain and seconds > outlook.longest_to_go
 
 
 def has_room_for(newcomer: Newcomer, count: int, outlook: Outlook, pilot: Snapshot) -> bool:

@@ -222,7 +222,7 @@ class Outlook:
         self.unsteadiness += crowding.unsteadiness(newcomer.busy)
         self._futures.append(future := newcomer.future())
         self._running.append((ask, Use()))
-        vars(self).pop("_work_ahead", None)
+        vars(self).pop("_work_ahead", None)  # it is worked out again only if it is needed
         for rung, (total, variance) in self._sums.items():
             mean, own = future.at(2 ** (rung / _RUNGS_PER_DOUBLING))
             self._sums[rung] = total + mean, variance + own

@@ -202,6 +202,7 @@ endif
 # these attributes, or they would refer to themselves. This test cannot hold for the own ad, which SlotEval reads.
 _IS_A_COPY = 'isUndefined(TARGET.CLAIM_WORKLIFE) && SlotEval("slot1", !isUndefined(CLAIM_WORKLIFE))'
 # As the startd sends a copy, it replaces each SlotEval with its value, so readers get plain numbers.
+# In a copy, what is free is then simply Memory and Cpus, which spares a negotiator the formulas.
 OFFER_ADS = f"""\
 SlotMergeConstraint = {_IS_A_COPY} && SlotID == 1 && PartitionableSlot
 Memory = SlotEval("slot1", PilotcgFreeMemory)
