@@ -97,3 +97,10 @@ def test_a_first_payload_that_is_far_shorter_than_any_in_the_prior_does_not_bear
         learnt = Experience(Prior(1, 1, None, {"a": TEXT}))
         learnt.note_success("a", flat(seconds, 1), 0)
         assert learnt.has_borne_out_prior == is_borne_out
+
+
+def test_a_prior_without_kinds_says_nothing_against_short_payloads():
+    learnt = Experience(Prior(0.5, 1, 36000))
+    for _ in range(50):
+        learnt.note_success("ann/128/1/", flat(60, 1), 0)
+    assert (learnt.known("ann/128/1/").seconds, learnt.has_borne_out_prior) == (60, True)

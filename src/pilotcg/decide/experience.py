@@ -31,6 +31,7 @@ class Experience:
     def __init__(self, prior: Prior | None, saved: Mapping[str, Any] | None = None) -> None:
         """`saved` has the records that `records` gave."""
         self._prior, saved = prior, saved or {}
+        self._prior_has_kinds = bool(prior and prior.kinds)  # any other says nothing of one kind's durations
         rows = (record for key, record in saved.items() if key.startswith("kind "))
         # The latest last, each with the pilot's age when its latest payload began
         self.own = {
@@ -79,10 +80,10 @@ class Experience:
         if kind not in self._known:
             if len(self._known) > 4 * _MOST_KINDS:
                 self._known.clear()
-            of_prior = self._from_prior(kind)
-            habits, began = self.own.get(kind) or (of_prior, None)
+            habits, began = self.own.get(kind) or (self._from_prior(kind), None)
             # Short payloads end first, and soon push the long ones out of a pilot's own history.
-            seconds = max((each.nearly_all_seconds for each in (habits, of_prior) if each), default=0)
+            histories = (habits, self._from_prior(kind) if self._prior_has_kinds else None)
+            seconds = max((each.nearly_all_seconds for each in histories if each), default=0)
             self._known[kind] = habits and Known(Course(habits), began, seconds)
         return self._known[kind]
 
@@ -99,7 +100,7 @@ class Experience:
         before, last_began = self.own.pop(kind, None) or (self._from_prior(kind), began)
         is_as_before = before is not None and before.allows(one, tuning.SURPRISE)
         if before and is_first:
-            is_as_before &= one.durations[0] > min(before.durations) / 2
+            is_as_before &= one.durations[0] > min(before.durations) / 2 or not self._prior_has_kinds
             self.has_borne_out_prior = is_as_before
         habits, began = before.after(one) if before and is_as_before else one, max(began, last_began)
         self.own[kind] = habits, began
