@@ -13,7 +13,8 @@ from pilotcg.analysis.replayed_pilot import ReplayedPilot, Slot, Tally
 from pilotcg.analysis.runs import Run
 from pilotcg.policy.keys import Policy
 
-STEPS = 240  # in a pilot's life
+_STEPS, _FEWEST_STEPS = 240, 80  # in a pilot's life
+_MOST_CORE_STEPS = 80 * _STEPS
 MOST_PILOTS = 60
 _STEPS_PER_RUN = 8  # at least, on average for a kind
 
@@ -75,8 +76,13 @@ class Replayed:
         )
 
 
-def workload_for(runs: Sequence[Run], slot: Slot, steps: int = STEPS) -> Workload:
-    return Workload(runs, slot.lifetime, _STEPS_PER_RUN * slot.lifetime / steps)
+def _step(slot: Slot) -> float:
+    """In seconds. A whole node takes longer ones, or a single pilot would take many seconds to replay."""
+    return slot.lifetime / max(_FEWEST_STEPS, min(_STEPS, _MOST_CORE_STEPS // slot.cpus))
+
+
+def workload_for(runs: Sequence[Run], slot: Slot) -> Workload:
+    return Workload(runs, slot.lifetime, _STEPS_PER_RUN * _step(slot))
 
 
 def replay(
@@ -86,7 +92,6 @@ def replay(
     *,
     swap: int = 0,
     effort: float = math.inf,
-    steps: int = STEPS,
     seed: int = 0,
 ) -> Replayed:
     """`MOST_PILOTS` are replayed, or as many as it takes to spend `effort`."""
@@ -96,6 +101,6 @@ def replay(
     pilots, obstacles = list[Tally](), set[object]()
     while len(pilots) < MOST_PILOTS and sum(each.effort for each in pilots) < effort:
         pilot = ReplayedPilot(slot, policy, queue, swap)
-        pilots.append(pilot.live(workload.retires_at, slot.lifetime / steps))
+        pilots.append(pilot.live(workload.retires_at, _step(slot)))
         obstacles |= pilot.obstacles
     return Replayed(policy, slot, pilots, frozenset(obstacles))

@@ -304,11 +304,17 @@ class Scheduler:
             may_be_extra, was_extra = not self.asks[id].needs_guarantee, id in before
             return may_be_extra or was_extra, -self.asks[id].priority, was_extra, may_be_extra
 
-        self.extra, self.guaranteed = set(self.asks), Size()
-        for id in sorted(self.asks, key=precedence):
-            if self.has_guaranteed_place(ask := self.asks[id], pilot):
+        # The guaranteed keep their places, unless the room has shrunk or an extra one outranks any.
+        highest = max(self.asks[id].priority for id in before)
+        is_outranked = any(ask.priority < highest for id, ask in self.asks.items() if id not in before)
+        if is_outranked or min(self.guaranteed_room(pilot)) < 0:
+            self.extra, self.guaranteed = set(self.asks), Size()
+        room = self.guaranteed_room(pilot)
+        for id in sorted((id for id in self.asks if id in self.extra), key=precedence):
+            if (ask := self.asks[id]).request <= room.memory and ask.cpus <= room.cpus:
                 self.extra.remove(id)
                 self.guaranteed = self.guaranteed.plus(ask)
+                room = self.guaranteed_room(pilot)
         return before ^ self.extra
 
     def must_go(self, pilot: Snapshot) -> tuple[str, Cause] | None:

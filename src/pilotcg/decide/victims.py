@@ -65,23 +65,24 @@ def choose_allowing_for_growth(candidates: Sequence[Candidate], needed: int) -> 
     That is a guess, so it only ever replaces victims by an equal one, and never adds any.
     """
     chosen = choose(candidates, needed)
-    growth = sum(candidate.growth for candidate in candidates if candidate not in chosen)
+    growth = sum(candidate.growth for candidate in candidates) - sum(victim.growth for victim in chosen)
     if not chosen or sum(victim.frees for victim in chosen) >= needed + growth:
         return chosen
     equals = [c for c in candidates if c.standing == chosen[-1].standing and c.growth <= c.used // 8]
     return next(([c] for c in in_eviction_order(equals) if c.frees >= needed + growth), chosen)
 
 
-def why_chosen(victim: Candidate, candidates: Iterable[Candidate]) -> str:
-    others = [candidate for candidate in candidates if candidate.id != victim.id]
-    equals = [other for other in others if other.standing[:2] == victim.standing[:2]]
-    if not others:
+def why_chosen(victim: Candidate, candidates: Sequence[Candidate]) -> str:
+    has_equals = any(
+        other.id != victim.id and other.standing[:2] == victim.standing[:2] for other in candidates
+    )
+    if len(candidates) == 1:
         return "it was the only payload"
-    if victim.is_extra and not equals:
+    if victim.is_extra and not has_equals:
         return "it was an extra payload, and no other stood as low"
-    if victim.used > victim.request and equals:
+    if victim.used > victim.request and has_equals:
         return f"it used {format_size(victim.used)}, more than the {format_size(victim.request)} it asked for"
-    if equals:
+    if has_equals:
         which = "newest extra one" if victim.is_extra else "newest"
         return f"it was the {which} at priority {victim.priority} that was large enough to help"
     return f"its priority, {victim.priority}, was the lowest among those large enough to help"
