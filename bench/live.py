@@ -56,9 +56,11 @@ def trial(mode, factor):
         done, seconds = drive(pilot)
         entries = pilot.entries()
     sizes = SLOT_MIB * MIB, entries[0]["pool"]["limit"], 1, 0.9, LIFETIME
-    slot = Slot(*sizes, has_cpu_classes=mode != "polling", is_told_of_retirement=False)
+    slot = Slot(*sizes, has_cpu_classes=mode != "polling")
     policy = Policy.of({f"pool.{key}": value for key, value in settings.items()})
-    replayed = ReplayedPilot(slot, policy, Negotiator(queue(), 1)).live(RETIRES_AT, LIFETIME / 1000)
+    replayed = ReplayedPilot(slot, policy, Negotiator(queue(), 1)).live(
+        RETIRES_AT, LIFETIME / 1000, is_glidein=False
+    )
     were_extra = {
         each["report"]["id"] for each in entries if any("extra" in text for _, text in each["timeline"])
     }

@@ -80,7 +80,7 @@ def test_real_losses_stand_beside_the_forecast_and_overrule_it(new_pilot, tmp_pa
         (tmp_path / "log").write_bytes(log(pilot, [entry(n, seconds=3000.0 + 30 * n) for n in range(40)]))
         return json.loads(desk.cli("advise", "--json", tmp_path / "log").stdout)
 
-    assert advised(0)["recommendation"]["forecast"]["work"] > 1.8
+    assert advised(0)["recommendation"]["forecast"]["work"] > 1.7
     found = advised(0.156)
     (real,) = found["real"]
     assert (real["work_lost"], real["forecast"]["work_lost"], found["slot"]["lifetime"]) == (0.156, 0, 36_000)

@@ -26,7 +26,6 @@ class Slot:
     admit_below: float
     lifetime: float
     has_cpu_classes: bool = True  # as in the kernel modes
-    is_told_of_retirement: bool = True  # as in a glidein
 
     @classmethod
     def of(cls, allocation: int, cpus: float, lifetime: float) -> Slot:
@@ -89,10 +88,10 @@ class ReplayedPilot:
         self._retires_at: float | None = None
         self.obstacles: set[str | None] = set()  # all that kept any payload out
 
-    def live(self, retires_at: float, step: float) -> Tally:
+    def live(self, retires_at: float, step: float, *, is_glidein: bool = True) -> Tally:
         """It gives its slot back once it has retired and drained. What it sends back goes to the next pilot."""
         quiet_steps = _STEPS_BETWEEN_CYCLES
-        self._retires_at = retires_at if self._slot.is_told_of_retirement else None
+        self._retires_at = retires_at if is_glidein else None  # no other pilot tells pilotcg
         while self.now < self._slot.lifetime - step / 2 and (self.now < retires_at or self.scheduler.asks):
             if quiet_steps >= _STEPS_BETWEEN_CYCLES:
                 quiet_steps = 0
