@@ -47,7 +47,7 @@ def test_one_switch_stops_overbooking_and_the_other_lifts_limits(factor):
     prior = {
         "memory": 0.1,
         "cpus": 0.1,
-        "kinds": ["pilot/128/1/ = 90 0.01; 3000 3600;" + " 30" * 10 + ";" + " 0" * 10],
+        "kinds": ["pilot/128/1/ = 90 0.01; 1 3000 3600 3600;" + " 30" * 10 + ";" + " 0" * 10],
     }
     policy = {"pool": {"overbook": factor, "overbook_cpus": factor, "prior": prior}}
     mib = 256 if factor == 2 else 128
