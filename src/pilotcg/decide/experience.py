@@ -80,9 +80,10 @@ class Experience:
         if kind not in self._known:
             if len(self._known) > 4 * _MOST_KINDS:
                 self._known.clear()
-            habits, began = self.own.get(kind) or (self._from_prior(kind), None)
+            of_prior = self._from_prior(kind)
+            habits, began = self.own.get(kind) or (of_prior, None)
             # Short payloads end first, and soon push the long ones out of a pilot's own history.
-            histories = (habits, self._from_prior(kind) if self._prior_has_kinds else None)
+            histories = (habits, of_prior if self._prior_has_kinds else None)
             seconds = max((each.nearly_all_seconds for each in histories if each), default=0)
             self._known[kind] = habits and Known(Course(habits), began, seconds)
         return self._known[kind]

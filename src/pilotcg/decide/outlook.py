@@ -147,8 +147,10 @@ class Outlook:
         def is_as_expected(ask: Ask, use: Use) -> bool:
             if ask.kind in self.changed_kinds or not (known := self._learnt.known(ask.kind)):
                 return False
+            if not use.is_climbing:
+                return True
             first, second, third, now = (known.course.at(use.age * n / 4).level for n in (1, 2, 3, 4))
-            return not use.is_climbing or (second > 1.1 * first and now > 1.1 * third)
+            return second > 1.1 * first and now > 1.1 * third
 
         return max((use.age for ask, use in self._running if is_as_expected(ask, use)), default=0)
 
