@@ -55,6 +55,8 @@ def test_one_switch_stops_overbooking_and_the_other_lifts_limits(factor):
     with Glidein(policy, mib=512 if factor == 2 else 1024, config=WITHOUT_PUSHES) as glidein:
         first = Job(f"until:{gate}", mib, gone, count=4).await_event("Job executing", times=4)
         claimed_at = int(time.time())
+        # One that ended much sooner than any in the prior would discredit that.
+        wait_for(lambda: sum(each["wall_seconds"] > 3 for each in glidein.status()["payloads"]) == 4)
         wait_for(lambda: time.time() > claimed_at + 1, "the next second")
         with switched("no-overbooking.config"):
             second = Job(f"until:{gate}-2", mib, gone, count=4)

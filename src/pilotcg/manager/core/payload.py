@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import attrs
 
@@ -120,14 +121,16 @@ class Record:
     timeline: list[tuple[float, str]] = attrs.field(factory=list)
 
 
-@attrs.frozen
-class Rates:
-    """How fast it used CPU and grew, at this age and with this much CPU time."""
+class CpuUse(NamedTuple):
+    """Sums over the last part of its life. They fade together, so that their ratios describe one and the same time."""
 
-    age: float = 0.0
-    cpu_seconds: float = 0.0
-    cpu_rate: float = 0.0
-    growth: float = 0.0
+    seconds: float = 0.0
+    cpu_seconds: float = 0.0  # of all its processes, also those too short-lived to be seen
+    ran: float = 0.0  # the threads that were seen
+    waited: float = 0.0  # the same threads, for a core
+
+    def plus(self, more: CpuUse, fading: float) -> CpuUse:
+        return CpuUse(*(old * fading + new for old, new in zip(self, more)))
 
 
 @attrs.define(eq=False)
@@ -137,11 +140,12 @@ class TransientState:
     inspected_at: float = 0.0
     history: stalls.History = attrs.field(factory=stalls.History)
     threads_to_go: list[int] = attrs.field(factory=list)
-    rates: Rates = attrs.field(factory=Rates)
-    thread_times: dict[int, tuple[float, float]] = attrs.field(factory=dict)  # as of `timed_at`
-    timed_at: float = 0.0
-    ran: float = 0.0  # the seconds that its threads have lately run, and waited for a core
-    waited: float = 0.0
+    growth: float = 0.0  # of its peak, as of `age_at_growth`
+    age_at_growth: float = 0.0
+    timed_at: float = 0.0  # the next three are as of then
+    thread_times: dict[int, tuple[float, float]] = attrs.field(factory=dict)
+    cpu_seconds: float = 0.0
+    lately: CpuUse = attrs.field(factory=CpuUse)
     pending_signals: set[tuple[int, int]] = attrs.field(factory=set)  # pids and numbers, in a pause
     # How much of each it was seen to use, while it reread them.
     files: dict[str, int] = attrs.field(factory=dict)
