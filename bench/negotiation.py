@@ -2,32 +2,53 @@
 
 import os
 import re
-import statistics
 import time
 
 from results import Results
 from support import wait_for
 from support.condor import VERSION, Glidein, Job, ads, condor
 
-SLOTS, JOBS, CYCLES = 2000, 1000, 5
+SLOTS, JOBS, ROUNDS, CYCLES = 2000, 1000, 5, 3
+RUNNING = 7  # of a glidein's 8 cores
 SITE = """
-NEGOTIATOR_INTERVAL = 5
+NEGOTIATOR_INTERVAL = 1
+NEGOTIATOR_CYCLE_DELAY = 0
+NEGOTIATOR_MIN_INTERVAL = 0
 NEGOTIATOR_UPDATE_AFTER_CYCLE = true
 NEGOTIATOR_CONSIDER_PREEMPTION = false
 MAX_CONCURRENT_UPLOADS_PER_USER = 0
 NEGOTIATOR_DEBUG = D_SUB_SECOND
 MAX_NEGOTIATOR_LOG = 0
 """
+ADDRESS = 'MyAddress = "<127.0.0.1:1>"\nStartdIpAddr = "<127.0.0.1:1>"\n'
 REQUEUED = (
     '+LastPublicClaimId = "<127.0.0.1:1>#1798000000#$(Process)#..."\n+LastJobStatus = 2\nrequest_cpus = 2'
 )
 
 
-def copy_slot(ad, count, first):
-    """Each copy has one free core."""
-    ad = re.sub(r"(?m)^(Name|Machine|Cpus|IS_GLIDEIN|LastHeardFrom|Updates\w+) = .*\n", "", ad.strip() + "\n")
-    copies = (f'Name = "slot1@n{i}"\nMachine = "n{i}"\nCpus = 1\n{ad}\n' for i in range(first, first + count))
+def busy_glideins_slots(**how):
+    """The ads of a glidein that has one free core: its partitionable slot, and then those of its jobs."""
+    with Glidein(mib=16000, GLIDEIN_CPUS=RUNNING + 1, config="UPDATE_INTERVAL = 5", **how) as glidein:
+        Job("hold", 1024, count=RUNNING).await_event("Job executing", times=RUNNING)
+        wait_for(lambda: sum(slot["Activity"] == "Busy" for slot in glidein.slots()) == RUNNING)
+        wait_for(lambda: glidein.main_slot().get("PilotcgPayloads", RUNNING) == RUNNING)
+        text = condor("condor_status", "-long", "-constraint", "IS_GLIDEIN")
+    wait_for(lambda: not ads("condor_q"), "its jobs to leave the queue")
+    text = re.sub(
+        r"(?m)^(Name|Machine|MyAddress|StartdIpAddr|IS_GLIDEIN|LastHeardFrom|Updates\w+) = .*\n", "", text
+    )
+    return sorted(text.strip().split("\n\n"), key=lambda ad: "PartitionableSlot = true" not in ad)
+
+
+def advertise(slots, count):
+    """Copies of these, in turn, take the first `count` places in the pool."""
+    copies = (
+        f'Name = "slot1@n{i}"\nMachine = "n{i}"\n{ADDRESS}{slots[i % len(slots)]}\n\n' for i in range(count)
+    )
     condor("condor_advertise", "-tcp", "-multiple", "UPDATE_STARTD_AD", input="".join(copies))
+    assert (
+        len(ads("condor_status", "-attributes", "Name", "-constraint", 'regexp("^n[0-9]", Machine)')) == SLOTS
+    )
 
 
 def cycles():
@@ -40,25 +61,25 @@ def cycles():
 def measure():
     seen = len(cycles()) + 2  # the schedd learns what is significant in the first
     wait_for(lambda: time.sleep(1) or len(cycles()) >= seen + CYCLES, patience=900)
-    clusters = set(condor("condor_q", "-af", "AutoClusterId").split())
-    return {"seconds": round(statistics.median(cycles()[seen:]), 3), "autoclusters": len(clusters)}
+    assert len(set(condor("condor_q", "-af", "AutoClusterId").split())) == 1
+    return cycles()[seen : seen + CYCLES]
 
 
 def main():
-    os.environ["SITE_CONFIG"], slots = SITE, {}
-    for name, how in {"plain": {"before": "true"}, "pilotcg": {"PILOTCG_OVERBOOK_CPUS": "auto"}}.items():
-        with Glidein(mib=16000, GLIDEIN_CPUS=8, **how) as glidein:
-            wait_for(lambda name=name, slot=glidein.main_slot: name == "plain" or "PilotcgMode" in slot())
-            slots[name] = condor("condor_status", "-long", "-constraint", "PartitionableSlot")
-    copy_slot(slots["plain"], SLOTS, 0)
+    os.environ["SITE_CONFIG"] = SITE
+    plain = busy_glideins_slots(before="true")
+    ours = busy_glideins_slots(PILOTCG_OVERBOOK="auto", PILOTCG_OVERBOOK_CPUS="auto")
     Job(["/bin/true"], 128, REQUEUED, count=JOBS)
     results = Results("negotiation")
     results.add("HTCondor", ".".join(map(str, VERSION)))
-    results.add("without pilotcg", measure())
-    for count in (1, SLOTS // 10, SLOTS):
-        copy_slot(slots["pilotcg"], count, 0)
-        assert len(ads("condor_status", "-attributes", "Name")) >= SLOTS
-        results.add(f"with it in {count} slots", measure())
+    for pool, slots in {"whole glideins": RUNNING + 1, "partitionable slots only": 1}.items():
+        seconds = {0: [], SLOTS // 10: [], SLOTS: []}
+        for _ in range(ROUNDS):  # in turn, since the machine's speed drifts
+            for count, found in seconds.items():
+                advertise((ours if count else plain)[:slots], count or SLOTS)
+                found += measure()
+        for count, found in seconds.items():  # whatever else the machine does can only add time
+            results.add(f"{pool}, seconds with pilotcg in {count} slots", round(min(found), 3))
 
 
 if __name__ == "__main__":

@@ -202,9 +202,8 @@ class Job:
         pids = dict.fromkeys([self.pid or 0, *family, *(Cgroup(self._cgroup).pids() if self._cgroup else ())])
         found = [process for process in map(proc.Process.find, pids) if process]
         found = [process for process in found if process.pid != self.pid or process == self._main]
-        return [each for each in found if each.pid in helpers], [
-            each for each in found if each.pid not in helpers
-        ]
+        payloads = [each for each in found if each.pid not in helpers]
+        return [each for each in found if each.pid in helpers], payloads
 
     def terminate(self) -> None:
         """Send SIGTERM to each of its processes. A paused payload is woken for it."""

@@ -234,8 +234,9 @@ class Pilot:
             "salvage-dir": salvage_dir and os.fspath(salvage_dir),
         }
         arguments = [f"--{flag}={value}" for flag, value in flags.items() if value]
-        arguments += [f"--salvage={pattern}" for pattern in salvage] + ["--seal"] * seal + ["--soft"] * soft
-        arguments += ["--guaranteed"] * guaranteed
+        arguments += [f"--salvage={pattern}" for pattern in salvage]
+        switches = {"--seal": seal, "--soft": soft, "--guaranteed": guaranteed}
+        arguments += [flag for flag, is_on in switches.items() if is_on]
         with _typed_errors():
             ours, theirs = os.pipe()
             run = [*boot.command_for("pilotcg.cli"), "run", protocol.PROGRESS_FLAG, str(theirs), *arguments]

@@ -144,7 +144,7 @@ class Kernel(base.Backend):
     """Without `has_brakes` it is as polling mode finds it."""
 
     def __init__(self, ceiling, has_brakes, wakeup, interval):
-        self.ceiling, self.has_brakes, self._wake, self._interval = ceiling, has_brakes, wakeup, interval
+        self.ceiling, self.has_brakes, self._wake, self.interval = ceiling, has_brakes, wakeup, interval
         self.pilots_use = self.pilot_wants = self.swap = self.left_behind = self.ooms = 0
         self.brake = self.backstop = self.swap_per_try = NONE
         self.has_weights = False
@@ -229,7 +229,7 @@ class Kernel(base.Backend):
         return "pilot"
 
     def intervals(self, pace):
-        return self._interval, self._interval
+        return self.interval, self.interval
 
     def lift_brakes(self):
         """As the watchdog does."""

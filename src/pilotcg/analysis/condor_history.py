@@ -57,9 +57,8 @@ def _starter_errors(ad: _Ad, name: str) -> int:
 def _counted_losses(ad: _Ad, ending: Ending | None, false_starts: int) -> list[str]:
     """A job that pilotcg sends back is a starter's error to HTCondor, and before 24.11.2 a shadow's exception."""
     if "numvacatesbyreason" in ad:
-        errors = _starter_errors(ad, "numvacatesbyreason") - _starter_errors(
-            ad, "numvacatesbyreasonpreexecution"
-        )
+        errors = _starter_errors(ad, "numvacatesbyreason")
+        errors -= _starter_errors(ad, "numvacatesbyreasonpreexecution")
     else:
         errors = int(_first(ad, "numshadowexceptions") or 0) - false_starts
     was_killed_earlier = ending != "memory_limit" and _was_held_for_memory(ad)

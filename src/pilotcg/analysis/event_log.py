@@ -62,9 +62,8 @@ class _Run:
     def note_use(self, event: re.Match[str], text: str) -> None:
         """An event is written only when a sample has changed, so the earlier use lasted until the sample before."""
         age = self.began and _seconds_between(self.began, event)
-        used = (_number(r"#\s+-\s+ResidentSetSize", text) or 0) * KIB or (
-            _number(r"#\s+-\s+MemoryUsage", text) or 0
-        ) * MIB
+        kib, mib = (_number(rf"#\s+-\s+{name}", text) or 0 for name in ("ResidentSetSize", "MemoryUsage"))
+        used = kib * KIB or mib * MIB
         last_age, last_used = self.profile[-1] if self.profile else (0, 0)
         if age is None or age <= last_age or not used:
             return
@@ -142,9 +141,7 @@ def read(file: TextIO) -> Iterator[Job]:
             is_for_memory = jobs.is_held_for_memory(_number(r"Code #", text), _number(r"Subcode #", text))
             if known.is_active or not known.held:
                 known.held = known.as_job(event, text, "waiting")
-            known.held, known.is_active = (
-                known.held._replace(ending="memory_limit" if is_for_memory else "waiting"),
-                False,
-            )
+            known.held = known.held._replace(ending="memory_limit" if is_for_memory else "waiting")
+            known.is_active = False
     for run in runs.values():
         yield run.held or jobs.damaged(COMMAND)._replace(ending="running")

@@ -146,10 +146,8 @@ class Reader:
         self._last_flaw, self._damaged_file = f"{name} was not read to its end: {error}", name
 
     def _read(self, files: Iterable[str], *, with_history: bool) -> Iterator[Record]:
-        has_found_any, unpacker = (
-            False,
-            unpacking.Unpacker(lambda size: self.on_read(size), self._note_damage),
-        )
+        has_found_any = False
+        unpacker = unpacking.Unpacker(lambda size: self.on_read(size), self._note_damage)
         for path in files:
             try:
                 for name, file in unpacker.files_in(path):

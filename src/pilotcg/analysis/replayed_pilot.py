@@ -7,7 +7,8 @@ import attrs
 from pilotcg.analysis.negotiator import Negotiator
 from pilotcg.analysis.runs import Run
 from pilotcg.base.units import GIB
-from pilotcg.decide import budget, crowding, kinds, pausing, shortage, victims
+from pilotcg.decide import budget, kinds, pausing, shortage, victims
+from pilotcg.decide.crowding import Load
 from pilotcg.decide.life import Life
 from pilotcg.decide.scheduler import Scheduler
 from pilotcg.decide.snapshot import Ask, Snapshot, Use
@@ -140,20 +141,19 @@ class ReplayedPilot:
             self.running[attempt.id] = attempt
             scheduler.admit(attempt.id, ask, pilot)
 
-    def _share_the_cores(self) -> dict[bool, float]:
-        """The speed of each class, by whether it is the extra one."""
-        extra, cores = self.scheduler.extra if self._slot.has_cpu_classes else (), self._slot.cpus
-        wanted, variance = {False: 1e-9, True: 1e-9}, 0.0
-        for each in self.running.values():
+    def _share_the_cores(self) -> tuple[float, float]:
+        """The speed of the guaranteed payloads, and that of the extra ones."""
+        running, cores = self.running, self._slot.cpus
+        for each in running.values():
             phases = each.run.phases
             each.busy = phases[0 if each.age < phases[0][0] else 1 if each.age < phases[1][0] else 2][1]
-            wanted[each.id in extra] += each.busy
-            variance += crowding.unsteadiness(each.busy)
-        speed = crowding.speed(in_all := wanted[False] + wanted[True], variance, cores)
-        if not extra:
-            return {False: speed}
-        of_extra = (speed * in_all - wanted[False]) / wanted[True]
-        return {False: min(1, cores / wanted[False]), True: min(1, max(_EXTRAS_FLOOR, of_extra))}
+        speed = (load := Load.of([each.busy for each in running.values()])).speed(cores)
+        extra = self.scheduler.extra if self._slot.has_cpu_classes else ()
+        if not (by_extras := sum([each.busy for id, each in running.items() if id in extra])):
+            return speed, speed
+        by_others = load.busy - by_extras
+        of_extras = (speed * load.busy - by_others) / by_extras
+        return cores / max(cores, by_others), min(1, max(_EXTRAS_FLOOR, of_extras))
 
     def advance(self, seconds: float) -> bool:
         """Whether any payload has ended, or moved."""
@@ -161,7 +161,7 @@ class ReplayedPilot:
         self.now, self._used = self.now + seconds, 0.0
         self.tally.effort += 2 + before
         for each in self.running.values():
-            each.speed, earlier = speeds.get(each.id in extra, speeds[False]), each.age
+            each.speed, earlier = speeds[each.id in extra], each.age
             each.age += (work := seconds * each.speed)
             each.used = each.run.most_between(earlier, each.age)
             self._used += each.used
@@ -199,13 +199,9 @@ class ReplayedPilot:
         members = [shortage.Member(each.candidate, Life(each.started)) for each in self.running.values()]
         self.tally.effort += 5 * len(members)
         for step in self.scheduler.victims(members, int(self._used), self.budget, 0, self.now):
-            attempt, free_swap = (
-                self.running[step.id],
-                self._swap - sum(each.used for each in self._paused.values()),
-            )
-            if pausing.why_not(
-                self._policy, attempt.candidate, int(free_swap), has_company=len(self.running) > 1
-            ):
+            attempt = self.running[step.id]
+            free_swap = int(self._swap - sum(each.used for each in self._paused.values()))
+            if pausing.why_not(self._policy, attempt.candidate, free_swap, has_company=len(self.running) > 1):
                 self._evict(attempt)
                 continue
             self.now += attempt.used / SWAP_BYTES_PER_SECOND  # the others wait at the pool's brake meanwhile
@@ -225,15 +221,13 @@ class ReplayedPilot:
     def _resume(self) -> None:
         while self._paused:
             candidates, limit = [each.candidate for each in self._paused.values()], self._slot.limit
-            if not (
-                chosen := pausing.next_to_resume(
-                    candidates, int(self._used), limit, has_company=bool(self.running)
-                )
-            ):
+            chosen = pausing.next_to_resume(
+                candidates, int(self._used), limit, has_company=bool(self.running)
+            )
+            if not chosen:
                 break
             self.running[chosen.id] = self._paused.pop(chosen.id)
             self._used += chosen.used
-        for attempt in [
-            each for each in self._paused.values() if self.now > each.paused_at + self._policy.pause_max
-        ]:
-            self._evict(attempt)
+        for attempt in list(self._paused.values()):
+            if self.now > attempt.paused_at + self._policy.pause_max:
+                self._evict(attempt)

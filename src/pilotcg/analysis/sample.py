@@ -232,10 +232,8 @@ class Sample:
         allocation, cpus = shapes.most_common(1)[0][0]
         alike = [key for key in pools if key[:2] == (allocation, cpus)]
         limit = statistics.median_low(key[2] for key in alike for _ in range(min(pools[key], MOST_RUNS)))
-        lifetime, polls = (
-            statistics.median(self._lifetimes.values() or [A_DAY]),
-            2 * self._polled > sum(pools.values()),
-        )
+        lifetime = statistics.median(self._lifetimes.values() or [A_DAY])
+        polls = 2 * self._polled > sum(pools.values())
         return Slot(allocation, limit, cpus, alike[-1][3], lifetime, has_cpu_classes=not polls)
 
     def slot(self) -> Slot | None:

@@ -48,7 +48,7 @@ class FromJournal:
 
     def __init__(self, first: Entry) -> None:
         self._pool, self._mode = first["pool"], first["report"]["mode"] or UNKNOWN
-        self._sums = cast(Sums, {**dict.fromkeys(Sums.__annotations__, 0), "outcomes": {}})
+        self._sums = cast(Sums, {**dict.fromkeys(Sums.__annotations__, 0), **sums.nothing()})
         self._busy: list[tuple[float, float]] = []  # spans with a payload, in order
 
     def add(self, entry: Entry) -> None:

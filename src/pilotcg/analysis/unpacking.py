@@ -92,10 +92,8 @@ class Unpacker:
             _Metered(raw, count, functools.partial(self._on_damage, name)), _BLOCK
         )
         head = file.peek()[:512]
-        if decompress := next(
-            (each for magic, each in _DECOMPRESSORS.items() if head.startswith(magic)), None
-        ):
-            yield from self._inside(name, decompress(file), depth, packed_before)
+        if magic := next(filter(head.startswith, _DECOMPRESSORS), None):
+            yield from self._inside(name, _DECOMPRESSORS[magic](file), depth, packed_before)
         elif head[257:262] == b"ustar":
             with tarfile.open(fileobj=file, mode="r|") as archive:
                 for member in filter(tarfile.TarInfo.isfile, archive):
@@ -118,8 +116,5 @@ class Unpacker:
                     self._count_packed(min(member.compress_size, file.seek(0, io.SEEK_END)))
                     try:
                         yield from self._inside(name, archive.open(member), 0, before)
-                    except (
-                        *DAMAGE,
-                        RuntimeError,
-                    ) as error:  # the last is a password, or an unknown compression
+                    except (*DAMAGE, RuntimeError) as error:  # that is a password, or an unknown compression
                         self._on_damage(name, error)

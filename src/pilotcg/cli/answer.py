@@ -103,7 +103,10 @@ class Answer:
             also = f", and set headroom: {headroom:g}" if headroom > 1 else ""
             return f"Recommended: do not overbook{also}, because {reason}."
         settings = [f"overbook: {_factor(best.overbook)}", f"overbook_cpus: {_factor(best.overbook_cpus)}"]
-        settings += ["a prior"] * (best.overbook is None) + [f"headroom: {headroom:g}"] * (headroom > 1)
+        if best.overbook is None:
+            settings.append("a prior")
+        if headroom > 1:
+            settings.append(f"headroom: {headroom:g}")
         return (
             f"Recommended: {', '.join(settings[:-1])} and {settings[-1]}, for {best.work:.2f} times {self._baseline}, "
             f"with {best.work_lost:.1%} lost and jobs {max(0, best.slowdown - 1):.0%} slower."

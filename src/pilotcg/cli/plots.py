@@ -62,10 +62,8 @@ def of_advice(advice: Advice) -> Any:
     }
     best = advice.recommended
     for (gain, loss), rows, factor, meaning in columns:
-        factors, margins = (
-            [getattr(row, factor) for row in rows],
-            [row.work * (row.margin or 0) for row in rows],
-        )
+        factors = [getattr(row, factor) for row in rows]
+        margins = [row.work * (row.margin or 0) for row in rows]
         gain.errorbar(
             factors, [row.work for row in rows], margins, fmt="o-", capsize=3, label="fixed factors"
         )

@@ -91,9 +91,8 @@ def _serve(config: str, path: str) -> None:
 
 def _check(config: str, *, as_json: bool) -> int:
     verdict = check.examine(config)
-    lines = [f"problem: {text}" for text in verdict["problems"]] + [
-        f"note: {text}" for text in verdict["notes"]
-    ]
+    lines = [f"problem: {text}" for text in verdict["problems"]]
+    lines += [f"note: {text}" for text in verdict["notes"]]
     for each in verdict["allows"] if verdict["service"] == "serves" else ():
         lines.append(
             f"{', '.join(each['users'])} may book {each['overbook']:g} times the memory and {each['overbook_cpus']:g} "

@@ -48,10 +48,8 @@ def gather(socket: str) -> NodeStatus:
     node: NodeStatus = {"schema": 1, "service": None, "problems": [], "pilots": []}
     try:
         service: SiteState = client.ask_once(client.Connection(socket, _PATIENCE_SECONDS), {"op": "site"})
-        node["service"], node["problems"] = (
-            service,
-            list(filter(None, [service["reload_error"], service.get("obstacle")])),
-        )
+        node["service"] = service
+        node["problems"] = list(filter(None, [service["reload_error"], service.get("obstacle")]))
         if service["refusals"] and not service["starts"]:
             node["problems"].append("every pilot has been refused. Run `pilotcg site check`")
     except (OSError, PilotcgError) as error:

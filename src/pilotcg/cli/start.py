@@ -111,7 +111,7 @@ def main(arguments: list[str]) -> int:
     if not os.isatty(2):
         fixed_part = label.fixed_part(status, Policy.of(status["policy"]).factors)
         tell(f"{label.IN_LOG}{fixed_part}{time.time():.0f}|{options.site[:200]}|{options.entry[:200]}")
-    tell(summary + " (only observing)" * status["observing"], *status["limitations"])
+    tell(f"{summary} (only observing)" if status["observing"] else summary, *status["limitations"])
     exports = {
         "PILOTCG_STATE_DIR": pilot.state_dir,
         "PILOTCG_MODE": status["mode"],

@@ -61,6 +61,11 @@ class Budget:
         return max(0, self.limit - self.leftovers)
 
     @property
+    def usable_share(self) -> int:
+        """What the factors multiply. Each byte that ended payloads left takes its part of the share."""
+        return self.share - self.leftovers * self.share // self.allocation
+
+    @property
     def high_during_grace(self) -> int:
         """Where the pool's brake sits while a victim has its grace."""
         return whole_pages((self.limit + self.backstop) / 2)

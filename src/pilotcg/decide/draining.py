@@ -31,7 +31,7 @@ def has_room_for(newcomer: Newcomer, count: int, outlook: Outlook, pilot: Snapsh
         pilot.has_cpu_classes
         and newcomer.course is not None
         and newcomer.seconds < longest
-        and outlook.busy + wanted <= tuning.MOST_WANTED * pilot.cpus
+        and outlook.load.busy + wanted <= tuning.MOST_WANTED * pilot.cpus
         and outlook.cpu_seconds_to_go + wanted * newcomer.seconds
         <= tuning.DRAIN_FILLED * pilot.cpus * longest
     )

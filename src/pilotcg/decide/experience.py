@@ -39,7 +39,8 @@ class Experience:
         }
         overall = saved.get("learnt", {})
         self._evicted = collections.deque[int](overall.get("evicted", ()), maxlen=_MOST_EVICTED)
-        self.cpu_seconds_done, self.cpu_seconds_lost = overall.get("cpu_seconds", (0.0, 0.0))
+        cpu_seconds: tuple[float, float] = overall.get("cpu_seconds", (0.0, 0.0))
+        self.cpu_seconds_done, self.cpu_seconds_lost = cpu_seconds
         self.has_borne_out_prior: bool = overall.get("has_borne_out_prior", False)
         self._known: dict[str, Known | None] = {}
         self._unsaved_kinds: set[str] = set()
@@ -49,15 +50,11 @@ class Experience:
         while self._unsaved_kinds:
             found = self.own.get(kind := self._unsaved_kinds.pop())
             yield f"kind {kind}", found and {"kind": kind, "habits": found[0], "began": found[1]}
-        cpu_seconds = self.cpu_seconds_done, self.cpu_seconds_lost
-        yield (
-            "learnt",
-            {
-                "evicted": list(self._evicted),
-                "cpu_seconds": cpu_seconds,
-                "has_borne_out_prior": self.has_borne_out_prior,
-            },
-        )
+        losses = {
+            "evicted": list(self._evicted),
+            "cpu_seconds": (self.cpu_seconds_done, self.cpu_seconds_lost),
+        }
+        yield "learnt", {**losses, "has_borne_out_prior": self.has_borne_out_prior}
 
     def was_evicted(self, name: str, *, forget: bool = False) -> bool:
         if not (name and self._evicted and (mark := _mark(name)) in self._evicted):
@@ -111,11 +108,8 @@ class Experience:
             self._unsaved_kinds.add(oldest)
         known = self._known.pop(kind, None)
         # Working out a course takes a while, and one more payload of many changes it little.
-        if (
-            known
-            and is_as_before
-            and habits.finished < known.course.habits.finished + min(habits.finished // 8, 16)
-        ):
+        few = min(habits.finished // 8, 16)
+        if known and is_as_before and habits.finished < known.course.habits.finished + few:
             self._known[kind] = known._replace(last_start=began)
 
     def note_loss(self, name: str, cpu_seconds: float) -> None:
@@ -126,8 +120,6 @@ class Experience:
         """From 0 to 1, which it reaches when evictions have cost `loss_max` of the work that the pilot can expect."""
         ahead = max(0, pilot.time_left) / 2 if pilot.lifetime else pilot.age
         allowed = loss_max * (self.cpu_seconds_done + pilot.cpus * ahead)
-        return (
-            min(1.0, self.cpu_seconds_lost / allowed)
-            if allowed
-            else float(self.cpu_seconds_lost > 0 or not loss_max)
-        )
+        if not allowed:
+            return float(self.cpu_seconds_lost > 0 or not loss_max)
+        return min(1.0, self.cpu_seconds_lost / allowed)

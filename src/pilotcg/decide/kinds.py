@@ -91,10 +91,8 @@ class Habits(NamedTuple):
 
     def allows(self, one: Habits, factor: float) -> bool:
         """Whether in each phase it stayed within that many times the usual level, and three deviations."""
-        variances, slack = (
-            itertools.accumulate(spread**2 for spread in self.spreads),
-            self.levels[-1] / PHASES,
-        )
+        variances = itertools.accumulate(spread**2 for spread in self.spreads)
+        slack = self.levels[-1] / PHASES
         rows = zip(one.levels, self.levels, variances)
         return all(its <= factor * level + 3 * math.sqrt(variance) + slack for its, level, variance in rows)
 
@@ -156,15 +154,11 @@ class Course:
             weight = sum(left := durations[bisect.bisect(durations, age) :])
             for seconds in left:
                 phase = int(progress := age / seconds * PHASES)
-                size, share = (
-                    levels[phase] + (progress - phase) * (levels[phase + 1] - levels[phase]),
-                    seconds / weight,
-                )
-                level, square, lasting = (
-                    level + share * size,
-                    square + share * size**2,
-                    lasting + share * variances[phase],
-                )
+                size = levels[phase] + (progress - phase) * (levels[phase + 1] - levels[phase])
+                share = seconds / weight
+                level += share * size
+                square += share * size**2
+                lasting += share * variances[phase]
             # One more is counted as alive, since a payload may outlast all that are known.
             alive = (count * weight / sum(durations) + 1) / (count + 1)
             self._stages.append(Stage(alive, level, lasting, max(0, square - level**2)))

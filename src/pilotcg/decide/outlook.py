@@ -12,7 +12,8 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from pilotcg.decide import crowding, tuning
+from pilotcg.decide import tuning
+from pilotcg.decide.crowding import Load
 from pilotcg.decide.experience import Experience, Known
 from pilotcg.decide.kinds import PHASES, Course
 from pilotcg.decide.snapshot import Ask, Snapshot, Use
@@ -26,20 +27,15 @@ class Future:
     """One payload's memory. Without a course it stays at its floor for ever."""
 
     def __init__(self, request: int, floor: float, course: Course | None, use: Use) -> None:
-        self.request, self._floor, self._course, self._use = (
-            request,
-            floor if course else max(floor, use.peak),
-            course,
-            use,
-        )
+        self.request, self._course, self._use = request, course, use
+        self._floor = floor if course else max(floor, use.peak)
         self.known_peak = max(use.peak, course.habits.levels[-1] if course else 0)
         if course:
             self._alive, level, lasting, passing = course.at(use.age)
             has_shown_its_level = use.age >= course.typical_seconds / 10
             self._known_variance = lasting if has_shown_its_level else 0.0
-            self._offset = (
-                (use.peak - level) * (lasting + 1) / (lasting + passing + 1) if has_shown_its_level else 0.0
-            )
+            offset = (use.peak - level) * (lasting + 1) / (lasting + passing + 1)
+            self._offset = offset if has_shown_its_level else 0.0
             self._shared_jump = tuning.SHARED_JUMP / math.sqrt(course.habits.finished)
 
     def at(self, seconds: float) -> tuple[float, float]:
@@ -53,9 +49,8 @@ class Future:
         size = max(min(self.request, level + self._offset), self._use.peak)
         gap = max(0, self.request - size)
         size += self._shared_jump * gap
-        variance = (
-            min(max(0, lasting - self._known_variance) + passing, gap * size) + (tuning.LONE_JUMP * gap) ** 2
-        )
+        variance = min(max(0, lasting - self._known_variance) + passing, gap * size)
+        variance += (tuning.LONE_JUMP * gap) ** 2
         return max(self._floor, stays * size), stays * (variance + (1 - stays) * size**2)
 
 
@@ -87,8 +82,9 @@ class Outlook:
             if (known := learnt.known(ask.kind)) and self._is_stranger(ask, use, known):
                 self.changed_kinds.add(ask.kind)
         self._newcomers: dict[tuple[str, int], Newcomer] = {}
-        busy = [self._busy(ask, use) for ask, use in running]
-        self.busy, self.unsteadiness = sum(busy), sum(map(crowding.unsteadiness, busy))
+        self._wants = [self._busy(ask, use) for ask, use in running]
+        self.load = Load.of(self._wants)
+        self._seconds_to_go: list[float | None] = []  # of the first so many, since it is seldom needed
         self._sums: dict[int, tuple[float, float]] = {}  # by rung
 
     def _is_stranger(self, ask: Ask, use: Use, known: Known) -> bool:
@@ -97,16 +93,11 @@ class Outlook:
             return False
         course = known.course
         _, level, lasting, passing = course.at(use.age * 1.25)
-        if (
-            use.age > 2 * course.longest
-            or use.peak > level + 3 * math.sqrt(lasting + passing) + tuning.LONE_JUMP * ask.request
-        ):
+        most_likely = level + 3 * math.sqrt(lasting + passing) + tuning.LONE_JUMP * ask.request
+        if use.age > 2 * course.longest or use.peak > most_likely:
             return True
-        return (
-            use.is_climbing
-            and course.at(use.age / 2).level > 0.9 * course.habits.levels[-1]
-            and use.age > course.typical_seconds / 5
-        )
+        is_still_climbing = use.is_climbing and use.age > course.typical_seconds / 5
+        return is_still_climbing and course.at(use.age / 2).level > 0.9 * course.habits.levels[-1]
 
     def _has_settled(self, use: Use, share_of_life: float) -> bool:
         return use.age >= share_of_life * self._life
@@ -125,15 +116,12 @@ class Outlook:
     def _as_it_did(self, ask: Ask, known: Known) -> Newcomer:
         course, is_priors = known.course, known.last_start is None
         # However many payloads end within moments, they say little about those that the pilot's life is for.
-        is_thin = course.habits.finished * course.typical_seconds < tuning.SETTLING * (
-            self._pilot.lifetime or 0
-        )
-        is_proven = not is_thin and (not is_priors or self._learnt.has_borne_out_prior)
-        share = (
-            0
-            if is_proven
-            else self._unproven_share(0 if is_thin else self._oldest_as_expected, tuning.PRIORS_SHARE)
-        )
+        if course.habits.finished * course.typical_seconds < tuning.SETTLING * (self._pilot.lifetime or 0):
+            share = tuning.UNSEEN_SHARE
+        elif is_priors and not self._learnt.has_borne_out_prior:
+            share = self._unproven_share(self._oldest_as_expected, tuning.PRIORS_SHARE)
+        else:
+            share = 0
         seconds = max(known.seconds, self._oldest(ask.kind))
         return Newcomer(ask.request, share * ask.request, course.habits.busy, seconds, course)
 
@@ -161,18 +149,12 @@ class Outlook:
 
     def _as_its_peers_do(self, ask: Ask) -> Newcomer:
         peers = self._peers.get(ask.kind, ())
-        shares = [
-            self._peak_by_trend(its, use) / its.request
-            for its, use in peers
-            if self._has_settled(use, tuning.SETTLING)
-        ]
+        settled = [(its, use) for its, use in peers if self._has_settled(use, tuning.SETTLING)]
+        shares = [self._peak_by_trend(its, use) / its.request for its, use in settled]
         busy = [use.busy for _, use in peers if self._has_settled(use, tuning.CORES_SETTLING)]
         oldest = self._oldest(ask.kind)
-        share = (
-            max(self._unproven_share(oldest, tuning.UNPROVEN_SHARE), sum(shares) / len(shares))
-            if shares
-            else 1
-        )
+        least = self._unproven_share(oldest, tuning.UNPROVEN_SHARE)
+        share = max(least, sum(shares) / len(shares)) if shares else 1
         return Newcomer(ask.request, share * ask.request, sum(busy) / len(busy) if busy else ask.cpus, oldest)
 
     def _busy(self, ask: Ask, use: Use) -> float:
@@ -188,43 +170,39 @@ class Outlook:
         if course:
             floor = max(floor, self._peak_by_trend(ask, use))
         elif self._has_settled(use, tuning.SETTLING):
-            floor = max(
-                self._unproven_share(oldest, tuning.UNPROVEN_SHARE) * request, self._peak_by_trend(ask, use)
-            )
+            least = self._unproven_share(oldest, tuning.UNPROVEN_SHARE) * request
+            floor = max(least, self._peak_by_trend(ask, use))
         return Future(request, floor, None, use)
 
     @functools.cached_property
     def _futures(self) -> list[Future]:
         return [self._future(ask, use) for ask, use in self._running]
 
-    def _to_go(self, ask: Ask, use: Use) -> tuple[float, float | None]:
-        """Its cores, and the seconds for which it is expected to go on."""
-        course = self.newcomer(ask).course
-        later = [seconds for seconds in course.habits.durations if seconds > use.age] if course else []
-        return self._busy(ask, use), sum(later) / len(later) - use.age if later else None
-
-    @functools.cached_property
-    def _work_ahead(self) -> list[tuple[float, float | None]]:
-        return [self._to_go(*each) for each in self._running]
+    def _to_go(self) -> list[float | None]:
+        """The seconds for which each is expected to go on."""
+        for ask, use in self._running[len(self._seconds_to_go) :]:
+            course = self.newcomer(ask).course
+            later = [seconds for seconds in course.habits.durations if seconds > use.age] if course else []
+            self._seconds_to_go.append(sum(later) / len(later) - use.age if later else None)
+        return self._seconds_to_go
 
     @property
     def longest_to_go(self) -> float:
         """The seconds after which the last of the running payloads is expected to end."""
-        return max((seconds or 0 for _, seconds in self._work_ahead), default=0)
+        return max(filter(None, self._to_go()), default=0)
 
     @property
     def cpu_seconds_to_go(self) -> float:
         """A payload whose end is not known is taken to go on for as long as any."""
         longest = self.longest_to_go
-        return sum(busy * (seconds or longest) for busy, seconds in self._work_ahead)
+        return sum(busy * (seconds or longest) for busy, seconds in zip(self._wants, self._to_go()))
 
     def add(self, ask: Ask) -> None:
         newcomer = self.newcomer(ask)
-        self.busy += newcomer.busy
-        self.unsteadiness += crowding.unsteadiness(newcomer.busy)
+        self._wants.append(newcomer.busy)
+        self.load = self.load.plus(newcomer.busy)
         self._futures.append(future := newcomer.future())
         self._running.append((ask, Use()))
-        vars(self).pop("_work_ahead", None)  # it is worked out again only if it is needed
         for rung, (total, variance) in self._sums.items():
             mean, own = future.at(2 ** (rung / _RUNGS_PER_DOUBLING))
             self._sums[rung] = total + mean, variance + own

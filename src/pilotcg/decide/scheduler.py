@@ -13,8 +13,9 @@ from typing import NamedTuple
 import attrs
 
 from pilotcg.base.units import format_size
-from pilotcg.decide import crowding, draining, shortage, tuning
+from pilotcg.decide import draining, shortage, tuning
 from pilotcg.decide.budget import Budget
+from pilotcg.decide.crowding import Load
 from pilotcg.decide.experience import Experience
 from pilotcg.decide.kinds import Habits
 from pilotcg.decide.outlook import Newcomer, Outlook
@@ -63,22 +64,18 @@ class Scheduler:
         return self.policy.is_learning
 
     def most(self, pilot: Snapshot) -> Size:
-        """What may ever be booked. Each byte that ended payloads left takes its share of that."""
+        """What may ever be booked."""
         budget, cpus = pilot.budget, self.policy.most_overbook_cpus
-        memory = (
-            budget.share - budget.leftovers * budget.share // budget.allocation
-        ) * self.policy.most_overbook
-        return Size(int(memory), pilot.cpus * cpus if cpus else math.inf)
+        return Size(
+            int(budget.usable_share * self.policy.most_overbook), pilot.cpus * cpus if cpus else math.inf
+        )
 
     def guaranteed_room(self, pilot: Snapshot) -> Size:
         """A resource that has a fixed factor plays no part in the classes."""
-        memory = pilot.budget.share - pilot.budget.leftovers - self.guaranteed.memory
-        cpus = (
-            pilot.cpus - self.guaranteed.cpus + _ROUNDING if self.guaranteed.cpus else math.ceil(pilot.cpus)
-        )
-        return Size(
-            memory if self.policy.learns_memory else math.inf, cpus if self.policy.learns_cpus else math.inf
-        )
+        policy, taken = self.policy, self.guaranteed
+        memory = pilot.budget.share - pilot.budget.leftovers - taken.memory
+        cpus = pilot.cpus - taken.cpus + _ROUNDING if taken.cpus else math.ceil(pilot.cpus)
+        return Size(memory if policy.learns_memory else math.inf, cpus if policy.learns_cpus else math.inf)
 
     def kept_cpus(self, pilot: Snapshot) -> float:
         """How wide a payload must be to get a guaranteed place now."""
@@ -101,22 +98,16 @@ class Scheduler:
         budget, booked, most = pilot.budget, self.booked, self.most(pilot)
         if (closed := self.why_closed(pilot)) and closed is not IN_USE:
             return closed
-        if booked.memory + count * ask.request > most.memory or (
-            budget.leftovers and ask.request > budget.attainable
-        ):
+        is_crowded_out = budget.leftovers and ask.request > budget.attainable
+        if booked.memory + count * ask.request > most.memory or is_crowded_out:
             return FULLY_BOOKED
         kept = self.kept_cpus(pilot)  # narrower payloads must leave these to be booked
-        if booked.cpus + count * ask.cpus + (kept if ask.cpus < kept else 0) > most.cpus + _ROUNDING and (
-            booked.cpus or count > 1
-        ):
+        cpus = booked.cpus + count * ask.cpus + (kept if ask.cpus < kept else 0)
+        if cpus > most.cpus + _ROUNDING and (booked.cpus or count > 1):
             return NO_CORES
         if closed:
             return closed
-        if (
-            self.asks
-            and ask.expected_use
-            and pilot.used + ask.expected_use >= self.policy.warn_at * budget.limit
-        ):
+        if self.asks and ask.expected_use >= self.policy.warn_at * budget.limit - pilot.used:
             return WOULD_BE_EVICTED
         if not self.has_classes:
             return None
@@ -147,7 +138,7 @@ class Scheduler:
                 return NOT_TIMED
             speed = self._speed_to_expect(newcomer, count, pilot)
             if not speed and draining.has_room_for(newcomer, count, outlook, pilot):
-                speed = tuning.DRAINING_SPEED
+                speed = tuning.DRAINING_SPEED if self.slowdown(pilot) <= policy.slowdown_max else 0
             if not speed:
                 return NONE_IDLE
         is_late = newcomer.seconds * tuning.LATENESS / speed > pilot.time_left
@@ -157,40 +148,33 @@ class Scheduler:
             return None
         if 0 < newcomer.floor < ask.request:
             extras = [outlook.newcomer(self.asks[id]) for id in self.extra]
-            at_risk = (
-                sum(each.unexpected for each in extras if each.floor) + (count - 0.5) * newcomer.unexpected
-            )
-            if at_risk > tuning.UNKNOWN_EXTRA * pilot.budget.share:
+            at_risk = sum(each.unexpected for each in extras if each.floor)
+            if at_risk + (count - 0.5) * newcomer.unexpected > tuning.UNKNOWN_EXTRA * pilot.budget.share:
                 return UNPROVEN
         if (caution := self.learnt.caution(pilot, policy.loss_max)) == 1:
             return MAY_BE_LOST
         deviations = tuning.DEVIATIONS + caution * (tuning.DEVIATIONS_AT_LOSS_MAX - tuning.DEVIATIONS)
-        return (
-            None
-            if outlook.has_memory_for(newcomer, count, pilot.budget.attainable, deviations)
-            else MAY_NOT_FIT
-        )
+        fits = outlook.has_memory_for(newcomer, count, pilot.budget.attainable, deviations)
+        return None if fits else MAY_NOT_FIT
 
     def _speed_to_expect(self, newcomer: Newcomer, count: int, pilot: Snapshot) -> float:
         """0 if it would be too slow, or would slow the others too much."""
         most_slowdown, wanted, cores = self.policy.slowdown_max, count * newcomer.busy, pilot.cpus
-        busy = self.outlook(pilot).busy
-        if busy + tuning.LEAST_IDLE * wanted > cores * most_slowdown:
+        load = self.outlook(pilot).load
+        if load.busy + tuning.LEAST_IDLE * wanted > cores * most_slowdown:
             return 0
         if (slowdown := self.slowdown(pilot)) > (1 + most_slowdown) / 2:
             # Others on the node may have some of the cores.
-            wants = [use.busy for use in self._not_meant_to_wait(pilot)]
-            cores = crowding.cores_for(
-                1 / slowdown, sum(wants), sum(map(crowding.unsteadiness, wants)), cores
+            cores = Load.of([use.busy for use in self._not_meant_to_wait(pilot)]).cores_for(
+                1 / slowdown, cores
             )
         if not pilot.has_cpu_classes:
-            variance = self.outlook(pilot).unsteadiness + count * crowding.unsteadiness(newcomer.busy)
-            speed = crowding.speed(busy + wanted, variance, cores)
+            speed = load.plus(newcomer.busy, count).speed(cores)
             return speed if speed * most_slowdown >= 1 else 0
-        if cores - busy < tuning.LEAST_IDLE * wanted:
+        if (idle := cores - load.busy) < tuning.LEAST_IDLE * wanted:
             return 0
         of_extras = sum(use.busy for id, use in pilot.uses.items() if id in self.extra)
-        return min(1, (cores - busy + of_extras) / (wanted + of_extras)) if wanted else 1
+        return min(1, (idle + of_extras) / (wanted + of_extras)) if wanted else 1
 
     def _not_meant_to_wait(self, pilot: Snapshot) -> list[Use]:
         return [use for id, use in pilot.uses.items() if not (pilot.has_cpu_classes and id in self.extra)]
@@ -212,13 +196,8 @@ class Scheduler:
             return None
         budget, most = pilot.budget, self.most(pilot)
         left = f", and ended payloads left {format_size(budget.leftovers)} behind" if budget.leftovers else ""
-        sizes = {
-            "request": ask.request,
-            "booked": self.booked.memory,
-            "bookable": most.memory,
-            "used": pilot.used,
-        }
-        sizes |= {"limit": budget.limit, "attainable": budget.attainable}
+        sizes = {"request": ask.request, "booked": self.booked.memory, "bookable": most.memory}
+        sizes |= {"used": pilot.used, "limit": budget.limit, "attainable": budget.attainable}
         cores = {"cpus": ask.cpus, "booked_cpus": self.booked.cpus, "bookable_cpus": most.cpus}
         figures = {name: format_size(int(size)) for name, size in sizes.items()}
         wanted = {FULLY_BOOKED: " for {request}", NO_CORES: " for {cpus:g} CPUs"}.get(obstacle, "")
@@ -235,11 +214,11 @@ class Scheduler:
         if self.learnt.was_evicted(ask.name, forget=True):
             ask = ask._replace(needs_guarantee=True)
         # A negotiator may have matched it just before the wide one ended. A guarantee goes before the kept place.
+        is_in_a_kept_place = False
         if self._is_kept_for_a_match and ask.needs_guarantee:
             self._kept_until = -math.inf
-        is_in_a_kept_place = (
-            self._is_kept_for_a_match and pilot.age < self._kept_until and ask.cpus < self._kept_cpus
-        )
+        elif self._is_kept_for_a_match:
+            is_in_a_kept_place = pilot.age < self._kept_until and ask.cpus < self._kept_cpus
         is_extra = self.has_classes and (is_in_a_kept_place or not self.has_guaranteed_place(ask, pilot))
         if not is_extra:
             self._kept_until = -math.inf
@@ -269,9 +248,8 @@ class Scheduler:
         ask, is_kept = self.asks.pop(id, None), age < self._kept_until
         if ask and id not in self.extra and ask.cpus > max(1, self._kept_cpus * is_kept):
             self._kept_cpus, self._is_kept_for_a_match = ask.cpus, is_matched
-            self._kept_until = age + max(
-                tuning.PLACE_KEPT * (lifetime or tuning.USUAL_LIFETIME), tuning.SHORTEST_CYCLE * is_matched
-            )
+            seconds = tuning.PLACE_KEPT * (lifetime or tuning.USUAL_LIFETIME)
+            self._kept_until = age + (max(seconds, tuning.SHORTEST_CYCLE) if is_matched else seconds)
         self.extra.discard(id)
 
     def note_success(self, id: str, habits: Habits, began: float) -> None:
@@ -286,11 +264,8 @@ class Scheduler:
     def reclassify(self, pilot: Snapshot) -> set[str]:
         """Give the guaranteed places out again, by priority and then by age. Returns those whose class has changed."""
         if self.kept_cpus(pilot):
-            as_wide = (
-                id
-                for id, ask in self.asks.items()
-                if id in self.extra and self.has_guaranteed_place(ask, pilot)
-            )
+            extras = (id for id in self.asks if id in self.extra)
+            as_wide = (id for id in extras if self.has_guaranteed_place(self.asks[id], pilot))
             if (heir := next(as_wide, None)) is None:
                 return set()
             self.book(heir, self.asks[heir], is_extra=False)
@@ -325,13 +300,10 @@ class Scheduler:
     def _starved(self, pilot: Snapshot) -> str | None:
         """The newest extra payload that has crawled for so long that it had better start again elsewhere."""
         for id in reversed(self.asks) if self.extra and pilot.has_cpu_classes else ():
-            use = pilot.uses.get(id) if id in self.extra else None
-            if (
-                use
-                and use.speed < tuning.STARVED_SPEED
-                and use.waited > max(tuning.STARVED_FOR * pilot.life, use.age)
-            ):
-                return id
+            if id in self.extra and (use := pilot.uses.get(id)):
+                has_lost_much = use.waited > max(tuning.STARVED_FOR * pilot.life, use.age)
+                if has_lost_much and use.speed < tuning.STARVED_SPEED:
+                    return id
         return None
 
     def victims(

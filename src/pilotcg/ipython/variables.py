@@ -62,16 +62,11 @@ def largest(shell: Any) -> list[Holder]:
     ]
     holders: dict[int, Holder] = {}
     for label, value in [*names, *outputs.items()]:
-        if (
-            isinstance(label, str)
-            and _OUTPUT_NAME.fullmatch(label)
-            and any(value is o for o in outputs.values())
-        ):
+        is_outputs_name = isinstance(label, str) and _OUTPUT_NAME.fullmatch(label)
+        if is_outputs_name and any(value is output for output in outputs.values()):
             continue  # IPython's own name for an output
         try:
-            holder = holders.get(id(value)) or holders.setdefault(
-                id(value), Holder(int(_size_of(value)), [], [])
-            )
+            holder = holders[id(value)] = holders.get(id(value)) or Holder(int(_size_of(value)), [], [])
         except Exception:  # a user's class may do anything when it is asked
             continue
         if isinstance(label, str):

@@ -81,12 +81,10 @@ def refusal(report: Report, room: int | None) -> str:
     if room is None:
         return f"This kernel could not start: {report['message'].partition(': ')[2]}"
     smaller = room // (64 * MIB) * 64 * MIB
+    other = (
+        f"\nFor a smaller kernel, which would fit, {_another_kernel(smaller)}" if smaller >= 128 * MIB else ""
+    )
     return (
         f"There is no room now for a kernel of {format_size(report['memory']['request'])}, so no cell can run.\n"
-        "Shut down another kernel, or wait. Then restart this one."
-        + (
-            f"\nFor a smaller kernel, which would fit, {_another_kernel(smaller)}"
-            if smaller >= 128 * MIB
-            else ""
-        )
+        f"Shut down another kernel, or wait. Then restart this one.{other}"
     )

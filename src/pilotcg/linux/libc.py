@@ -7,7 +7,8 @@ import ctypes
 import os
 import struct
 
-_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+_PR_SET_PDEATHSIG, _PR_SET_SECUREBITS, _PR_SET_CHILD_SUBREAPER = 1, 28, 36
+_SECBIT_NOROOT_AND_LOCKED = 0x1 | 0x2
 _CLOCK_MONOTONIC, _SIGEVENT_BYTES = 1, 64
 _MFD_CLOEXEC = 1
 _AT_FDCWD, _AT_STATX_DONT_SYNC = -100, 0x4000
@@ -31,6 +32,11 @@ def adopt_orphans(is_on: bool = True) -> None:
 
 def signal_when_orphaned(number: int) -> None:
     call("prctl", _PR_SET_PDEATHSIG, int(number), 0, 0, 0)
+
+
+def deny_root_its_powers() -> None:
+    """From now on, uid 0 gains no capability at exec."""
+    call("prctl", _PR_SET_SECUREBITS, _SECBIT_NOROOT_AND_LOCKED, 0, 0, 0)
 
 
 class SignalTimer:
@@ -62,10 +68,8 @@ def file_facts(path: str) -> FileFacts:
     arguments = _AT_FDCWD, os.fsencode(path), _AT_STATX_DONT_SYNC, _STATX_BASIC_STATS | _STATX_BTIME, found
     if hasattr(_libc, "statx") and _libc.statx(*arguments) == 0:
         mask, facts.size, blocks, seconds, nanoseconds = struct.unpack_from("I36xQQ24xqI", found)
-        facts.allocated, facts.born = (
-            blocks * 512,
-            seconds + nanoseconds / 1e9 if mask & _STATX_BTIME else None,
-        )
+        facts.allocated = blocks * 512
+        facts.born = seconds + nanoseconds / 1e9 if mask & _STATX_BTIME else None
     return facts
 
 

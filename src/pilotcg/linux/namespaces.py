@@ -11,8 +11,7 @@ from pilotcg.linux.files import try_read
 
 _KINDS = ("user", "cgroup", "ipc", "uts", "net", "pid", "mnt")
 _NS_GET_USERNS = 0xB701
-_PR_CAPBSET_DROP, _PR_SET_SECUREBITS, _PR_SET_NO_NEW_PRIVS = 24, 28, 38
-_ROOT_GAINS_NOTHING_AT_EXEC = 0x1 | 0x2
+_PR_CAPBSET_DROP, _PR_SET_NO_NEW_PRIVS = 24, 38
 _CANNOT_BE_COPIED = ("Uid", "Gid", "Seccomp", "Seccomp_filters")
 
 
@@ -72,6 +71,6 @@ class View:
             if not allowed >> capability & 1:
                 libc.call("prctl", _PR_CAPBSET_DROP, capability, 0, 0, 0)
         if not self.has_capabilities:
-            libc.call("prctl", _PR_SET_SECUREBITS, _ROOT_GAINS_NOTHING_AT_EXEC, 0, 0, 0)
+            libc.deny_root_its_powers()
         if self.status.get("NoNewPrivs") == "1":
             libc.call("prctl", _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)

@@ -10,8 +10,6 @@ from pilotcg.linux.mounts import Mounts, is_within
 
 _NEW_MOUNT, _NEW_CGROUP, _NEW_USER = 0x00020000, 0x02000000, 0x10000000
 _NOSUID_NODEV_NOEXEC = 0x2 | 0x4 | 0x8
-_PR_SET_SECUREBITS = 28
-_ROOT_GAINS_NOTHING_AT_EXEC = 0x1 | 0x2
 
 
 def seal() -> None:
@@ -28,7 +26,7 @@ def seal() -> None:
             # The kernel will not mount a filesystem right on top of itself, so a tmpfs goes between.
             for kind in (b"tmpfs", b"cgroup2"):
                 libc.call("mount", kind, os.fsencode(point), kind, _NOSUID_NODEV_NOEXEC, None)
-        libc.call("prctl", _PR_SET_SECUREBITS, _ROOT_GAINS_NOTHING_AT_EXEC, 0, 0, 0)
+        libc.deny_root_its_powers()
     except OSError as error:
         raise PilotcgError(
             f"cannot seal the payload: user namespaces are off or restricted here ({explain(error)}). "

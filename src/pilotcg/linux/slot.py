@@ -93,15 +93,14 @@ def require_memory(slot: Cgroup) -> None:
 
 def missing_features(cgroup: Cgroup) -> list[str]:
     """What this kernel or site does not offer here, and what follows."""
-    controllers = cgroup.words("cgroup.controllers")
+    controllers, lacks_psi = cgroup.words("cgroup.controllers"), cgroup.pressure() is None
     absent = {
         "no cpu controller: cpu.weight is not enforced": "cpu" not in controllers,
         "no pids controller: pids.max is not enforced": "pids" not in controllers,
         "no memory.swap.max: swap is not limited": cgroup.read("memory.swap.max") is None,
         "no memory.peak: peaks are sampled": cgroup.read("memory.peak") is None,
         "no cgroup.kill: processes are killed one by one": not cgroup.has("cgroup.kill"),
-        "no readable memory.pressure: pressure is not shown, and thrashing is judged by rereading alone": cgroup.pressure()
-        is None,
+        "no readable memory.pressure: pressure is not shown, and thrashing is judged by rereading alone": lacks_psi,
     }
     return [note for note, applies in absent.items() if applies]
 
@@ -161,15 +160,15 @@ def pids_outside_pools(cgroup: Cgroup) -> list[int]:
 
 
 @contextlib.contextmanager
-def locked(path: str, patience: float = _PATIENCE_SECONDS, *, insist: bool = True) -> Iterator[None]:
-    """Anyone who can read the directory can hold its lock, so the wait is bounded."""
+def locked(path: str, patience: float = _PATIENCE_SECONDS, *, insist: bool = True) -> Iterator[bool]:
+    """Gives whether it got the lock. Anyone who can read the directory can hold that, so the wait is bounded."""
     deadline = time.monotonic() + patience
     while (fd := files.try_lock(path)) is None and time.monotonic() < deadline:
         time.sleep(0.02)
     if fd is None and insist:
         raise PilotcgError(f"another process keeps {path} locked. Find it in /proc/locks, and try again")
     try:
-        yield
+        yield fd is not None
     finally:
         if fd is not None:
             os.close(fd)
@@ -177,9 +176,8 @@ def locked(path: str, patience: float = _PATIENCE_SECONDS, *, insist: bool = Tru
 
 def is_tended(pool: Cgroup) -> bool:
     """Whether a manager or its watchdog still holds the pool."""
-    if (lock := files.try_lock(pool.path)) is not None:
-        os.close(lock)
-    return lock is None
+    with locked(pool.path, patience=0, insist=False) as is_ours:
+        return not is_ours
 
 
 def carve(slot: Cgroup, pool: Cgroup, *, every_controller: bool) -> int:

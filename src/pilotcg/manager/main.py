@@ -145,10 +145,8 @@ class Manager:
     def store(self, effect: e.Store) -> None:
         checkpoint = None
         if effect.entries or self._loop.now() >= self._checkpoint_due:
-            checkpoint, self._checkpoint_due = (
-                self._ledger.read_lasting(),
-                self._loop.now() + _CHECKPOINT_SECONDS,
-            )
+            checkpoint = self._ledger.read_lasting()
+            self._checkpoint_due = self._loop.now() + _CHECKPOINT_SECONDS
 
         def on_the_disk() -> None:
             with contextlib.suppress(OSError):  # the next second brings another try

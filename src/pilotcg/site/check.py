@@ -71,6 +71,8 @@ def _deepest_matches(top: str, pattern: str) -> tuple[list[Cgroup], int]:
 
 
 def _slurm_has_special_task(config: str | None) -> bool:
+    if _in_slurms_scope(f"*/step_*/user/{slurm.SPECIAL_TASK}"):
+        return True
     program = shutil.which("scontrol", path=f"{os.environ.get('PATH', '')}:/usr/bin:/usr/local/bin")
     if not (program and config):
         return False
@@ -95,9 +97,7 @@ def slurms_obstacle(policy: Policy) -> str | None:
     config = slurm_settings.config_path(daemon := _scopes_daemon())
     if not (any(map(slurm.step_of, policy.site_slots)) and (config or daemon)):
         return None
-    is_special = bool(_in_slurms_scope(f"*/step_*/user/{slurm.SPECIAL_TASK}")) or _slurm_has_special_task(
-        config
-    )
+    is_special = _slurm_has_special_task(config)
     advice = "For admin mode, run `scontrol reconfigure` after you set"
     return slurm_settings.obstacle(config, has_special_task=is_special, advice=advice)
 
@@ -105,9 +105,8 @@ def slurms_obstacle(policy: Policy) -> str | None:
 def _suits_slurm(policy: Policy, verdict: Verdict) -> bool:
     if obstacle := slurms_obstacle(policy):
         verdict["problems"].append(obstacle)
-    if (config := slurm_settings.config_path(_scopes_daemon())) and not slurm_settings.constrains_cores(
-        config
-    ):
+    config = slurm_settings.config_path(_scopes_daemon())
+    if config and not slurm_settings.constrains_cores(config):
         verdict["notes"].append(
             "without Slurm's ConstrainCores=yes, a pilot may claim all the cores of the node"
         )
@@ -143,12 +142,11 @@ def _examine_node(settings: Settings, verdict: Verdict) -> None:
     problems += review.clashes(settings) + unknown_users(site)
     for each in review.variants(settings):
         most, users = Policy.of(merge(each, _GREEDY)), list(Policy.of(each).site_users)
-        factors = most.most_overbook, most.most_overbook_cpus
-        verdict["allows"] += (
-            [Allowed(users=users, overbook=factors[0], overbook_cpus=factors[1], headroom=most.headroom)]
-            if users
-            else []
-        )
+        memory, cpus = most.most_overbook, most.most_overbook_cpus
+        if users:
+            verdict["allows"].append(
+                Allowed(users=users, overbook=memory, overbook_cpus=cpus, headroom=most.headroom)
+            )
     if not mounts.unified or mounts.v1_memory:
         problems.append("this node does not offer the memory controller on cgroup v2")
         return
@@ -176,7 +174,6 @@ def examine(config: str) -> Verdict:
             load_trusted(config)
     except Invalid as error:
         verdict["service"], verdict["problems"] = "fails", [str(error), *verdict["problems"]]
-    verdict["problems"], verdict["notes"] = (
-        list(dict.fromkeys(each)) for each in (verdict["problems"], verdict["notes"])
-    )
+    verdict["problems"] = list(dict.fromkeys(verdict["problems"]))
+    verdict["notes"] = list(dict.fromkeys(verdict["notes"]))
     return verdict

@@ -22,6 +22,7 @@ from pilotcg.base.units import MIB
 from pilotcg.batch import slurm
 from pilotcg.linux import files, ownership
 from pilotcg.linux.cgroup import Cgroup
+from pilotcg.linux.slot import locked
 from pilotcg.site import usage
 from pilotcg.wire import revival, statedir
 
@@ -67,25 +68,16 @@ def managed_pools() -> set[str | None]:
 
 def forget_old(starting: set[str]) -> None:
     """Keep the journals of the last few pilots that have ended."""
-    ended = [
-        each
-        for each in directories()
-        if each not in starting and not os.path.exists(f"{each}/{_POOL_RECORD}")
-    ]
+    ended = [each for each in set(directories()) - starting if not os.path.exists(f"{each}/{_POOL_RECORD}")]
     kept, size = collections.Counter[str](), 0
     for directory in sorted(ended, key=lambda path: int(path.rpartition("-")[2]), reverse=True):
         with contextlib.suppress(FileNotFoundError):
             if os.path.exists(f"{directory}/{_UNCLAIMED}") or is_running(directory):
                 continue
-            user, its_size = (
-                directory.rpartition("-")[0],
-                sum(each.stat().st_size for each in os.scandir(directory)),
-            )
-            if (
-                kept[user] < ENDED_PER_USER
-                and sum(kept.values()) < ENDED_PER_NODE
-                and size + its_size <= ENDED_BYTES
-            ):
+            user = directory.rpartition("-")[0]
+            its_size = sum(each.stat().st_size for each in os.scandir(directory))
+            has_place = kept[user] < ENDED_PER_USER and sum(kept.values()) < ENDED_PER_NODE
+            if has_place and size + its_size <= ENDED_BYTES:
                 kept[user], size = kept[user] + 1, size + its_size
             else:
                 shutil.rmtree(directory, ignore_errors=True)
@@ -128,12 +120,10 @@ def _dismantle(pool: Cgroup) -> bool:
         if not pool.remove():
             return False
         if (before := ownership.controllers_before(in_slot, OWNERSHIP_RECORDS)) is not None:
-            if (lock := files.try_lock(in_slot.path)) is None:
-                return False
-            try:
+            with locked(in_slot.path, patience=0, insist=False) as is_ours:
+                if not is_ours:
+                    return False
                 layout.dismantle(in_slot, pool, before, OWNERSHIP_RECORDS)
-            finally:
-                os.close(lock)
     return True
 
 
@@ -178,9 +168,7 @@ def tend(starting: set[str], write_usage: Callable[[dict[str, Any]], bool]) -> l
             if not write_usage(record):
                 continue
             usage.mark_written(directory)
-        if not is_gone:
-            continue
-        if slurm.remove_remains(pool.parent):
+        if is_gone and slurm.remove_remains(pool.parent):
             os.unlink(pool_record)
     ownership.forget_removed(OWNERSHIP_RECORDS)
     return cleared

@@ -58,21 +58,16 @@ def begin(directory: str, pool: Cgroup, job_by_the_pilot: str | None = None) -> 
 
 def sample(directory: str, pool: Cgroup) -> dict[str, Any] | None:
     """The record so far. None once it has been written."""
-    record: dict[str, Any] = json.loads(files.try_read(f"{directory}/{_FILE}") or "null") or begin(
-        directory, pool
-    )
+    saved = files.try_read(f"{directory}/{_FILE}")
+    record: dict[str, Any] = json.loads(saved) if saved else begin(directory, pool)
     if record.get("is_written"):
         return None
     for prefix, cgroup in (("", Cgroup(record["slot"])), ("payload_", pool)):
         peak = cgroup.number("memory.peak") or cgroup.number("memory.current") or 0
         microseconds = cgroup.counters("cpu.stat").get("usage_usec")
         # HTCondor gives the next job in a slot a cgroup of the same name.
-        identity = _inode_of(cgroup)
-        if (
-            microseconds is not None
-            and identity
-            and record.setdefault(f"{prefix}inode", identity) == identity
-        ):
+        inode = _inode_of(cgroup)
+        if microseconds is not None and inode and record.setdefault(f"{prefix}inode", inode) == inode:
             record[f"{prefix}cpu_seconds"] = round(microseconds / 1e6, 2)
             record[f"{prefix}peak_bytes"] = max(peak, record.get(f"{prefix}peak_bytes", 0))
             record["seconds"] = round(time.time() - record["started"])

@@ -97,10 +97,8 @@ def supervise(request: Request, job: Job) -> int:
             if obstacle := streams.rewind():
                 raise PilotcgError(obstacle)
             request.retry_evicted, request.guaranteed = request.retry_evicted - 1, True
-            request.wait, request.expected_use = (
-                request.wait or LONGEST_DURATION,
-                report["memory"]["peak"] or None,
-            )
+            request.wait = request.wait or LONGEST_DURATION
+            request.expected_use = report["memory"]["peak"] or None
             left = f"Retries left: {request.retry_evicted}"
             tell(f"{request.name} was evicted, and starts again once there is room. {left}")
             supervisor.hang_up()

@@ -22,9 +22,8 @@ def lines(report: Report, warn_signal: int | None, warn_target: str | None) -> l
     memory, told = report["memory"], []
     is_notable = report["cause"] or report["oom_kills"] or report["leftover_processes"]
     was_slowed = report["suggested_request"] and memory["limit"]
-    was_over = (memory["peak"] or 0) > (memory["limit"] or float("inf")) and "another user" in report[
-        "message"
-    ]
+    is_over = (memory["peak"] or 0) > (memory["limit"] or float("inf"))
+    was_over = is_over and "another user" in report["message"]
     if is_notable or was_slowed or was_over or report["outcome"] in ("refused", "unknown"):
         told.append(f"{report['name']}: {report['message']}")
     if (report["cause"] or report["oom_kills"]) and memory["peak"] is not None:

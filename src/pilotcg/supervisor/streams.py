@@ -61,11 +61,8 @@ class Streams:
         self._taps: dict[int, _Tap] = {}
         self._obstacle: str | None = None
         for fd in map(int, proc.descriptors(os.getpid())):
-            if (
-                proc.link(f"/proc/self/fd/{fd}")
-                and os.get_inheritable(fd)
-                and not os.path.sameopenfile(fd, 2)
-            ):
+            is_inherited = proc.link(f"/proc/self/fd/{fd}") and os.get_inheritable(fd)
+            if is_inherited and not os.path.sameopenfile(fd, 2):
                 self._note(fd)
         self._outlets = list(self._taps)
 

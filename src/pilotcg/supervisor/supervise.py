@@ -96,12 +96,9 @@ class Supervisor:
             self._relay.dismiss_witnesses()
 
     def may_try_again(self, report: Report) -> bool:
-        is_wanted = self._request.retry_evicted and not (
-            self._relay.was_ever_asked_to_end or report["terminated"]
-        )
-        return (
-            bool(is_wanted) and report["outcome"] in LOST_TO_A_SHORTAGE and not needs_a_larger_pilot(report)
-        )
+        if not self._request.retry_evicted or self._relay.was_ever_asked_to_end or report["terminated"]:
+            return False
+        return report["outcome"] in LOST_TO_A_SHORTAGE and not needs_a_larger_pilot(report)
 
     def hang_up(self) -> None:
         self._link.hang_up()

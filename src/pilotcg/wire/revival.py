@@ -62,10 +62,8 @@ class Reviver:
                 return False
             if os.environ.get(protocol.ID_VARIABLE) not in (None, info.get("within")):
                 return True  # this is a payload, whose supervisor will see to it
-            self._tries, self._keepers = (
-                1 + (self._tries if info["keepers"] == self._keepers else 0),
-                info["keepers"],
-            )
+            self._tries = 1 + (self._tries if info["keepers"] == self._keepers else 0)
+            self._keepers = info["keepers"]
             if self._tries <= _MOST_TRIES:
                 self._spawn(lock)
             return self._tries <= _MOST_TRIES

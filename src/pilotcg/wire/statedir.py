@@ -21,9 +21,7 @@ OLDER_JOURNAL = "journal.jsonl.1"
 LOG = "manager.log"
 LAST_STATUS = "last-status.json"
 PLAN = "plan.json"
-CHECKPOINT = (
-    "checkpoint.json"  # the totals and what was learnt, for a manager that comes back without the ledger
-)
+CHECKPOINT = "checkpoint.json"  # the totals and what was learnt, for a manager that finds no ledger
 FILES = (SOCKET, INFO, JOURNAL, OLDER_JOURNAL, LOG, LAST_STATUS)
 
 

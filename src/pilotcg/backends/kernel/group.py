@@ -36,7 +36,7 @@ _ESSENTIAL = ("memory.max", "memory.oom.group")
 
 @attrs.frozen
 class Context:
-    """What all the enclosures of one pool share."""
+    """What all the payloads' cgroups in one pool share."""
 
     loop: Loop
     wakeup: Callable[[Wakeup], None]

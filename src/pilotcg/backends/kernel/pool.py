@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable
 
 from pilotcg.backends import base
@@ -13,7 +12,7 @@ from pilotcg.backends.kernel.pilot_brake import PilotBrake, is_managers
 from pilotcg.backends.kernel.watches import BrakeWatch, WriteWatches
 from pilotcg.decide import sampling
 from pilotcg.decide.budget import Budget, Neighbour, Surroundings, whole_pages
-from pilotcg.linux import files, proc, slot
+from pilotcg.linux import proc, slot
 from pilotcg.linux.cgroup import Cgroup
 from pilotcg.linux.mounts import Mounts, is_within
 from pilotcg.policy.keys import Policy
@@ -56,11 +55,10 @@ class KernelBackend(base.Backend):
         total, available = proc.host_memory()
         ceiling, holder = self._slot.tightest_limit() or (total, self._slot)
         pools = slot.pools_in(self._slot)
-        if len(pools) > 1 and (lock := files.try_lock(self._slot.path)) is not None:
-            try:
-                slot.sweep(self._slot)
-            finally:
-                os.close(lock)
+        if len(pools) > 1:
+            with slot.locked(self._slot.path, patience=0, insist=False) as is_ours:
+                if is_ours:
+                    slot.sweep(self._slot)
         # The parts are read on both sides of the whole, so that their growth or end is not put down to the rest.
         braked_before = self._braked_use()
         before = [pool.memory().used for pool in pools]

@@ -71,7 +71,7 @@ class _Cron:
             self._observed.follow(status, ended)
         must_push = self._pushes.is_due(status, time.monotonic())
         ads = self._publisher.changes(status, with_figures=with_figures)
-        sys.stdout.buffer.write((ads + PUSH_FREE_SLOTS * must_push).encode())
+        sys.stdout.buffer.write((ads + PUSH_FREE_SLOTS if must_push else ads).encode())
         sys.stdout.flush()
         time.sleep(_SHORTEST_GAP_SECONDS if status else _QUIET_SECONDS)
         if self._manager and not self._is_outdated:

@@ -34,6 +34,7 @@ PilotcgUnmanagedJobs = "docker, vm"
 STARTD_ATTRS = $(STARTD_ATTRS) PilotcgUnmanagedJobs
 
 # A schedd that has this in SYSTEM_JOB_MACHINE_ATTRS evaluates it as each job starts, for `pilotcg fleet`.
+PILOTCG_LIFETIME = {lifetime}
 PilotcgPilot = strcat("{label}", time(), "|", \\
   MY.GLIDEIN_Site ?: MY.GLIDEIN_Entry_Name ?: "", "|", MY.GLIDEIN_Entry_Name ?: "")
 STARTD_ATTRS = $(STARTD_ATTRS) PilotcgPilot
@@ -66,15 +67,11 @@ BASE_CGROUP =
 CREATE_CGROUP_WITHOUT_ROOT = false
 CGROUP_ALL_DAEMONS = false
 
-# Keep away jobs that were just sent back. The negotiator never sees a job's id, so it goes by PilotcgBarsReturned.
 # What is behind eval() does not give each job in the pool an autocluster of its own.
 # No test may fail only once a slot is claimed: the startd of HTCondor 23.9 crashes on that.
-PILOTCG_JOB_ID = eval("TARGET.GlobalJobId")
-PILOTCG_IS_BARRED = (MY.PilotcgBarsReturned =?= true || \\
-  stringListMember($(PILOTCG_JOB_ID), MY.PilotcgBarredJobs, ",") =?= true)
 # A schedd reuses a claim by the ad that came with it, which knows of no later bar. So a job that has left this
 # pilot since then must go through the negotiator. SlotEval fails everywhere but in the startd.
-PILOTCG_AD_IS_TOO_OLD = eval("isError(SlotEval(MY.Name, true)) && \\
+PILOTCG_AD_IS_TOO_OLD = MY.PartitionableSlot =?= true ? false : eval("isError(SlotEval(MY.Name, true)) && \\
   TARGET.JobStatus == 1 && TARGET.EnteredCurrentStatus >= MY.MyCurrentTime && \\
   splitSlotName(TARGET.LastRemoteHost)[1] == splitSlotName(MY.Name)[1]") =?= true
 PILOTCG_ASKED_MEMORY = TARGET.RequestMemory
@@ -84,11 +81,14 @@ PILOTCG_LARGEST = {largest}
 # The claim is the booking, so only a slot that has none asks for room.
 PILOTCG_MOST_MEMORY = $(PILOTCG_LARGEST), (MY.State == "Claimed" || MY.DynamicSlot =?= true) ? $(PILOTCG_LARGEST) : \\
   MY.PilotcgAdmitting =?= false ? -1 : ((MY.PilotcgPoolUnbooked + {extra}) ?: $(PILOTCG_LARGEST))
+PilotcgMostMemory = min({{$(PILOTCG_MOST_MEMORY)}})
 # In each cycle a negotiator follows every reference in every ad, so what a job asks for is named only once.
 # In a full pool most jobs are too wide for most slots, and that is the cheapest test.
-START = ($(START)) && (MY.PartitionableSlot =!= true || TARGET.RequestCpus <= MY.Cpus) =!= false && {healthy}\\
-  ($(PILOTCG_ASKED_MEMORY) <= min({{$(PILOTCG_MOST_MEMORY)}})) =!= false && \\
-  !$(PILOTCG_IS_BARRED) && !($(PILOTCG_AD_IS_TOO_OLD))
+PilotcgAccepts = (MY.PartitionableSlot =!= true || TARGET.RequestCpus <= MY.Cpus) =!= false && {healthy}\\
+  ($(PILOTCG_ASKED_MEMORY) <= MY.PilotcgMostMemory) =!= false && \\
+  MY.PilotcgIsBarred =!= true && !($(PILOTCG_AD_IS_TOO_OLD))
+STARTD_ATTRS = $(STARTD_ATTRS) PilotcgMostMemory PilotcgAccepts
+START = ($(START)) && MY.PilotcgAccepts
 
 # Only a startd whose resources are in one partitionable slot can follow a factor that changes.
 # glideinWMS numbers the slots that GLIDEIN_Resource_Slots adds from type 3.
@@ -132,8 +132,9 @@ PILOTCG_IS_UNMANAGED = TARGET.WantDocker =?= true || TARGET.JobUniverse =?= 13 |
   (TARGET.WantDockerImage =?= true && MY.HasDocker =?= true)
 PILOTCG_IS_MAIN_SLOT = (MY.PartitionableSlot =?= true && MY.SlotID == 1)
 PILOTCG_MOST_MEMORY = $(PILOTCG_MOST_MEMORY), $(PILOTCG_IS_MAIN_SLOT) ? MY.PilotcgFreeMemory : $(PILOTCG_LARGEST)
-START = ($(START)) && (!$(PILOTCG_IS_MAIN_SLOT) || !($(PILOTCG_IS_UNMANAGED)) || \\
+PILOTCG_MAIN_SLOT_TAKES = (!($(PILOTCG_IS_UNMANAGED)) || \\
   MY.TotalSlotMemory - MY.Memory + TARGET.RequestMemory <= {allocation})
+PilotcgAccepts = $(PilotcgAccepts) && (!$(PILOTCG_IS_MAIN_SLOT) || $(PILOTCG_MAIN_SLOT_TAKES))
 {classes}# A booking is taken back between two jobs, so that none is turned away.
 CLAIM_WORKLIFE = ifThenElse((MY.DynamicSlot && MY.PilotcgEndsClaim) =?= true, 0, $(CLAIM_WORKLIFE))
 
@@ -152,7 +153,7 @@ PilotcgMemorySpare = MY.PilotcgFreeMemory - $(PILOTCG_ASKED_MEMORY)
 PilotcgMayBeExtra = TARGET.LastJobStatus =!= 2 && TARGET.PilotcgGuaranteed =!= true
 PilotcgJobsKind = strcat(TARGET.Owner, "/", quantize(TARGET.RequestMemory, 128), "/", TARGET.RequestCpus, "/"{name})
 STARTD_ATTRS = $(STARTD_ATTRS) PilotcgCpusSpare PilotcgMemorySpare PilotcgMayBeExtra PilotcgJobsKind
-START = ($(START)) && (!$(PILOTCG_IS_MAIN_SLOT) || MY.PilotcgTakes =!= false)
+PILOTCG_MAIN_SLOT_TAKES = $(PILOTCG_MAIN_SLOT_TAKES) && MY.PilotcgTakes =!= false
 """
 
 _CORES = """\
@@ -167,11 +168,11 @@ PILOTCG_IS_TOO_WIDE = (MY.SlotID == 1 && min({{MY.Cpus, TARGET.RequestCpus}}) > 
 # That is slow, so it is done only in a slot that offers more than that.
 PilotcgAskedCpus = $(PILOTCG_IS_TOO_WIDE) ? {asked_cpus} : TARGET.RequestCpus
 PilotcgAskedMemory = $(PILOTCG_IS_TOO_WIDE) ? {asked_memory} : TARGET.RequestMemory
-STARTD_ATTRS = $(STARTD_ATTRS) PilotcgAskedCpus PilotcgAskedMemory
+PilotcgMostCpus = MY.SlotID != 1 ? undefined : MY.PartitionableSlot =?= true ? $(PILOTCG_WIDEST) : {widest}
+STARTD_ATTRS = $(STARTD_ATTRS) PilotcgAskedCpus PilotcgAskedMemory PilotcgMostCpus
 PILOTCG_ASKED_CPUS = MY.PilotcgAskedCpus
 PILOTCG_ASKED_MEMORY = MY.PilotcgAskedMemory
-START = ($(START)) && (MY.SlotID != 1 || \\
-  ($(PILOTCG_ASKED_CPUS) <= (MY.PartitionableSlot =?= true ? $(PILOTCG_WIDEST) : {widest})) =!= false)
+PilotcgAccepts = $(PilotcgAccepts) && (MY.PilotcgAskedCpus <= MY.PilotcgMostCpus) =!= false
 PILOTCG_OFFERED = min({{{widest}, TARGET.PilotcgFreeCpus}})
 # The schedd of HTCondor 23.9 sends only the numbers that the job came to. Others that are too large never match.
 MODIFY_REQUEST_EXPR_REQUESTCPUS = (TARGET.SlotID == 1 && RequestCpus > $(PILOTCG_OFFERED)) =?= true ? \\
@@ -181,7 +182,7 @@ MODIFY_REQUEST_EXPR_REQUESTMEMORY = min({{$(PILOTCG_LARGEST), $(MODIFY_REQUEST_E
 
 _HOLD = """
 # An ended job is suspended for a moment, which sends its attributes home, and is then taken off its slot.
-PILOTCG_HAS_ENDED = ((MY.PilotcgHoldJob == $(PILOTCG_JOB_ID)) =?= true)
+PILOTCG_HAS_ENDED = ((MY.PilotcgHoldJob == eval("TARGET.GlobalJobId")) =?= true)
 PILOTCG_HOLD = ($(PILOTCG_HAS_ENDED) && MY.PilotcgHoldIsDue =?= true)
 WANT_SUSPEND = ifThenElse($(PILOTCG_HAS_ENDED), !$(PILOTCG_HOLD), $(WANT_SUSPEND:false))
 SUSPEND = ifThenElse($(PILOTCG_HAS_ENDED), !$(PILOTCG_HOLD), $(SUSPEND:false))
@@ -201,6 +202,10 @@ endif
 # The startd keeps its books in an ad of its own, and builds a fresh copy for everyone else. Only copies may take
 # these attributes, or they would refer to themselves. This test cannot hold for the own ad, which SlotEval reads.
 _IS_A_COPY = 'isUndefined(TARGET.CLAIM_WORKLIFE) && SlotEval("slot1", !isUndefined(CLAIM_WORKLIFE))'
+# No job can be too wide for such a slot, so none has to be asked again.
+_IS_NARROW = 'SlotEval("slot1", PilotcgPoolBookableCpus > 0 && PilotcgFreeCpus <= PilotcgCpus)'
+# Most of a pool's slots are busy. Only a job that preempts is matched to one, and it stays within that slot's booking.
+_BARS_NOBODY = 'SlotEval("slot1", PilotcgHealthy && PilotcgBarredJobs == "")'
 # As the startd sends a copy, it replaces each SlotEval with its value, so readers get plain numbers.
 # In a copy, what is free is then simply Memory and Cpus, which spares a negotiator the formulas.
 OFFER_ADS = f"""\
@@ -211,7 +216,16 @@ TotalSlotMemory = SlotEval("slot1", TotalSlotMemory - Memory + PilotcgFreeMemory
 TotalSlotCpus = SlotEval("slot1", TotalSlotCpus - Cpus + PilotcgFreeCpus)
 PilotcgFreeMemory = MY.Memory
 PilotcgFreeCpus = MY.Cpus
+PilotcgMostMemory = SlotEval("slot1", PilotcgMostMemory)
 - slot
+SlotMergeConstraint = {_IS_A_COPY} && SlotID == 1 && PartitionableSlot && {_IS_NARROW}
+PilotcgAskedCpus = TARGET.RequestCpus
+PilotcgAskedMemory = TARGET.RequestMemory
+PilotcgMostCpus = MY.Cpus
+- narrow
+SlotMergeConstraint = {_IS_A_COPY} && DynamicSlot && Activity == "Busy" && {_BARS_NOBODY}
+PilotcgAccepts = true
+- busy
 SlotMergeConstraint = {_IS_A_COPY}
 TotalMemory = SlotEval("slot1", TotalMemory - Memory + PilotcgFreeMemory)
 TotalCpus = SlotEval("slot1", TotalCpus - Cpus + PilotcgFreeCpus)
@@ -242,22 +256,22 @@ def _cores(most: int, widest: int) -> str:
     )
 
 
-def _really_left(resource: str, real: int, of_static: str) -> str:
-    of_main = f"{real} - TotalSlot{resource} + {resource}"
-    is_static = "PartitionableSlot =!= true && DynamicSlot =!= true"
-    return f"PartitionableSlot =?= true && SlotID == 1 ? {of_main} : {is_static} ? {of_static} : {resource}"
+def _really_left(resource: str, real: int, of_others: str) -> str:
+    return (
+        f"PartitionableSlot =?= true && SlotID == 1 ? {real} - TotalSlot{resource} + {resource} : {of_others}"
+    )
 
 
-def _label(status: Status, policy: Policy) -> str:
+def _lifetime(status: Status) -> str:
     """glideinWMS draws the glidein's end only after pilotcg has started."""
     started, planned = round(status["totals"]["started_at"]), round(status["pool"]["lifetime"] or 0)
     drawn = f"$(GLIDEIN_ToDie:0) - {started}"
-    lifetime = f"{drawn} > 0 ? min({{{drawn}, {planned or drawn}}}) : {planned}"
-    return label.fixed_part(status, policy.factors, f'", {lifetime}, "')
+    return f"{drawn} > 0 ? min({{{drawn}, {planned or drawn}}}) : {planned}"
 
 
 def render(scripts: str, status: Status, policy: Policy, memory_factor: float) -> str:
-    text = _COMMON.format(scripts=scripts, label=_label(status, policy))
+    fixed_part = label.fixed_part(status, policy.factors, "$INT(PILOTCG_LIFETIME)")
+    text = _COMMON.format(scripts=scripts, lifetime=_lifetime(status), label=fixed_part)
     if policy.observe:
         moves_jobs = status["pool"]["cgroup"] is not None
         wrapper = _WRAPPER_UNLESS_THE_STARTD_LIMITS_JOBS if moves_jobs else _WRAPPER
@@ -276,6 +290,8 @@ def _enforcing(scripts: str, status: Status, policy: Policy, memory_factor: floa
     sure = max(1, int(pool["cpus"] + 0.01)) if policy.learns_cpus else most
     share = pool["most_bookable"] / policy.most_overbook / MIB
     certain = share * policy.sure_overbook
+    real = round(share * memory_factor)
+    of_others = f'SlotType == "Static" ? Memory * {real} / TotalMemory : Memory'
     one_slot = _ONE_SLOT.format(
         scripts=scripts,
         memory=round(pool["most_bookable"] // MIB * memory_factor),
@@ -296,9 +312,7 @@ def _enforcing(scripts: str, status: Status, policy: Policy, memory_factor: floa
         one_slot=one_slot,
         fixed_memory=round(int(certain + 0.01) * memory_factor),
         fixed_slots=FIXED_SLOTS,
-        real_memory=_really_left(
-            "Memory", real := round(share * memory_factor), f"Memory * {real} / TotalMemory"
-        ),
+        real_memory=_really_left("Memory", real, of_others),
         real_cpus=_really_left("Cpus", math.ceil(pool["cpus"]), "Cpus") if books_cores else "Cpus",
         supervisor=_SUPERVISORS_MIB,
     )

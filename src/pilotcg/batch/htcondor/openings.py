@@ -15,6 +15,16 @@ def bookable_cpus(pool: PoolStatus) -> int | None:
     return max(1, int(pool["cpus"] * pool["overbook_cpus"] + 0.01)) if pool["overbook_cpus"] else None
 
 
+def _all(*tests: str) -> str:
+    """A negotiator follows every reference in every ad, even where a constant has settled the answer."""
+    return "false" if "false" in tests else " && ".join(test for test in tests if test != "true") or "true"
+
+
+def _any(*tests: str) -> str:
+    open_tests = " || ".join(test for test in tests if test != "false")
+    return "true" if "true" in tests else f"({open_tests})" if open_tests else "false"
+
+
 def _fits(opening: Opening, pool: PoolStatus) -> str:
     if not opening["memory"] or opening["cpus"] == 0:
         return "false"
@@ -22,8 +32,7 @@ def _fits(opening: Opening, pool: PoolStatus) -> str:
     if opening["cpus"] is not None:
         lacking["Cpus"] = round((bookable_cpus(pool) or 0) - pool["booked_cpus"] - opening["cpus"])
     # START already keeps a job within what is on offer.
-    tests = [f"MY.Pilotcg{name}Spare >= {amount}" for name, amount in lacking.items() if amount > 0]
-    return " && ".join(tests) or "true"
+    return _all(*(f"MY.Pilotcg{name}Spare >= {amount}" for name, amount in lacking.items() if amount > 0))
 
 
 def takes(pool: PoolStatus) -> Expression | bool:
@@ -37,5 +46,7 @@ def takes(pool: PoolStatus) -> Expression | bool:
     for test, kinds in alike.items():
         as_extra = f"(member(MY.PilotcgJobsKind, {literal(kinds)}) =?= true ? {test} : {as_extra})"
     has_place, least = _fits(guaranteed, pool), guaranteed["least_cpus"]
-    goes_first = "" if least is None else f" || ({has_place} && TARGET.RequestCpus >= {least})"
-    return Expression(f"((MY.PilotcgMayBeExtra || {has_place}) && {as_extra}){goes_first}")
+    is_wide_enough = "false" if least is None else f"TARGET.RequestCpus >= {least}" if least else "true"
+    return Expression(
+        _any(_all(has_place, is_wide_enough), _all(_any("MY.PilotcgMayBeExtra", has_place), as_extra))
+    )

@@ -23,9 +23,11 @@ UNHEALTHY: dict[str, object] = {
 }
 # Only the slots that can take a job. The pilot's own ad applies to every slot, so it is never pushed.
 PUSH_FREE_SLOTS = 'SlotMergeConstraint = State != "Claimed"\nPilotcgPushes = true\n- free update:true\n'
-# A job that has run before, and asks for what a barred one did. Where that was an expression, only its slot is known.
-_BARS_RETURNED = (
-    "TARGET.LastJobStatus == 2 && (member(int(TARGET.RequestMemory), {sizes}) || "
+# The negotiator never sees a job's id. It goes by whether the job has run before, and asks for what a barred one did.
+# Where that was an expression, only its slot is known.
+_IS_BARRED = (
+    'member(eval("TARGET.GlobalJobId"), {ids}) =?= true || TARGET.LastJobStatus == 2 && '
+    "(member(int(TARGET.RequestMemory), {sizes}) || "
     "member(MY.PartitionableSlot =?= true ? quantize(TARGET.RequestMemory, 128) : MY.Memory, {sizes}))"
 )
 _IDLE_SLOT: dict[str, object] = {
@@ -47,6 +49,7 @@ def pilot_attributes(status: Status) -> dict[str, object]:
     totals: Any = status["totals"]
     sizes = {name: pool[name] // MIB for name in _POOL_SIZES}
     unbooked, barred = pool["unbooked"], [size // MIB for size in status["barred_requests"]]
+    is_barred = _IS_BARRED.format(ids=literal(status["barred_jobs"]), sizes=literal(barred))
     in_slots = sum(p["memory"]["request"] for p in payloads if p["slot"] and not p["parent"])
     return {
         "PilotcgId": status["pilot_id"],
@@ -78,7 +81,7 @@ def pilot_attributes(status: Status) -> dict[str, object]:
         "PilotcgSlowdown": pool["slowdown"],
         "PilotcgBarredJobs": ",".join(status["barred_jobs"]),
         "PilotcgBarredRequests": ",".join(map(str, barred)),
-        "PilotcgBarsReturned": Expression(_BARS_RETURNED.format(sizes=literal(barred))) if barred else False,
+        "PilotcgIsBarred": Expression(is_barred) if status["barred_jobs"] else False,
     }
 
 

@@ -20,9 +20,8 @@ def _read(path: str, depth: int = 0) -> dict[str, str]:
     found: dict[str, str] = {}
     for line in re.sub(r"#.*", "", files.try_read(path) or "").splitlines():
         if (included := re.fullmatch(r"(?i)\s*include\s+(\S+)\s*", line)) and depth < _MOST_INCLUDES:
-            for each in sorted(
-                glob.glob(os.path.join(os.path.dirname(path), included[1].replace("%c", "*")))
-            ):
+            pattern = os.path.join(os.path.dirname(path), included[1].replace("%c", "*"))
+            for each in sorted(glob.glob(pattern)):
                 found |= _read(each, depth + 1)
         found.update(re.findall(r'(\w+)\s*=\s*"?([^\s"]*)', line.lower()))
     return found
@@ -30,11 +29,8 @@ def _read(path: str, depth: int = 0) -> dict[str, str]:
 
 def config_path(daemon: int | None = None) -> str | None:
     """`daemon` is one of root's slurmstepd, which may know of another place."""
-    told = (
-        [each.removeprefix("SLURM_CONF=") for each in proc.environment(daemon) if "SLURM_CONF=" in each]
-        if daemon
-        else []
-    )
+    variables = proc.environment(daemon) if daemon else []
+    told = [each.removeprefix("SLURM_CONF=") for each in variables if "SLURM_CONF=" in each]
     beside = [os.path.dirname(proc.link(f"/proc/{daemon}/exe")) + "/../etc/slurm.conf"] if daemon else []
     places = (os.environ.get("SLURM_CONF", ""), *told, *_USUAL_PLACES, *beside)
     return next((path for path in places if os.path.isabs(path) and os.access(path, os.R_OK)), None)

@@ -62,9 +62,7 @@ def review_classes(state: ManagerState) -> None:
     if found := state.scheduler.must_go(pilot):
         payload, cause = state.payloads[found[0]], found[1]
         if payload.life.state in (State.RUNNING, State.WARNED, State.RELEASED):
-            warner.condemn(state, payload, cause)
-            state.awaits_memory = True
-            state.remind("shortage")
+            warner.evict(state, payload, cause)
 
 
 def keep_to_fixed_slots(state: ManagerState) -> None:

@@ -16,9 +16,7 @@ from pilotcg.wire.documents import Cause, Report
 from pilotcg.wire.report import NOT_THE_JOBS_FAULT, refusal
 
 KILL_PATIENCE = 5.0
-_STATUS_SECONDS = (
-    600.0  # for the startd to say how an observed job ended, which it does after the output's transfer
-)
+_STATUS_SECONDS = 600.0  # the startd says how an observed job ended only after its output's transfer
 MOST_JOURNALLED_REFUSALS = 100
 
 
@@ -37,11 +35,8 @@ def finish(
 
 def _end(state: ManagerState, payload: Payload, exit_code: int | None, fatal_signal: int | None) -> None:
     if payload.life.state is not State.ENDED:
-        changes.update(
-            state,
-            payload,
-            life=payload.life.ended(payload.transient.gone_since or state.now(), exit_code, fatal_signal),
-        )
+        life = payload.life.ended(payload.transient.gone_since or state.now(), exit_code, fatal_signal)
+        changes.update(state, payload, life=life)
 
 
 def abandon(state: ManagerState, payload: Payload, cause: Cause) -> None:

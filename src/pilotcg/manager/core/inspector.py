@@ -55,10 +55,8 @@ def _count_rereading(payload: Payload, before: stalls.Look | None, after: stalls
         for path, size in payload.group.files_in_use().items():
             if path in files or len(files) < _MOST_FILES:
                 files[path] = max(files.get(path, 0), size)
-        measured.reread, measured.files_size = (
-            measured.reread + reread,
-            max(measured.files_size, sum(files.values())),
-        )
+        measured.reread += reread
+        measured.files_size = max(measured.files_size, sum(files.values()))
 
 
 def _progress(state: ManagerState, payload: Payload) -> stalls.History:

@@ -67,16 +67,11 @@ def wake(state: ManagerState, payload: Payload, life: Life) -> None:
 
 
 def _follow_signals(state: ManagerState, payload: Payload) -> None:
-    now = state.now()
-    wake(
-        state,
-        payload,
-        pausing.life_after(_new_signals(state, payload), payload.life, state.policy.grace, now),
-    )
+    now, signals = state.now(), _new_signals(state, payload)
+    wake(state, payload, pausing.life_after(signals, payload.life, state.policy.grace, now))
     if payload.life.is_awake and now >= (payload.life.awake_until or math.inf):
-        changes.update(
-            state, payload, life=payload.life.asleep_again(payload.size, now), event="asleep again"
-        )
+        life = payload.life.asleep_again(payload.size, now)
+        changes.update(state, payload, life=life, event="asleep again")
 
 
 def check_paused(state: ManagerState) -> None:
@@ -88,9 +83,7 @@ def check_paused(state: ManagerState) -> None:
             state.policy, payload.life, payload.used, state.now(), is_refused=is_refused
         ):
             changes.update(state, payload, event=f"its pause is over: {reason}")
-            warner.condemn(state, payload, "pool")
-            state.awaits_memory = True
-            state.remind("shortage")
+            warner.evict(state, payload, "pool")
     while state.paused() and _resume_one(state):
         pass
     if state.paused():

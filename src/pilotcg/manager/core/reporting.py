@@ -75,7 +75,8 @@ def judge(state: ManagerState, payload: Payload) -> Report:
     survivors = payload.group.pids()[:_LISTED_SURVIVORS] if has_survivors else []
     is_out_of_reach = facts.is_out_of_reach or any(map(state.backend.is_out_of_reach, survivors))
     need = None if cause == "own_limit" else _need_with_files(state, payload)
-    suggested = verdict.request_for_files(need) if need else None
+    for_files = verdict.request_for_files(need) if need else None
+    suggested = verdict.suggest_request(demand.request, limit) if cause == "own_limit" else for_files
     suspended_seconds = state.host.clock.lag - facts.clock_lag
     return {
         "schema": 1,
@@ -97,9 +98,7 @@ def judge(state: ManagerState, payload: Payload) -> Report:
             "peak": payload.limits.own if was_held_at_the_limit else peak_of(payload.measured),
             "left_behind": None if ending.evidence.is_lost else usage.tmpfs,
         },
-        "suggested_request": verdict.suggest_request(demand.request, limit)
-        if cause == "own_limit"
-        else suggested,
+        "suggested_request": suggested,
         "largest_processes": payload.measured.largest,
         "cpu_seconds": round(max(usage.cpu_seconds or 0, facts.reaped_cpu), 3),
         "wall_seconds": round(life.ended_at - life.started + suspended_seconds, 3),
@@ -119,9 +118,7 @@ def judge(state: ManagerState, payload: Payload) -> Report:
         "would_have": facts.would_have,
         "class": demand.payload_class,
         "kind": demand.kind_name,
-        "cpu_wait_seconds": None
-        if payload.measured.cpu_wait is None
-        else round(payload.measured.cpu_wait, 3),
+        "cpu_wait_seconds": payload.measured.cpu_wait and round(payload.measured.cpu_wait, 3),
         "checkpointed": demand.checkpoint_status == (-life.signal if life.signal else life.exit_code),
         "terminated": facts.was_terminated,
     }
@@ -129,6 +126,7 @@ def judge(state: ManagerState, payload: Payload) -> Report:
 
 def journal_entry(state: ManagerState, record: Record, report: Report) -> Entry:
     budget = state.budget
+    learnt = state.booked.memory / max(budget.share, 1) if state.policy.learns_memory else 0
     return {
         "schema": 1,
         "ended_at": round(state.host.time_of_day(), 3),
@@ -143,13 +141,7 @@ def journal_entry(state: ManagerState, record: Record, report: Report) -> Entry:
             "id": state.plan["id"],
             "allocation": budget.allocation,
             "limit": budget.limit,
-            "overbook": round(
-                max(
-                    state.policy.sure_overbook,
-                    state.policy.learns_memory * state.booked.memory / max(budget.share, 1),
-                ),
-                3,
-            ),
+            "overbook": round(max(state.policy.sure_overbook, learnt), 3),
             "cpus": state.plan["cpus"],
             "admit_below": state.policy.warn_at,
             "factors": state.policy.factors,

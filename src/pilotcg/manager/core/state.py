@@ -71,11 +71,9 @@ class ManagerState:
 
         # `arbiter`
         self.thrashing = shortage.Thrashing()
-        self.awaits_memory = False  # a victim is on its way out, so the pool's brake is at the last call
+        self.awaits_memory = False  # a victim is on its way out, so the pool's brake is raised
         self.shed_at = float("-inf")
-        self.crowd: tuple[int, float] | None = (
-            None  # of launches in this shortage: the fewest, and since when
-        )
+        self.crowd: tuple[int, float] | None = None  # the fewest launches in this shortage, and since when
         self.pool_ooms = self.settled_pool_ooms = backend.pool_ooms()
 
         # `finishing` and `journalling`

@@ -25,6 +25,8 @@ def _shown_state(payload: Payload) -> ShownState:
 def _describe_payload(payload: Payload, now: float, with_pressure: bool, is_overfull: bool) -> PayloadStatus:
     demand, measured, kind = payload.demand, payload.measured, payload.facts.stall_kind
     detail = payload.facts.stall_detail
+    # HTCondor 25 would not restart a job after its checkpoint on a claim that has ended.
+    may_end_claim = demand.is_claimed and demand.checkpoint_status is None
     return {
         "id": payload.id,
         "name": demand.name,
@@ -54,10 +56,7 @@ def _describe_payload(payload: Payload, now: float, with_pressure: bool, is_over
         "job_id": demand.job_id,
         "slot": demand.slot_name,
         # The next job on an extra payload's claim might be of a kind that does not fit.
-        # HTCondor 25 would not restart a job after its checkpoint on a claim that has ended.
-        "ends_claim": (is_overfull or demand.is_extra)
-        and demand.is_claimed
-        and demand.checkpoint_status is None,
+        "ends_claim": may_end_claim and (is_overfull or demand.is_extra),
     }
 
 
@@ -66,9 +65,9 @@ def _describe_pool(state: ManagerState, pilot: Snapshot, offer: Offer) -> PoolSt
     is_admitting = not (state.is_stopping or state.scheduler.why_closed(pilot))
     unbooked, has_cores = int(offer.bookable.memory - booked.memory), booked.cpus < offer.bookable.cpus
     largest = min(budget.largest_request(policy, drawn), drawn.attainable if drawn.leftovers else unbooked)
-    # The factor is that of the allocation, of which ended payloads may have left a part unusable.
-    factor = offer.bookable.memory / max(1, drawn.share - drawn.leftovers * drawn.share // drawn.allocation)
+    factor = offer.bookable.memory / max(1, drawn.usable_share)
     factor = max(1.0, factor) if policy.learns_memory else policy.sure_overbook
+    cores_reason = offer.reason if policy.learns_cpus else FIXED
     is_timed = policy.overbook_cpus is not None and pilot.can_time_waits
     return {
         "cgroup": state.backend.pool_path,
@@ -90,9 +89,7 @@ def _describe_pool(state: ManagerState, pilot: Snapshot, offer: Offer) -> PoolSt
         "most_bookable": int(drawn.share * state.policy.most_overbook),
         "cpus": cpus,
         "overbook_cpus": round(offer.bookable.cpus / cpus, 3) if policy.overbook_cpus else None,
-        "overbook_cpus_reason": (offer.reason if policy.learns_cpus else FIXED)
-        if policy.overbook_cpus
-        else None,
+        "overbook_cpus_reason": cores_reason if policy.overbook_cpus else None,
         "booked_cpus": booked.cpus,
         "slowdown": round(state.scheduler.slowdown(pilot), 3) if is_timed else None,
         "openings": offer.openings,

@@ -24,10 +24,6 @@ def add_time(totals: Totals, seconds: float, booked: int, booked_cpus: float, us
     totals["used_mib_seconds"] += seconds * used / MIB
 
 
-def add_warning(totals: Totals) -> None:
-    totals["warnings"] += 1
-
-
 def note_peaks(totals: Totals, *, booked: int = 0, used: int = 0) -> None:
     totals["most_booked"] = max(totals["most_booked"], booked)
     totals["most_used"] = max(totals["most_used"], used)

@@ -7,7 +7,7 @@ import attrs
 from pilotcg.base.units import format_size
 from pilotcg.decide import warnings
 from pilotcg.decide.life import Life, State
-from pilotcg.manager.core import changes, side_tasks, totals
+from pilotcg.manager.core import changes, side_tasks
 from pilotcg.manager.core import events as e
 from pilotcg.manager.core.payload import Payload
 from pilotcg.manager.core.state import ManagerState
@@ -86,6 +86,13 @@ def condemn(state: ManagerState, payload: Payload, cause: Cause) -> None:
         _warn(state, payload, payload.life.doomed(cause, payload.used), "about to be evicted")
 
 
+def evict(state: ManagerState, payload: Payload, cause: Cause) -> None:
+    """Condemn it outside a shortage. The arbiter still times its grace."""
+    condemn(state, payload, cause)
+    state.awaits_memory = True
+    state.remind("shortage")
+
+
 def _warn(state: ManagerState, payload: Payload, life: Life, text: str) -> None:
     # A frozen payload cannot handle its signal, so a hook leaves it half of the grace.
     hook_seconds = state.policy.grace / (2 if payload.demand.warn_signal else 1)
@@ -103,7 +110,7 @@ def _warn(state: ManagerState, payload: Payload, life: Life, text: str) -> None:
     }
     changes.notify(state, payload, warning)
     changes.note_largest(state, payload)
-    totals.add_warning(state.totals)
+    state.totals["warnings"] += 1
     state.remind("sample memory", LOOK_SECONDS_IN_GRACE / 2, payload)
     state.follow_up("suspension")
 
