@@ -45,13 +45,19 @@ class TestOverbooked:
             assert "Traceback" not in (STATE / "manager.log").read_text()
 
     def test_two_jobs_that_do_not_fit_together_both_finish(self, glidein):
+        def busy_slot_accepts():
+            return {slot["PilotcgAccepts"] is True for slot in glidein.slots() if slot["Activity"] == "Busy"}
+
         first = Job("alloc:380 until:/tmp/evicted", 512)
         glidein.payload_of(first, at_least=380 * MIB)
+        wait_for(lambda: busy_slot_accepts() == {True}, "an ad that costs the negotiator nothing")
         second = Job("alloc:380 sleep:3", 512).await_event("not its fault")
         significant = wait_for(lambda: second.ad.get("AutoClusterAttrs"))
         assert "evicted" in second.text("log") and "GlobalJobId" not in significant
         assert "EnteredCurrentStatus" not in significant
         wait_for(lambda: second.ad["GlobalJobId"] in glidein.main_slot()["PilotcgBarredJobs"])
+        if WITHOUT_PUSHES:  # or a busy slot's next ad is minutes away
+            wait_for(lambda: busy_slot_accepts() == {False}, "the bar to hold for a job that preempts, too")
         Path("/tmp/evicted").touch()
         assert (first.finished()["ExitCode"], second.finished()["ExitCode"]) == (0, 0)
         assert "held" not in second.text("log") and glidein.status()["totals"]["outcomes"]["evicted"] == 1
