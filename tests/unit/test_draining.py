@@ -21,13 +21,12 @@ PRIOR = Prior(
 )
 
 
-def obstacle(kind, running, at, retires_at=14 * HOUR, busy=1.0, has_cpu_classes=True, speed=1.0):
+def obstacle(kind, running, at, retires_at=14 * HOUR, busy=1.0, has_cpu_classes=True):
     """In a pilot of four cores and a day, whose guaranteed payloads have just started."""
     ours = scheduler.Scheduler(Policy(overbook_cpus=AUTO, prior=PRIOR))
     for id, its_kind in enumerate(running):
         ours.book(str(id), Ask(MIB, 1, its_kind), is_extra=False)
-    uses = dict.fromkeys(ours.asks, Use(600, MIB, 0, busy, speed))
-    pool = Budget(999 * MIB, 0, 900 * MIB, 900 * MIB)
+    uses, pool = dict.fromkeys(ours.asks, Use(600, MIB, 0, busy)), Budget(999 * MIB, 0, 900 * MIB, 900 * MIB)
     pilot = Snapshot(pool, 4, 0, at * HOUR, 24 * HOUR, lambda: uses, has_cpu_classes, retires_at=retires_at)
     return ours.obstacle(Ask(MIB, 1, kind), pilot)
 
@@ -56,7 +55,6 @@ def test_short_payloads_get_the_cores_that_a_long_one_will_leave_idle():
         obstacle("long", one_long, 13.9),
         obstacle("short", ["long"] * 4, 13.9),
         obstacle("short", one_long, 13.9, has_cpu_classes=False),
-        obstacle("short", one_long, 13.9, speed=0.8),
     } == {scheduler.NONE_IDLE}
 
 

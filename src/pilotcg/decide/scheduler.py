@@ -138,7 +138,7 @@ class Scheduler:
                 return NOT_TIMED
             speed = self._speed_to_expect(newcomer, count, pilot)
             if not speed and draining.has_room_for(newcomer, count, outlook, pilot):
-                speed = tuning.DRAINING_SPEED if self.slowdown(pilot) <= policy.slowdown_max else 0
+                speed = tuning.DRAINING_SPEED
             if not speed:
                 return NONE_IDLE
         is_late = newcomer.seconds * tuning.LATENESS / speed > pilot.time_left
