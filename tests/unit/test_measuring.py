@@ -25,3 +25,18 @@ def test_a_payload_that_has_long_slept_does_not_stop_the_overbooking_of_cores(ne
     model.backend.interval = 20
     model.pass_time(50)
     assert measuring.snapshot(model.state).can_time_waits
+
+
+def test_a_pause_is_not_taken_for_idleness(new_model):
+    model = new_model(pool_overbook_cpus="auto")
+    job = model.launch(10)
+    for _ in range(40):
+        job.group.cpu_seconds += 1
+        model.pass_time(1)
+    paused = job.payload.life.paused(0, model.now)
+    job.payload.life = paused
+    model.pass_time(20)
+    job.payload.life = paused.resumed(model.now)
+    job.group.cpu_seconds += 1
+    model.pass_time(1)
+    assert measuring.snapshot(model.state).uses[job.payload.id].busy == pytest.approx(1, abs=0.1)

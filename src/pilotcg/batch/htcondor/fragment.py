@@ -34,7 +34,6 @@ PilotcgUnmanagedJobs = "docker, vm"
 STARTD_ATTRS = $(STARTD_ATTRS) PilotcgUnmanagedJobs
 
 # A schedd that has this in SYSTEM_JOB_MACHINE_ATTRS evaluates it as each job starts, for `pilotcg fleet`.
-PILOTCG_LIFETIME = {lifetime}
 PilotcgPilot = strcat("{label}", time(), "|", \\
   MY.GLIDEIN_Site ?: MY.GLIDEIN_Entry_Name ?: "", "|", MY.GLIDEIN_Entry_Name ?: "")
 STARTD_ATTRS = $(STARTD_ATTRS) PilotcgPilot
@@ -204,7 +203,8 @@ endif
 _IS_A_COPY = 'isUndefined(TARGET.CLAIM_WORKLIFE) && SlotEval("slot1", !isUndefined(CLAIM_WORKLIFE))'
 # No job can be too wide for such a slot, so none has to be asked again.
 _IS_NARROW = 'SlotEval("slot1", PilotcgPoolBookableCpus > 0 && PilotcgFreeCpus <= PilotcgCpus)'
-# Most of a pool's slots are busy. Only a job that preempts is matched to one, and it stays within that slot's booking.
+# Most of a pool's slots are like this. Only early preemption gives one to another job, which stays within its booking.
+_IS_TAKEN = 'DynamicSlot && Activity == "Busy" && RetirementTimeRemaining > 0'
 _BARS_NOBODY = 'SlotEval("slot1", PilotcgHealthy && PilotcgBarredJobs == "")'
 # As the startd sends a copy, it replaces each SlotEval with its value, so readers get plain numbers.
 # In a copy, what is free is then simply Memory and Cpus, which spares a negotiator the formulas.
@@ -221,9 +221,9 @@ PilotcgMostMemory = SlotEval("slot1", PilotcgMostMemory)
 SlotMergeConstraint = {_IS_A_COPY} && SlotID == 1 && PartitionableSlot && {_IS_NARROW}
 PilotcgAskedCpus = TARGET.RequestCpus
 PilotcgAskedMemory = TARGET.RequestMemory
-PilotcgMostCpus = MY.Cpus
+PilotcgMostCpus = SlotEval("slot1", ceiling(PilotcgCpus))
 - narrow
-SlotMergeConstraint = {_IS_A_COPY} && DynamicSlot && Activity == "Busy" && {_BARS_NOBODY}
+SlotMergeConstraint = {_IS_A_COPY} && {_IS_TAKEN} && {_BARS_NOBODY}
 PilotcgAccepts = true
 - busy
 SlotMergeConstraint = {_IS_A_COPY}
@@ -262,16 +262,16 @@ def _really_left(resource: str, real: int, of_others: str) -> str:
     )
 
 
-def _lifetime(status: Status) -> str:
+def _label(status: Status, policy: Policy) -> str:
     """glideinWMS draws the glidein's end only after pilotcg has started."""
     started, planned = round(status["totals"]["started_at"]), round(status["pool"]["lifetime"] or 0)
     drawn = f"$(GLIDEIN_ToDie:0) - {started}"
-    return f"{drawn} > 0 ? min({{{drawn}, {planned or drawn}}}) : {planned}"
+    lifetime = f"{drawn} > 0 ? min({{{drawn}, {planned or drawn}}}) : {planned}"
+    return label.fixed_part(status, policy.factors, f'", {lifetime}, "')
 
 
 def render(scripts: str, status: Status, policy: Policy, memory_factor: float) -> str:
-    fixed_part = label.fixed_part(status, policy.factors, "$INT(PILOTCG_LIFETIME)")
-    text = _COMMON.format(scripts=scripts, lifetime=_lifetime(status), label=fixed_part)
+    text = _COMMON.format(scripts=scripts, label=_label(status, policy))
     if policy.observe:
         moves_jobs = status["pool"]["cgroup"] is not None
         wrapper = _WRAPPER_UNLESS_THE_STARTD_LIMITS_JOBS if moves_jobs else _WRAPPER

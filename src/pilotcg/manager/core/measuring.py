@@ -75,15 +75,14 @@ def time_threads(state: ManagerState, payload: Payload, tids: list[int]) -> None
     """At each inspection, which follows a measurement: how much it has run, and waited for a core."""
     if not (state.policy.is_learning or state.policy.overbook_cpus):
         return
-    transient, measured, now, cpus = payload.transient, payload.measured, state.now(), payload.demand.cpus
+    transient, measured, cpus = payload.transient, payload.measured, payload.demand.cpus
     ran, waited = _times_since(transient.thread_times, state.backend.thread_times(tids))
-    seconds, cpu_seconds = now - (transient.timed_at or payload.life.started), measured.usage.cpu_seconds or 0
+    age, cpu_seconds = payload.life.running_seconds(state.now()), measured.usage.cpu_seconds or 0
     # What its threads waited under an earlier manager has been counted.
-    if (ran or waited) and (transient.timed_at or measured.cpu_wait is None):
+    if (ran or waited) and (transient.age_when_timed or measured.cpu_wait is None):
         # The kernel counts a wait only once it is over, so one may be longer than the time since the last look.
-        at_most = payload.life.running_seconds(now) - cpu_seconds / cpus
+        at_most = age - cpu_seconds / cpus
         measured.cpu_wait = max(0, min((measured.cpu_wait or 0) + waited / cpus, at_most))
-    fading = max(0.0, 1 - seconds / max((now - payload.life.started) * _CPU_MEMORY, 2))
-    since = CpuUse(seconds, cpu_seconds - transient.cpu_seconds, ran, waited)
-    transient.lately = transient.lately.plus(since, fading)
-    transient.timed_at, transient.cpu_seconds = now, cpu_seconds
+    since = CpuUse(age - transient.age_when_timed, cpu_seconds - transient.cpu_seconds, ran, waited)
+    transient.lately = transient.lately.plus(since, max(0.0, 1 - since.seconds / max(age * _CPU_MEMORY, 2)))
+    transient.age_when_timed, transient.cpu_seconds = age, cpu_seconds

@@ -142,7 +142,7 @@ class TransientState:
     threads_to_go: list[int] = attrs.field(factory=list)
     growth: float = 0.0  # of its peak, as of `age_at_growth`
     age_at_growth: float = 0.0
-    timed_at: float = 0.0  # the next three are as of then
+    age_when_timed: float = 0.0  # the next three are as of then
     thread_times: dict[int, tuple[float, float]] = attrs.field(factory=dict)
     cpu_seconds: float = 0.0
     lately: CpuUse = attrs.field(factory=CpuUse)
