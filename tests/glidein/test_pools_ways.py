@@ -69,6 +69,13 @@ class TestOverloaded:
         wait_for(lambda: "it was stopped" in condor(*startd))
 
 
+def test_a_pool_that_lists_its_attributes_under_the_startds_prefix_runs_jobs():
+    with Glidein(config="Colour = 7\nSTARTD.STARTD_ATTRS = $(STARTD_ATTRS) Colour") as glidein:
+        slot = glidein.main_slot()
+        assert slot["Colour"] == 7 and "PilotcgAccepts" in slot
+        assert Job("exit:0", 128).finished()["ChirpPilotcgOutcome"] == "exited"
+
+
 def test_a_slot_that_is_written_in_terms_of_the_machines_size_keeps_its_memory():
     with Glidein(mib=1024, config="SLOT_TYPE_1 = cpus=$(NUM_CPUS)", PILOTCG_OVERBOOK_CPUS=2) as glidein:
         assert (glidein.main_slot()["Cpus"], glidein.main_slot()["Memory"]) == (4, 1536)
