@@ -174,16 +174,17 @@ def test_it_gives_the_same_result_at_93_percent_of_its_limit(pilot, built, tmp_p
 
 
 def use_when_all_is_counted(pilot, run, shared):
-    """Polling counts shared memory at its next exact measurement, and perhaps only against the pool."""
+    """Polling counts shared memory at its next exact measurement, and perhaps only against the pool.
+
+    What is still uncounted may go to the payload, so it must be small beside the payload's own share.
+    """
     processes = psutil.Process(run.process.pid).children(recursive=True)
-    held = shared + sum(proc.proportional(each.pid)[0] for each in processes)
+    held = shared + 0.95 * sum(proc.proportional(each.pid)[0] for each in processes)
 
     def counted():
         status = pilot.status()
         assert status["pool"]["used"] < 300 * MIB
-        return (
-            status["pool"]["used"] > max(0.95 * held, 190 * MIB) and status["payloads"][0]["memory"]["used"]
-        )
+        return status["pool"]["used"] > max(held, 190 * MIB) and status["payloads"][0]["memory"]["used"]
 
     return wait_for(counted, f"{held // MIB} MiB to be counted")
 
