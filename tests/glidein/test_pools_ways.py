@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 from support import MIB, wait_for
-from support.condor import IDLE, STATE, VERSION, WORK, Glidein, Job, ads, condor
+from support.condor import HELD, IDLE, STATE, VERSION, WORK, Glidein, Job, ads, condor
 
 # As CMS's production jobs have it
 RESIZABLE = """
@@ -39,6 +39,19 @@ class TestOverloaded:
             ad = Job("exit:0", 256, lines).finished()
             assert (ad["CpusProvisioned"], ad["MemoryProvisioned"]) == (4, memory)
 
+    def test_a_slot_that_offers_no_more_than_the_real_cores_resizes_no_job_itself(self, glidein):
+        def asked_cpus():
+            return condor(
+                "condor_status", "-constraint", "IS_GLIDEIN && PartitionableSlot", "-af:r", "PilotcgAskedCpus"
+            )
+
+        wait_for(lambda: "eval" in asked_cpus(), "an empty pilot")
+        first = Job("hold", 128, "request_cpus = 3").await_event("Job executing")
+        wait_for(lambda: asked_cpus() == "TARGET.RequestCpus\n", "the plain attribute")
+        ad = Job("exit:0", 256, RESIZABLE).finished()
+        assert (ad["CpusProvisioned"], ad["MemoryProvisioned"]) == (3, 768)
+        condor("condor_rm", first.id)
+
     def test_requeued_jobs_share_an_autocluster(self, glidein):
         Job("hold", 128, "+Go = true\nrequirements = MY.Go", count=4).await_event("Job executing", times=4)
         condor("condor_qedit", "-constraint", "Go", "Go", "false")
@@ -69,11 +82,26 @@ class TestOverloaded:
         wait_for(lambda: "it was stopped" in condor(*startd))
 
 
-def test_a_pool_that_lists_its_attributes_under_the_startds_prefix_runs_jobs():
-    with Glidein(config="Colour = 7\nSTARTD.STARTD_ATTRS = $(STARTD_ATTRS) Colour") as glidein:
+PREFIXED = """
+Colour = 7
+STARTD.STARTD_ATTRS = $(STARTD_ATTRS) Colour
+STARTD.START = $(START) && MY.Colour == 7
+STARTD.MEMORY = 100
+STARTD.STARTD_CRON_JOBLIST = NOTHING
+STARTD.PREEMPT = $(PREEMPT)
+STARTD.WANT_HOLD = $(WANT_HOLD)
+STARTER.USER_JOB_WRAPPER = $(USER_JOB_WRAPPER)
+"""
+
+
+def test_a_pool_that_sets_its_knobs_under_the_daemons_prefixes_keeps_them_and_gets_pilotcgs():
+    with Glidein(mib=1024, config=PREFIXED) as glidein:
+        wait_for(lambda: glidein.main_slot().get("PilotcgHealthy"), "the cron job's ad")
         slot = glidein.main_slot()
-        assert slot["Colour"] == 7 and "PilotcgAccepts" in slot
-        assert Job("exit:0", 128).finished()["ChirpPilotcgOutcome"] == "exited"
+        assert (slot["Colour"], slot["Memory"]) == (7, 1536)
+        assert "Colour" in slot["Start"] and "PilotcgAccepts" in slot["Start"]
+        ad = Job("alloc:300 hold", 128).await_status(HELD)
+        assert ad["ChirpPilotcgOutcome"] == "memory_limit" and "pilotcg" in ad["HoldReason"]
 
 
 def test_a_slot_that_is_written_in_terms_of_the_machines_size_keeps_its_memory():

@@ -8,6 +8,7 @@ now: START, and the `offer` ad, which replaces its free Memory and Cpus in what 
 from __future__ import annotations
 
 import math
+import re
 
 from pilotcg.base.units import MIB
 from pilotcg.batch.htcondor.ads import literal
@@ -18,6 +19,8 @@ from pilotcg.wire import label
 from pilotcg.wire.documents import Status
 
 _SUPERVISORS_MIB = 20  # resident, with its witnesses
+# A line that sets one of the pool's knobs, with the lines that continue it
+_POOLS_SETTING = re.compile(r"(?mi)^( *)(?!\w*pilotcg)(\w+)( =(?:.*\\\n)*.*\n)")
 
 _COMMON = """\
 # Written by `pilotcg htcondor configure`, for one run of one pilot.
@@ -29,20 +32,14 @@ STARTD_CRON_PILOTCG_PERIOD = 5s
 STARTD_CRON_PILOTCG_PREFIX =
 STARTD_CRON_PILOTCG_ARGS = $(GLIDEIN_ToDie:0) $(GLIDEIN_ToRetire:0)
 
-# START needs these attributes. A startd that has the knob with its own prefix ignores the plain one.
-STARTD_ATTRS = $(STARTD_ATTRS) $(PILOTCG_ATTRS)
-if defined STARTD.STARTD_ATTRS
-  STARTD.STARTD_ATTRS = $(STARTD.STARTD_ATTRS) $(PILOTCG_ATTRS)
-endif
-
 # HTCondor starts the jobs of these universes without a job wrapper.
 PilotcgUnmanagedJobs = "docker, vm"
-PILOTCG_ATTRS = $(PILOTCG_ATTRS) PilotcgUnmanagedJobs
+STARTD_ATTRS = $(STARTD_ATTRS) PilotcgUnmanagedJobs
 
 # A schedd that has this in SYSTEM_JOB_MACHINE_ATTRS evaluates it as each job starts, for `pilotcg fleet`.
 PilotcgPilot = strcat("{label}", time(), "|", \\
   MY.GLIDEIN_Site ?: MY.GLIDEIN_Entry_Name ?: "", "|", MY.GLIDEIN_Entry_Name ?: "")
-PILOTCG_ATTRS = $(PILOTCG_ATTRS) PilotcgPilot
+STARTD_ATTRS = $(STARTD_ATTRS) PilotcgPilot
 """
 
 _WRAPPER = """
@@ -92,7 +89,7 @@ PilotcgMostMemory = min({{$(PILOTCG_MOST_MEMORY)}})
 PilotcgAccepts = (MY.PartitionableSlot =!= true || TARGET.RequestCpus <= MY.Cpus) =!= false && {healthy}\\
   ($(PILOTCG_ASKED_MEMORY) <= MY.PilotcgMostMemory) =!= false && \\
   MY.PilotcgIsBarred =!= true && !($(PILOTCG_AD_IS_TOO_OLD))
-PILOTCG_ATTRS = $(PILOTCG_ATTRS) PilotcgMostMemory PilotcgAccepts
+STARTD_ATTRS = $(STARTD_ATTRS) PilotcgMostMemory PilotcgAccepts
 START = ($(START)) && MY.PilotcgAccepts
 
 # Only a startd whose resources are in one partitionable slot can follow a factor that changes.
@@ -114,7 +111,7 @@ PilotcgRealMemoryLeft = {real_memory}
 PilotcgRealCpusLeft = {real_cpus}
 # With no-limits.config, a schedd copies this into each job that it starts.
 PilotcgUnlimitedAt = time()
-PILOTCG_ATTRS = $(PILOTCG_ATTRS) PilotcgRealMemoryLeft PilotcgRealCpusLeft PilotcgUnlimitedAt
+STARTD_ATTRS = $(STARTD_ATTRS) PilotcgRealMemoryLeft PilotcgRealCpusLeft PilotcgUnlimitedAt
 
 # The pool's rules see a job's memory without its supervisor's, and a job that was killed at its limit as above it.
 MEMORY_USAGE_METRIC = max({{1, ($(MEMORY_USAGE_METRIC)) - {supervisor}, MY.ChirpPilotcgMemoryUsage ?: 0}})
@@ -131,7 +128,7 @@ PilotcgFreeMemory = (MY.PilotcgAdmitting =!= false) * max({{0, min({{MY.Memory, 
   (MY.TotalSlotMemory - MY.Memory)}})}})
 PilotcgFreeCpus = max({{0, min({{MY.Cpus, \\
   (MY.PilotcgPoolBookableCpus ?: {bookable_cpus}) - (MY.TotalSlotCpus - MY.Cpus)}})}})
-PILOTCG_ATTRS = $(PILOTCG_ATTRS) PilotcgFreeMemory PilotcgFreeCpus
+STARTD_ATTRS = $(STARTD_ATTRS) PilotcgFreeMemory PilotcgFreeCpus
 # A job that pilotcg will not manage gets no overbooked memory.
 PILOTCG_IS_UNMANAGED = TARGET.WantDocker =?= true || TARGET.JobUniverse =?= 13 || \\
   (TARGET.WantDockerImage =?= true && MY.HasDocker =?= true)
@@ -157,7 +154,7 @@ PilotcgCpusSpare = MY.PilotcgFreeCpus - $(PILOTCG_ASKED_CPUS)
 PilotcgMemorySpare = MY.PilotcgFreeMemory - $(PILOTCG_ASKED_MEMORY)
 PilotcgMayBeExtra = TARGET.LastJobStatus =!= 2 && TARGET.PilotcgGuaranteed =!= true
 PilotcgJobsKind = strcat(TARGET.Owner, "/", quantize(TARGET.RequestMemory, 128), "/", TARGET.RequestCpus, "/"{name})
-PILOTCG_ATTRS = $(PILOTCG_ATTRS) PilotcgCpusSpare PilotcgMemorySpare PilotcgMayBeExtra PilotcgJobsKind
+STARTD_ATTRS = $(STARTD_ATTRS) PilotcgCpusSpare PilotcgMemorySpare PilotcgMayBeExtra PilotcgJobsKind
 PILOTCG_MAIN_SLOT_TAKES = $(PILOTCG_MAIN_SLOT_TAKES) && MY.PilotcgTakes =!= false
 """
 
@@ -174,7 +171,7 @@ PILOTCG_IS_TOO_WIDE = (MY.SlotID == 1 && min({{MY.Cpus, TARGET.RequestCpus}}) > 
 PilotcgAskedCpus = $(PILOTCG_IS_TOO_WIDE) ? {asked_cpus} : TARGET.RequestCpus
 PilotcgAskedMemory = $(PILOTCG_IS_TOO_WIDE) ? {asked_memory} : TARGET.RequestMemory
 PilotcgMostCpus = MY.SlotID != 1 ? undefined : MY.PartitionableSlot =?= true ? $(PILOTCG_WIDEST) : {widest}
-PILOTCG_ATTRS = $(PILOTCG_ATTRS) PilotcgAskedCpus PilotcgAskedMemory PilotcgMostCpus
+STARTD_ATTRS = $(STARTD_ATTRS) PilotcgAskedCpus PilotcgAskedMemory PilotcgMostCpus
 PILOTCG_ASKED_CPUS = MY.PilotcgAskedCpus
 PILOTCG_ASKED_MEMORY = MY.PilotcgAskedMemory
 PilotcgAccepts = $(PilotcgAccepts) && (MY.PilotcgAskedCpus <= MY.PilotcgMostCpus) =!= false
@@ -200,7 +197,7 @@ MAXJOBRETIREMENTTIME = ifThenElse($(PILOTCG_HOLD), 0, $(MAXJOBRETIREMENTTIME:0))
 # This startd can also send a job back with a reason. An older one leaves that to the wrapper's error file.
 if version >= 25.14
   PilotcgStartdVacates = true
-  PILOTCG_ATTRS = $(PILOTCG_ATTRS) PilotcgStartdVacates
+  STARTD_ATTRS = $(STARTD_ATTRS) PilotcgStartdVacates
 endif
 """
 
@@ -277,6 +274,12 @@ def _label(status: Status, policy: Policy) -> str:
 
 
 def render(scripts: str, status: Status, policy: Policy, memory_factor: float) -> str:
+    """A daemon that has a knob under its own prefix, as in STARTD.START, ignores the plain one. So both are set."""
+    with_prefix = r"\g<0>\1if defined $(SUBSYSTEM).\2\n\1  $(SUBSYSTEM).\2\3\1endif\n"
+    return _POOLS_SETTING.sub(with_prefix, _settings(scripts, status, policy, memory_factor))
+
+
+def _settings(scripts: str, status: Status, policy: Policy, memory_factor: float) -> str:
     text = _COMMON.format(scripts=scripts, label=_label(status, policy))
     if policy.observe:
         moves_jobs = status["pool"]["cgroup"] is not None
