@@ -93,8 +93,8 @@ class Outlook:
             return False
         course = known.course
         _, level, lasting, passing = course.at(use.age * 1.25)
-        most_likely = level + 3 * math.sqrt(lasting + passing) + tuning.LONE_JUMP * ask.request
-        if use.age > 2 * course.longest or use.peak > most_likely:
+        highest_likely = level + 3 * math.sqrt(lasting + passing) + tuning.LONE_JUMP * ask.request
+        if use.age > 2 * course.longest or use.peak > highest_likely:
             return True
         is_still_climbing = use.is_climbing and use.age > course.typical_seconds / 5
         return is_still_climbing and course.at(use.age / 2).level > 0.9 * course.habits.levels[-1]
