@@ -213,6 +213,16 @@ def test_the_eviction_of_a_guaranteed_payload_does_not_stop_overbooking(taught):
     assert classes(*(taught.launch(256, owner="ann") for _ in range(4)))[3] == "extra"
 
 
+@pytest.mark.parametrize(("cpus", "expected"), [(1, "extra"), (2, None)])
+def test_no_extra_payload_starts_on_the_memory_of_a_kept_place(taught, cpus, expected):
+    first = taught.launch(512, cpus=cpus, owner="bob").use(1)
+    small = [taught.launch(256, owner="ann", is_claimed=True).use(30) for _ in range(2)]
+    assert classes(first, *small) == ["guaranteed", "guaranteed", "extra"]
+    first.end()
+    assert classes(taught.launch(256, owner="ann").use(30)) != [None]
+    assert classes(taught.launch(600, owner="cat")) == [expected]
+
+
 def test_a_small_job_that_was_matched_as_a_wide_one_ended_does_not_take_its_place(taught):
     taught.launch(128, cpus=4, owner="bob", is_claimed=True, job_id="1.0").use(1).end()
     small = taught.launch(128, is_claimed=True, job_id="2.0")

@@ -144,7 +144,8 @@ class Scheduler:
         is_late = newcomer.seconds * tuning.LATENESS / speed > pilot.time_left
         if is_late or draining.is_prolonged_by(newcomer, speed, outlook, pilot):
             return TOO_LATE
-        if not policy.learns_memory or self.booked.memory + count * ask.request <= pilot.budget.attainable:
+        limit = pilot.budget.attainable - self._memory_kept_from(ask, pilot)
+        if not policy.learns_memory or self.booked.memory + count * ask.request <= limit:
             return None
         if 0 < newcomer.floor < ask.request:
             extras = [outlook.newcomer(self.asks[id]) for id in self.extra]
@@ -154,8 +155,14 @@ class Scheduler:
         if (caution := self.learnt.caution(pilot, policy.loss_max)) == 1:
             return MAY_BE_LOST
         deviations = tuning.DEVIATIONS + caution * (tuning.DEVIATIONS_AT_LOSS_MAX - tuning.DEVIATIONS)
-        fits = outlook.has_memory_for(newcomer, count, pilot.budget.attainable, deviations)
-        return None if fits else MAY_NOT_FIT
+        return None if outlook.has_memory_for(newcomer, count, limit, deviations) else MAY_NOT_FIT
+
+    def _memory_kept_from(self, ask: Ask, pilot: Snapshot) -> int:
+        """A kept place has its cores' share. The next wide payload would evict whatever had started on that."""
+        if pilot.age >= self._kept_until or self.has_guaranteed_place(ask, pilot):
+            return 0
+        share = pilot.budget.share * self._kept_cpus / pilot.cpus
+        return int(max(0, min(share, self.guaranteed_room(pilot).memory)))
 
     def _speed_to_expect(self, newcomer: Newcomer, count: int, pilot: Snapshot) -> float:
         """0 if it would be too slow, or would slow the others too much."""
