@@ -12,6 +12,8 @@ from pilotcg.wire import journal
 
 PROMPT = "POLLING_INTERVAL = 1\nSTARTER_UPDATE_INTERVAL = 2\nSTARTER_INITIAL_UPDATE_INTERVAL = 2\nPID_SNAPSHOT_INTERVAL = 1"
 GREEDY = "alloc:150 sleep:12"
+# HTCondor's own rules take their time, so this one waits for them unless it has asked for more.
+PATIENT = "alloc:150 sleep:$$([RequestMemory>128?4:600])"
 SCALES = """
 request_memory = ifThenElse(isUndefined(MemoryUsage), 128, max({MemoryUsage * 3 / 2, 128}))
 periodic_release = HoldReasonCode == 21 && HoldReasonSubCode == 102
@@ -19,7 +21,7 @@ periodic_release = HoldReasonCode == 21 && HoldReasonSubCode == 102
 
 
 def start_dag():
-    directory, (executable, *arguments) = Path(tempfile.mkdtemp(dir="/srv")), steps(GREEDY)
+    directory, (executable, *arguments) = Path(tempfile.mkdtemp(dir="/srv")), steps(PATIENT)
     (directory / "node.sub").write_text(
         f"executable = {executable}\narguments = {' '.join(arguments)}\ntransfer_executable = false\n"
         "request_disk = 20M\nrequest_memory = 128 * ($(attempt) + 1)\nperiodic_remove = JobStatus == 5\nqueue\n"
@@ -31,10 +33,11 @@ def start_dag():
 
 @pytest.mark.parametrize("before", ["true", None], ids=["plain", "pilotcg"])
 def test_the_pools_and_the_owners_rules_work(before):
-    with Glidein(mib=2048, config=PROMPT, before=before, GLIDEIN_CPUS=4):
-        dag, scales = start_dag(), Job(GREEDY, 128, SCALES)
-        retries = [Job(GREEDY, 128, "retry_request_memory = 256")] if VERSION >= (25, 2, 1) else []
-        ad = Job(GREEDY, 128, "transfer_output_files = never-made").await_status(HELD)
+    # A first attempt must not come into the larger slot of another job's second one.
+    with Glidein(mib=2048, config=f"{PROMPT}\nCLAIM_WORKLIFE = 0", before=before, GLIDEIN_CPUS=4):
+        dag, scales = start_dag(), Job(PATIENT, 128, SCALES)
+        retries = [Job(PATIENT, 128, "retry_request_memory = 256")] if VERSION >= (25, 2, 1) else []
+        ad = Job(PATIENT, 128, "transfer_output_files = never-made").await_status(HELD)
         usage = int(condor("condor_q", ad["ClusterId"], "-af", "MemoryUsage"))
         assert (ad["HoldReasonCode"], ad["HoldReasonSubCode"]) == (21, 102) and 128 < usage < 200
         assert ad.get("ChirpPilotcgOutcome") == (None if before else "memory_limit")
