@@ -74,6 +74,11 @@ class TestHeld:
         assert held.await_status(HELD)["HoldReasonCode"] == 3 and "memory limit" in held.text("err")
         assert (retried.finished()["ExitCode"], retried.text("result")) == (0, "")
 
+    def test_a_scaled_request_lasts_into_the_next_run_and_the_old_usage_does_not_outlast_that(self, glidein):
+        job = Job("alloc:$$([RequestMemory>128?20:150]) sleep:3", 128, SCALES)
+        assert "alloc:20 " in job.finished()["MATCH_EXP_Args"]
+        assert int(condor("condor_q", job.id, "-af", "MemoryUsage")) < 100
+
     def test_headroom_is_each_jobs_own(self, glidein):
         jobs = [Job("hold", 128, f'+Kind = "{kind}"') for kind in ("watched", "exempt", "other")]
         limits = [glidein.payload_of(job)["memory"]["limit"] for job in jobs]

@@ -171,9 +171,16 @@ class HTCondorJob(Job):
             self._has_written_error = True
 
     def _in_this_run(self, limit: int) -> Expression:
-        """A chirped attribute outlives its run, and must not get the next one held."""
-        run = int(self._ad.positive_number("NumShadowStarts") or 1)
-        return Expression(f"ifThenElse(NumShadowStarts > {run}, 0, {limit // MIB + 1})")
+        """A chirped attribute outlives its run, and must not get the next one held.
+
+        In a larger slot it lasts until the job has started, so that a request which was scaled from it stays as matched.
+        """
+        run, mib = int(self._ad.positive_number("NumShadowStarts") or 1), limit // MIB
+        starts = int(self._ad.positive_number("NumJobStarts") or 0) + 1
+        is_still_needed = (
+            f"((TARGET.Memory ?: MemoryProvisioned) > {mib} && NumJobStarts <= {starts}) =?= true"
+        )
+        return Expression(f"ifThenElse(NumShadowStarts <= {run} || {is_still_needed}, {mib + 1}, 0)")
 
     def hold_subcode(self, report: Report, on_memory_limit: OnMemoryLimit) -> int | None:
         if not (self.id and self.slot and self._error_file) or report["checkpointed"]:
