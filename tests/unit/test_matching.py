@@ -51,6 +51,20 @@ def test_starts_and_ends_push_nothing_and_an_opening_pushes_within_seconds(model
         ]
 
 
+@pytest.mark.parametrize("change", ["closed", "waiting", "booked by the pilot itself"])
+def test_a_change_that_has_passed_is_pushed_since_the_collector_may_have_heard_it(model, change):
+    pushes, before = Pushes(), model.status
+    if change == "waiting":
+        during = {**before, "pool": {**before["pool"], "waiting": 1}}
+    elif change == "closed":
+        during = {**before, "pool": {**before["pool"], "admitting": False}}
+    else:
+        model.launch(1000)
+        during = model.status
+    moments = [(before, 0), (during, 20), (before, 20.5), (before, 22), (before, 60)]
+    assert [pushes.is_due(*each) for each in moments] == [True, False, False, True, False]
+
+
 def test_a_flapping_pilot_has_a_bounded_rate(model):
     pushes, status = Pushes(), model.status
     count = sum(pushes.is_due({**status, "barred_jobs": [str(second)]}, second) for second in range(3600))

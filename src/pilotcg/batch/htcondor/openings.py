@@ -8,11 +8,21 @@ from __future__ import annotations
 
 from pilotcg.base.units import MIB
 from pilotcg.batch.htcondor.ads import Expression, literal
-from pilotcg.wire.documents import Opening, PoolStatus
+from pilotcg.wire.documents import Opening, PoolStatus, Status
 
 
 def bookable_cpus(pool: PoolStatus) -> int | None:
     return max(1, int(pool["cpus"] * pool["overbook_cpus"] + 0.01)) if pool["overbook_cpus"] else None
+
+
+def memory_for_slots(status: Status) -> int:
+    """What the startd's claims may book in all, beside the payloads that the pilot started itself."""
+    claimed = (each for each in status["payloads"] if each["slot"] and not each["parent"])
+    return status["pool"]["unbooked"] + sum(each["memory"]["request"] for each in claimed)
+
+
+def is_admitting(pool: PoolStatus) -> bool:
+    return pool["admitting"] and not pool["waiting"]
 
 
 def _all(*tests: str) -> str:

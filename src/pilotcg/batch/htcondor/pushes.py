@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from pilotcg.batch.htcondor.openings import bookable_cpus
+from pilotcg.batch.htcondor.openings import bookable_cpus, is_admitting, memory_for_slots
 from pilotcg.wire.documents import Status
 
 BURST = 3
@@ -19,7 +19,7 @@ _NOTABLE_SHARE = 0.05
 
 
 class _Offer(NamedTuple):
-    """What decides a match, apart from what is booked."""
+    """What decides a match, apart from what the startd's claims have booked."""
 
     gates: tuple[object, ...] = ()
     bookable: int = 0
@@ -42,8 +42,8 @@ class Pushes:
                 for each in pool["openings"]
                 if each["memory"]
             }
-            gates = (pool["usable"], pool["admitting"], bookable_cpus(pool), kinds)
-            offer = _Offer(gates, pool["bookable"] - pool["leftovers"], frozenset(status["barred_jobs"]))
+            gates = (pool["usable"], is_admitting(pool), bookable_cpus(pool), kinds)
+            offer = _Offer(gates, memory_for_slots(status), frozenset(status["barred_jobs"]))
             notable = _NOTABLE_SHARE * pool["allocation"]
         earned = (now - self._counted_at) / _SECONDS_PER_PUSH
         self._credit, self._counted_at = min(BURST, self._credit + earned), now
@@ -52,10 +52,11 @@ class Pushes:
             # A job is barred just as it ends, and then the startd updates the collector by itself.
             self._heard = heard._replace(barred=heard.barred | offer.barred)
             is_as_large = abs(heard.bookable - offer.bookable) <= notable
-            if heard.gates == offer.gates and is_as_large and heard.barred <= offer.barred:
-                self._stale_since = None
-                return False
-            self._stale_since = now if self._stale_since is None else self._stale_since
+            # A change that has passed is pushed too, since an update of the startd's own may have caught it.
+            if self._stale_since is None:
+                if heard.gates == offer.gates and is_as_large and heard.barred <= offer.barred:
+                    return False
+                self._stale_since = now
             if self._credit < 1 or now < self._stale_since + SETTLING_SECONDS:
                 return False
         self._credit, self._heard, self._stale_since = self._credit - 1, offer, None

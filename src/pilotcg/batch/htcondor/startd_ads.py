@@ -50,7 +50,6 @@ def pilot_attributes(status: Status) -> dict[str, object]:
     sizes = {name: pool[name] // MIB for name in _POOL_SIZES}
     unbooked, barred = pool["unbooked"], [size // MIB for size in status["barred_requests"]]
     is_barred = _IS_BARRED.format(ids=literal(status["barred_jobs"]), sizes=literal(barred))
-    in_slots = sum(p["memory"]["request"] for p in payloads if p["slot"] and not p["parent"])
     return {
         "PilotcgId": status["pilot_id"],
         "PilotcgCpus": pool["cpus"],
@@ -63,8 +62,8 @@ def pilot_attributes(status: Status) -> dict[str, object]:
         "PilotcgProblems": "; ".join(status["problems"]),
         **{f"PilotcgPool{name.title()}": size for name, size in sizes.items()},
         "PilotcgPoolUnbooked": unbooked // MIB,
-        "PilotcgPoolForSlots": (unbooked + in_slots) // MIB,
-        "PilotcgAdmitting": pool["admitting"] and not pool["waiting"],
+        "PilotcgPoolForSlots": openings.memory_for_slots(status) // MIB,
+        "PilotcgAdmitting": openings.is_admitting(pool),
         "PilotcgOverbook": round(pool["overbook"], 2),
         "PilotcgOverbookCpus": round(pool["overbook_cpus"] or 1.0, 2),
         "PilotcgOverbookReason": pool["overbook_reason"],
