@@ -16,10 +16,18 @@ from support import MIB, ROOT, counters, is_alive, wait_for
 from support.pilots import PILOTCG, Pilot, Site, steps
 from support.slots import SLOT_GLOBS, UID, Slot
 
+from pilotcg.linux import proc
 from pilotcg.linux.files import try_read
 from pilotcg.site import pilots as site_pilots
 from pilotcg.site import usage
+from pilotcg.wire import statedir
 
+WITHOUT_ROUNDS = """
+from pilotcg import cli
+from pilotcg.site.service import Service
+Service._clear_up = lambda self: None
+cli.main()
+"""
 LAYOUTS = ["scope", *(pytest.param(layout, marks=pytest.mark.long) for layout in ("flat", "slurm"))]
 
 
@@ -195,6 +203,25 @@ def test_payloads_stay_confined_and_manageable_through_a_restart_of_the_service(
         status = pilot.status()
         pilot.slot.clean_up()  # the batch system's own
         assert not is_alive(status["manager_pid"]) and not is_alive(status["watchdog_pid"])
+    finally:
+        site.stop()
+
+
+def test_the_service_can_bring_a_manager_back_with_its_payloads_before_its_first_round(new_pilot):
+    site = Site(command=[sys.executable, "-c", WITHOUT_ROUNDS])
+    try:
+        pilot = new_pilot("admin", site=site)
+        run, before = pilot.resident(1), pilot.status()
+        for restarts in (False, True):
+            if restarts:
+                site.stop()
+                site.start()
+            # Another test's service may hold the ledger too, and would hide that this one does not.
+            held = proc.descriptors(site.process.pid).values()
+            assert any(before["pilot_id"] in target for target in held)
+        os.killpg(before["watchdog_pid"], signal.SIGKILL)
+        wait_for(lambda: statedir.read_info(pilot.home)["keepers"][0][0] != before["watchdog_pid"])
+        assert run.status["id"] == before["payloads"][0]["id"] and run.go().outcome == "exited"
     finally:
         site.stop()
 

@@ -94,15 +94,21 @@ class Revivals:
     def __init__(self) -> None:
         self._revivers: dict[str, revival.Reviver] = {}
 
+    def hold(self, directory: str) -> bool:
+        """False if its keepers have gone."""
+        if is_tended := statedir.is_tended(info := statedir.read_info(directory)):
+            self._revivers.setdefault(directory, revival.Reviver(directory)).hold(info["keepers"][0][0])
+        return is_tended
+
     def tend(self, starting: set[str], uid: int | None = None) -> bool:
         """Whether a manager is on its way back."""
         is_reviving = False
         for directory in set(directories(uid)) - starting:
-            if statedir.is_tended(info := statedir.read_info(directory)):
-                self._revivers.setdefault(directory, revival.Reviver(directory)).hold(info["keepers"][0][0])
-            elif directory in self._revivers or os.path.exists(f"{directory}/{statedir.PLAN}"):
+            if self.hold(directory):
+                continue
+            if directory in self._revivers or os.path.exists(f"{directory}/{statedir.PLAN}"):
                 reviver = self._revivers.setdefault(directory, revival.Reviver(directory))
-                pool = Cgroup(info.get("pool") or "")
+                pool = Cgroup(statedir.read_info(directory).get("pool") or "")
                 if pool.path and pool.exists() and _pilot_lives(pool) and reviver.attempt():
                     is_reviving = True
                 else:

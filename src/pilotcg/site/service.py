@@ -94,6 +94,8 @@ class Service:
         self._loop.on_signals(numbers, lambda n: self._reload() if n == signal.SIGHUP else self._loop.stop())
         self._loop.every(1, self._clear_up)
         self._loop.every(10, lambda: pilots.forget_old(self._starting))
+        for directory in pilots.directories():
+            self._revivals.hold(directory)
         on_ready()
         self._loop.run()
 
@@ -226,6 +228,7 @@ class Service:
                     slot=slot.path,
                     without_effect=lacking or None,
                 )
+                self._revivals.hold(directory)  # before the pilot can start a payload
                 caller.reply(reply)
                 if caller.is_open:
                     pilots.mark_claimed(directory)
