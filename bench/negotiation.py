@@ -2,13 +2,14 @@
 
 import os
 import re
+import statistics
 import time
 
 from results import Results
 from support import wait_for
 from support.condor import VERSION, Glidein, Job, ads, condor
 
-SLOTS, JOBS, ROUNDS, CYCLES = 2000, 1000, 5, 3
+SLOTS, JOBS, ROUNDS, CYCLES = 2000, 1000, 20, 3
 RUNNING = 7  # of a glidein's 8 cores
 SITE = """
 NEGOTIATOR_INTERVAL = 1
@@ -62,7 +63,7 @@ def measure():
     seen = len(cycles()) + 2  # the schedd learns what is significant in the first
     wait_for(lambda: time.sleep(1) or len(cycles()) >= seen + CYCLES, patience=900)
     assert len(set(condor("condor_q", "-af", "AutoClusterId").split())) == 1
-    return cycles()[seen : seen + CYCLES]
+    return statistics.median(cycles()[seen : seen + CYCLES])
 
 
 def main():
@@ -74,12 +75,15 @@ def main():
     results.add("HTCondor", ".".join(map(str, VERSION)))
     for pool, slots in {"whole glideins": RUNNING + 1, "partitionable slots only": 1}.items():
         seconds = {0: [], SLOTS // 10: [], SLOTS: []}
-        for _ in range(ROUNDS):  # in turn, since the machine's speed drifts
+        for _ in range(ROUNDS):  # the machine's speed drifts, so only neighbours in time are compared
             for count, found in seconds.items():
                 advertise((ours if count else plain)[:slots], count or SLOTS)
-                found += measure()
-        for count, found in seconds.items():  # whatever else the machine does can only add time
-            results.add(f"{pool}, seconds with pilotcg in {count} slots", round(min(found), 3))
+                found.append(measure())
+        results.add(f"{pool}, seconds without pilotcg", round(statistics.median(seconds[0]), 3))
+        for count in (SLOTS // 10, SLOTS):
+            ratios = [mixed / alone for mixed, alone in zip(seconds[count], seconds[0])]
+            quartiles = [round(each, 2) for each in statistics.quantiles(ratios)]
+            results.add(f"{pool}, quartiles of the ratio with pilotcg in {count} slots", quartiles)
 
 
 if __name__ == "__main__":
