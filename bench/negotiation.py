@@ -5,7 +5,7 @@ import re
 import statistics
 import time
 
-from results import Results
+from results import Results, spread
 from support import wait_for
 from support.condor import VERSION, Glidein, Job, ads, condor
 
@@ -79,11 +79,10 @@ def main():
             for count, found in seconds.items():
                 advertise((ours if count else plain)[:slots], count or SLOTS)
                 found.append(measure())
-        results.add(f"{pool}, seconds without pilotcg", round(statistics.median(seconds[0]), 3))
+        results.add(f"{pool}, seconds without pilotcg", spread(seconds[0]))
         for count in (SLOTS // 10, SLOTS):
             ratios = [mixed / alone for mixed, alone in zip(seconds[count], seconds[0])]
-            quartiles = [round(each, 2) for each in statistics.quantiles(ratios)]
-            results.add(f"{pool}, quartiles of the ratio with pilotcg in {count} slots", quartiles)
+            results.add(f"{pool}, ratio with pilotcg in {count} slots", spread(ratios))
 
 
 if __name__ == "__main__":
